@@ -1,0 +1,32 @@
+# Every target sets up what it needs in a local virtual environment.
+PYTHON ?= python3
+PEERS ?= .venv-peers
+BIN := .venv/bin
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+
+.PHONY: test lint demo bench
+
+test: .venv/.installed
+	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: .venv/.installed
+	$(BIN)/python -m models.demo $(ARGS)
+
+bench: .venv/.installed $(PEERS)/.installed
+	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@
+
+# The peers live apart because Numba holds llvmlite to an older release than ours.
+$(PEERS)/.installed: benchmarks/peers.txt
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	touch $@
