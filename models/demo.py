@@ -1,0 +1,64 @@
+"""Run the four kernels and Pyro's NUTS on eight schools, and compare them with the exact answer."""
+
+import argparse
+import time
+from pathlib import Path
+
+import arviz as az
+import matplotlib.pyplot as plt
+import pyro
+from pyro.infer import NUTS
+
+from models import eight_schools
+from pyro_samplers import MCMC, SIR, Langevin, MetropolisHastings, PlainLangevin, to_arviz
+
+KERNELS = (Langevin, MetropolisHastings, SIR, PlainLangevin, NUTS)
+SHOWN = ["mu", "tau"]
+
+
+def estimates(name: str, moments: list[tuple[float, float]]) -> str:
+    return f"{name:<20}" + "".join(f"{mean:8.2f} ± {sd:4.2f}" for mean, sd in moments)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m models.demo", description=__doc__)
+    parser.add_argument("--chains", type=int, default=4)
+    parser.add_argument("--draws", type=int, default=1000, help="and as many warm-up steps")
+    parser.add_argument("--plot", type=Path, default=Path("results/eight_schools_trace.png"))
+    options = parser.parse_args()
+
+    print(f"Eight schools, {options.chains} chains of {options.draws} draws; NUTS takes longest.")
+    print("ESS and R-hat are the worst over all latents; the time includes compiling.\n")
+    print(f"{'':<20}{'mu':>15}{'tau':>15}{'ESS':>8}{'R-hat':>8}{'seconds':>9}{'ESS/s':>8}")
+    answer = eight_schools.answer()
+    print(estimates("exact", [(float(answer[s].mean), float(answer[s].sd)) for s in SHOWN]))
+
+    for kernel in KERNELS:
+        pyro.set_rng_seed(0)
+        mcmc = MCMC(
+            kernel(eight_schools.model),
+            num_samples=options.draws,
+            num_chains=options.chains,
+            disable_progbar=True,
+        )
+        start = time.perf_counter()
+        mcmc.run(*eight_schools.data())
+        seconds = time.perf_counter() - start
+
+        idata = to_arviz(mcmc)
+        summary = az.summary(idata, var_names=list(answer), round_to="none")
+        ess, rhat = summary["ess_bulk"].min(), summary["r_hat"].max()
+        row = estimates(kernel.__name__, [tuple(summary.loc[s, ["mean", "sd"]]) for s in SHOWN])
+        print(f"{row}{ess:8.0f}{rhat:8.3f}{seconds:9.2f}{ess / seconds:8.0f}", flush=True)
+        if kernel is Langevin:
+            plotted = idata
+
+    az.plot_trace(plotted, var_names=[*SHOWN, "theta"])
+    plt.tight_layout()
+    options.plot.parent.mkdir(parents=True, exist_ok=True)
+    plt.savefig(options.plot)
+    print(f"\nLangevin's trace plot is in {options.plot}")
+
+
+if __name__ == "__main__":
+    main()
