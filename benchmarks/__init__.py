@@ -1,0 +1,1 @@
+"""Benchmarks against nutpie, NumPyro, BlackJAX and Pyro; see ``python -m benchmarks --help``."""

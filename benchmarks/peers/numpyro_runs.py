@@ -1,0 +1,31 @@
+"""NumPyro's NUTS, with each chain compiled whole, warm-up included, on a device of its own."""
+
+import jax
+import numpyro
+from numpyro.infer import MCMC, NUTS
+
+from benchmarks.plan import Job
+from benchmarks.reference import numpyro_models as reference_models
+from benchmarks.timing import Figures, Run, cold_and_warm
+from benchmarks.width import numpyro_models as width_models
+
+
+def race(job: Job) -> Figures:
+    numpyro.enable_x64()
+    numpyro.set_host_device_count(job.chains)
+    model, args = (width_models if job.suite == "width" else reference_models).build(job.posterior)
+
+    def chain(key: jax.Array) -> dict[str, jax.Array]:
+        kernel = NUTS(model, dense_mass=job.sampler == "numpyro-dense")
+        mcmc = MCMC(kernel, num_warmup=job.draws, num_samples=job.draws, progress_bar=False)
+        mcmc.run(key, *args)
+        return mcmc.get_samples()
+
+    def keys(seed: int) -> jax.Array:
+        return jax.random.split(jax.random.PRNGKey(seed), job.chains)
+
+    def set_up() -> Run:
+        chains = jax.pmap(chain).lower(keys(job.seed)).compile()
+        return lambda seed: jax.device_get(chains(keys(seed)))
+
+    return cold_and_warm(set_up, job, set_up_compiles=True)

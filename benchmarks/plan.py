@@ -1,0 +1,110 @@
+"""Which measurements there are, and how long each may take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from benchmarks.reference.database import NAMES
+from benchmarks.width.data import SIMULATORS
+
+SUITES = ("reference", "width", "overheads", "steps")
+KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
+STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
+PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense")
+PYRO_NUTS = "pyro-nuts-tuned"
+WIDTH_PEER = "numpyro"
+
+# Pyro's NUTS takes minutes on the others.
+PYRO_NUTS_POSTERIORS = ("eight_schools", "kidiq", "sblrc", "arK", "low_dim_gauss_mix")
+STEP_POSTERIORS = ("eight_schools", "arK", "low_dim_gauss_mix")
+# Few parameters and costly gradients: half the usual length is enough to be right.
+SHORT_RUNS = ("logistic", "gaussian_process")
+OVERHEADS = {
+    "torch_transition": ("mala", "random-walk"),
+    "scaling": ("rows-1x", "rows-10x", "dimensions-1x", "dimensions-10x", "draws-1x", "draws-10x"),
+    "export": ("eight_schools", "logistic"),
+    "import_time": ("pyro_samplers",),
+    "driver_share": ("eight_schools",),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One measurement. Among the overheads, `sampler` names the quantity and `posterior` a case."""
+
+    suite: str
+    sampler: str
+    posterior: str
+    seed: int
+    function: str  # "module:name" in this package, which takes the job and returns its figures
+    chains: int = 4
+    draws: int = 1000  # and as many warm-up steps
+    repeat: bool = True  # whether a second, warm run follows
+    limit_s: float = 120.0
+
+    @property
+    def key(self) -> tuple[str, str, str, int]:
+        return self.suite, self.sampler, self.posterior, self.seed
+
+    @property
+    def needs_peers(self) -> bool:
+        return self.function.startswith("peers.")
+
+    @property
+    def needs_posteriordb(self) -> bool:
+        return self.posterior in NAMES
+
+
+def reference_jobs(seed: int) -> Iterator[Job]:
+    for name in NAMES:
+        for kernel in KERNELS + STOCK_KERNELS:
+            yield Job("reference", kernel, name, seed, "pyro_runs:race")
+        for peer in PEERS:
+            library = peer.split("-")[0]
+            yield Job("reference", peer, name, seed, f"peers.{library}_runs:race")
+        if name.startswith(PYRO_NUTS_POSTERIORS):
+            yield Job("reference", PYRO_NUTS, name, seed, "pyro_runs:race", chains=1, repeat=False)
+
+
+def width_jobs(seed: int) -> Iterator[Job]:
+    for name in SIMULATORS:
+        draws = 500 if name in SHORT_RUNS else 1000
+        # NumPyro goes first because its draws are the reference for ours. It compiles before it
+        # samples, so one run gives both its cold and its warm time.
+        for sampler, function, repeat in (
+            (WIDTH_PEER, "peers.numpyro_runs:race", False),
+            ("Langevin", "pyro_runs:race", True),
+        ):
+            yield Job(
+                "width", sampler, name, seed, function, draws=draws, repeat=repeat, limit_s=300.0
+            )
+
+
+def overhead_jobs(seed: int) -> Iterator[Job]:
+    for quantity, cases in OVERHEADS.items():
+        for case in cases:
+            yield Job("overheads", quantity, case, seed, f"overheads:{quantity}")
+
+
+def step_jobs(seed: int) -> Iterator[Job]:
+    names = [name for name in NAMES if name.startswith(STEP_POSTERIORS)]
+    for name in names:
+        yield Job("steps", "pyro_samplers", name, seed, "pyro_runs:steps")
+        yield Job("steps", "blackjax", name, seed, "peers.blackjax_runs:steps")
+
+
+def select(
+    suites: Sequence[str] = (),
+    samplers: Sequence[str] = (),
+    posteriors: Sequence[str] = (),
+    seeds: Sequence[int] = (1,),
+) -> list[Job]:
+    """The jobs that pass every filter given. The start of a posterior's name is enough."""
+    return [
+        job
+        for seed, jobs in product(seeds, (reference_jobs, width_jobs, overhead_jobs, step_jobs))
+        for job in jobs(seed)
+        if (not suites or job.suite in suites)
+        and (not samplers or job.sampler in samplers)
+        and (not posteriors or job.posterior.startswith(tuple(posteriors)))
+    ]

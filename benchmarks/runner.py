@@ -1,0 +1,65 @@
+"""Measure a job in a fresh process, then score its draws in this one, off the clock."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import scoring
+from benchmarks.plan import WIDTH_PEER, Job
+from benchmarks.reference.database import Arrays
+from benchmarks.results import KEY_FIELDS, Row
+from benchmarks.timing import Figures
+from benchmarks.width.data import UNIDENTIFIED_SITES
+
+ROOT = Path(__file__).parent.parent
+
+
+def measure(job: Job, python: Path | str) -> Figures:
+    """The worker's figures, or an `error` that says why there are none."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "figures.pickle")
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
+            "PYTENSOR_FLAGS": f"base_compiledir={scratch}",  # so that a cold run is cold
+        }
+        command = [str(python), "-m", "benchmarks.worker", json.dumps(asdict(job)), str(output)]
+        try:
+            done = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=job.limit_s
+            )
+        except subprocess.TimeoutExpired:
+            return {"error": f"over the limit of {job.limit_s:g} s"}
+        if done.returncode:
+            print(done.stderr[-3000:], file=sys.stderr)
+            last_line = done.stderr.strip().rpartition("\n")[2]
+            return {"error": f"exit status {done.returncode}: {last_line}"}
+        return pickle.loads(output.read_bytes())
+
+
+def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
+    """Score against Stan's draws, or on a large model against the latest NumPyro run."""
+    if job.suite == "reference":
+        return scoring.score(draws, scoring.posteriordb_reference(job.posterior))
+    draws = {site: x for site, x in draws.items() if site not in UNIDENTIFIED_SITES}
+    saved = folder / f"{WIDTH_PEER}-{job.posterior}.pickle"
+    if job.sampler == WIDTH_PEER:
+        saved.write_bytes(pickle.dumps(scoring.summarise(draws)))
+        return scoring.score(draws, None)
+    return scoring.score(draws, pickle.loads(saved.read_bytes()) if saved.exists() else None)
+
+
+def run(job: Job, python: Path | str, folder: Path) -> Row:
+    start = time.perf_counter()
+    row = dict(zip(KEY_FIELDS, job.key, strict=True)) | measure(job, python)
+    runs = row.pop("draws", {})
+    for label, draws in runs.items():
+        if label == "cold" or draws is not runs["cold"]:  # one run may stand for both
+            figures = score(job, draws, folder)
+        row |= {f"{label}_{name}": value for name, value in figures.items()}
+    return row | {"date": time.strftime("%Y-%m-%d %H:%M"), "job_s": time.perf_counter() - start}

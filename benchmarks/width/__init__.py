@@ -1,0 +1,1 @@
+"""Large models on seeded synthetic data, in Pyro and NumPyro."""
