@@ -1,0 +1,65 @@
+"""What a sampler may ask of the distribution that it samples."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .layout import Layout
+
+START_RADIUS = 2.0
+
+
+class Evaluation(NamedTuple):
+    """The target at one position, all in float64."""
+
+    log_density: Tensor  #: of the unconstrained position, so the Jacobian is included
+    log_jacobian: Tensor  #: of the map from the position to ``values``
+    values: Tensor  #: the flat constrained values
+
+
+class Target(ABC):
+    """A log density over flat float64 vectors.
+
+    A *position* is unconstrained and laid out by ``unconstrained``; *values* are on the sites' own
+    scale and laid out by ``constrained``. ``evaluate``, ``unconstrain``, ``log_prior`` and
+    ``sample_prior`` never branch on their argument, so that one recording of them holds everywhere.
+    Every method may be called from any thread.
+    """
+
+    unconstrained: Layout
+    constrained: Layout
+    device: torch.device
+
+    @abstractmethod
+    def evaluate(self, position: Tensor) -> Evaluation:
+        """Evaluate differentiably. The density may be NaN or infinite, and Cholesky may raise."""
+
+    @abstractmethod
+    def unconstrain(self, values: Tensor) -> Tensor:
+        """Find the position of ``values``. It is NaN at each site that is outside its support."""
+
+    @abstractmethod
+    def sample_prior(self) -> Tensor:
+        """Draw values from the prior."""
+
+    @abstractmethod
+    def log_prior(self, values: Tensor) -> Tensor:
+        """The log density that ``sample_prior`` draws from, which knows no masks or scales."""
+
+    @abstractmethod
+    def draw_start(self) -> Tensor:
+        """Draw one position to start from. Its density need not be finite."""
+
+    @abstractmethod
+    def draw_dispersed(self, count: int) -> Tensor:
+        """Draw ``(count, size)`` finite positions, spread widely, without running the model."""
+
+    @abstractmethod
+    def explain(self, position: Tensor) -> str:
+        """Say what is not finite at a position, in sentences; empty if nothing is wrong."""
+
+    def _draw_uniform(self, *batch_shape: int, radius: float = START_RADIUS) -> Tensor:
+        shape = (*batch_shape, self.unconstrained.size)
+        return torch.empty(shape, dtype=torch.float64, device=self.device).uniform_(-radius, radius)

@@ -1,0 +1,195 @@
+"""Maps from unconstrained space onto supports, with their Jacobians.
+
+They agree with ``biject_to`` wherever that is defined, so that unconstrained values mean what they
+mean to NUTS, but take fewer operations and can tell when a value is out of reach.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+
+class Bijection:
+    """The identity, and the base class of the others."""
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The value, and terms that sum to the log Jacobian (None for zero), batch first."""
+        return free, None
+
+    def inverse(self, value: Tensor) -> Tensor:
+        """The unconstrained value, which means nothing where ``reaches`` is false."""
+        return value
+
+    def reaches(self, value: Tensor, free: Tensor) -> Tensor:
+        """Whether all of ``value`` is in the support, given ``free = inverse(value)``."""
+        return (free.abs() < math.inf).all()
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return shape
+
+
+IDENTITY = Bijection()
+
+
+class Above(Bijection):
+    def __init__(self, lower: Any) -> None:
+        self.lower = lower
+        self.shifts = isinstance(lower, Tensor) or lower != 0
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        return (free.exp() + self.lower if self.shifts else free.exp()), free
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return (value - self.lower if self.shifts else value).log()
+
+
+class Below(Bijection):
+    def __init__(self, upper: Any) -> None:
+        self.upper = upper
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        return self.upper - free.exp(), free
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return (self.upper - value).log()
+
+
+class Between(Bijection):
+    def __init__(self, lower: Any, upper: Any) -> None:
+        self.lower, self.upper = lower, upper
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        limits = torch.finfo(free.dtype)
+        fraction = free.sigmoid().clamp(limits.tiny, 1 - limits.eps)
+        log_slope = free - 2 * softplus(free, threshold=40)
+        width = self.upper - self.lower
+        if isinstance(width, Tensor):
+            # Bounds that have crossed give NaN, and so a rejection.
+            return self.lower + width * fraction, log_slope + width.log()
+        if (self.lower, width) == (0, 1):
+            return fraction, log_slope
+        return self.lower + width * fraction, log_slope + math.log(width)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return (value - self.lower).log() - (self.upper - value).log()
+
+
+class OpenEnded(Bijection):
+    """An interval whose bounds are tensors that may be infinite in places."""
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        lower, upper = torch.as_tensor(lower), torch.as_tensor(upper)
+        self.has_lower, self.has_upper = lower > -math.inf, upper < math.inf
+        # Finite stand-ins keep NaN out of the gradient of the cases that are not chosen.
+        finite_upper = torch.where(self.has_upper, upper, 0.0)
+        lower = torch.where(self.has_lower, lower, finite_upper - 1)
+        upper = torch.where(self.has_upper, upper, lower + 1)
+        self.cases = (Between(lower, upper), Above(lower), Below(upper))
+
+    def _choose(self, between: Tensor, above: Tensor, below: Tensor, neither: Any) -> Tensor:
+        return torch.where(
+            self.has_lower,
+            torch.where(self.has_upper, between, above),
+            torch.where(self.has_upper, below, neither),
+        )
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        (between, log_slope), (above, _), (below, _) = (case.forward(free) for case in self.cases)
+        return self._choose(between, above, below, free), self._choose(log_slope, free, free, 0.0)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        between, above, below = (case.inverse(value) for case in self.cases)
+        return self._choose(between, above, below, value)
+
+
+def wrap_angle(angle: Tensor) -> Tensor:
+    return angle - math.tau * torch.floor(angle / math.tau + 0.5)
+
+
+class Circle(Bijection):
+    """Angles in [-pi, pi), cut open opposite ``centre``, where the prior has least mass."""
+
+    def __init__(self, centre: Tensor) -> None:
+        self.centre = centre
+        self.offset = Between(-math.pi, math.pi)
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        offset, log_slope = self.offset.forward(free)
+        return wrap_angle(self.centre + offset), log_slope
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return self.offset.inverse(wrap_angle(value - self.centre))
+
+    def reaches(self, value: Tensor, free: Tensor) -> Tensor:
+        return super().reaches(value, free) & (value.abs() <= math.pi).all()
+
+
+class _CheckedByRoundTrip(Bijection):
+    def reaches(self, value: Tensor, free: Tensor) -> Tensor:
+        error = (self.forward(free)[0] - value).abs()
+        return super().reaches(value, free) & (error <= 1e-4 * (1 + value.abs())).all()
+
+
+class LowerCholesky(_CheckedByRoundTrip):
+    """Lower triangular matrices with a positive diagonal, from their entries row by row."""
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        side = math.isqrt(2 * free.shape[-1])
+        steps = torch.arange(side, device=free.device)
+        row_starts = steps * (steps + 1) // 2
+        log_diagonal = free[..., row_starts + steps]
+        below = free[..., row_starts[:, None] + steps].tril(-1)
+        return below + log_diagonal.exp().diag_embed(), log_diagonal
+
+    def inverse(self, value: Tensor) -> Tensor:
+        rows, columns = torch.tril_indices(*value.shape[-2:], device=value.device)
+        log_diagonal = value.diagonal(dim1=-2, dim2=-1).log()
+        return (value.tril(-1) + log_diagonal.diag_embed())[..., rows, columns]
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return shape[:-2] + (shape[-1] * (shape[-1] + 1) // 2,)
+
+
+class PositiveDefinite(LowerCholesky):
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        factor, log_diagonal = super().forward(free)
+        powers = torch.arange(factor.shape[-1] + 1, 1, -1, dtype=free.dtype, device=free.device)
+        return factor @ factor.mT, powers * log_diagonal + math.log(2)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return super().inverse(torch.linalg.cholesky_ex(value).L)
+
+
+class Transformed(_CheckedByRoundTrip):
+    """A bijection followed by torch transforms."""
+
+    def __init__(self, first: Bijection, transforms: list[Any], batch_dims: int) -> None:
+        self.first, self.transforms, self.batch_dims = first, transforms, batch_dims
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor | None]:
+        value, log_jacobian = self.first.forward(free)
+        for transform in self.transforms:
+            previous, value = value, transform(value)
+            terms = transform.log_abs_det_jacobian(previous, value)
+            if log_jacobian is not None:
+                terms = per_batch(terms, self.batch_dims) + per_batch(log_jacobian, self.batch_dims)
+            log_jacobian = terms
+        return value, log_jacobian
+
+    def inverse(self, value: Tensor) -> Tensor:
+        for transform in reversed(self.transforms):
+            value = transform.inv(value)
+        return self.first.inverse(value)
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        for transform in reversed(self.transforms):
+            shape = torch.Size(transform.inverse_shape(shape))
+        return self.first.free_shape(shape)
+
+
+def per_batch(terms: Tensor, batch_dims: int) -> Tensor:
+    """Sum over all but the first ``batch_dims`` dimensions."""
+    return terms.flatten(batch_dims).sum(-1) if terms.dim() > batch_dims else terms

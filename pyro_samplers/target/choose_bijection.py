@@ -1,0 +1,94 @@
+"""Picks the bijection onto a live distribution's support, which may depend on other latents."""
+
+import math
+from typing import Any
+
+import pyro.distributions as dist
+from pyro.distributions.torch_distribution import ExpandedDistribution, MaskedDistribution
+from torch import Tensor
+from torch.distributions import Independent, MixtureSameFamily, VonMises, biject_to, constraints
+
+from .bijections import (
+    IDENTITY,
+    Above,
+    Below,
+    Between,
+    Bijection,
+    Circle,
+    LowerCholesky,
+    OpenEnded,
+    PositiveDefinite,
+    Transformed,
+)
+from .supports import Bound, bounds, declared_support, elementary, hides_its_support
+
+_ANGLES = (VonMises, dist.SineBivariateVonMises, dist.SineSkewed)
+_WRAPPERS = (Independent, MaskedDistribution, ExpandedDistribution)
+_RANGES = (
+    constraints.greater_than,
+    constraints.greater_than_eq,
+    constraints.less_than,
+    constraints.interval,
+    constraints.half_open_interval,
+)
+
+
+def bijection_for(fn: Any, open_ended: bool) -> Bijection:
+    """Choose the map onto the support of ``fn``, or raise NotImplementedError.
+
+    ``open_ended`` says that tensor bounds may be infinite, which costs more operations.
+    """
+    if isinstance(fn, _ANGLES):
+        return Circle(fn.mean)
+    if isinstance(fn, _WRAPPERS):
+        return bijection_for(fn.base_dist, open_ended)
+    if hides_its_support(fn) and all(transform.bijective for transform in fn.transforms):
+        first = bijection_for(fn.base_dist, open_ended)
+        return Transformed(first, fn.transforms, len(fn.batch_shape))
+    support = _support_of(fn)
+    if support is constraints.real:
+        return IDENTITY
+    if type(support) in _RANGES:
+        return _onto_range(*bounds(support), open_ended)
+    if support is constraints.positive_definite or support is constraints.positive_semidefinite:
+        return PositiveDefinite()
+    if support is constraints.lower_cholesky:
+        return LowerCholesky()
+    return Transformed(IDENTITY, [biject_to(support)], 0)
+
+
+def _support_of(fn: Any) -> Any:
+    """The elementary support; for a mixture, the smallest range that holds all components."""
+    if not isinstance(fn, MixtureSameFamily):
+        return elementary(declared_support(fn))
+    components = fn.component_distribution
+    support = _support_of(components)
+    if type(support) not in _RANGES:
+        return support
+    shape, dim = components.batch_shape + components.event_shape, -1 - len(fn.event_shape)
+    lower, upper = bounds(support)
+    if isinstance(lower, Tensor):
+        lower = lower.expand(shape).amin(dim)
+    if isinstance(upper, Tensor):
+        upper = upper.expand(shape).amax(dim)
+    return constraints.interval(lower, upper)
+
+
+def _onto_range(lower: Bound, upper: Bound, open_ended: bool) -> Bijection:
+    if open_ended:
+        return OpenEnded(
+            -math.inf if lower is None else lower, math.inf if upper is None else upper
+        )
+    if upper is None:
+        return IDENTITY if lower is None else Above(lower)
+    return Below(upper) if lower is None else Between(lower, upper)
+
+
+def may_be_open_ended(fn: Any) -> bool:
+    """Whether a tensor bound of the support is infinite here, or can be elsewhere."""
+    if type(fn).__name__ == "GeneralizedPareto":  # by name, as older torch lacks it
+        return True
+    if isinstance(fn, _WRAPPERS) or hides_its_support(fn):
+        return may_be_open_ended(fn.base_dist)
+    limits = bounds(_support_of(fn))
+    return any(isinstance(bound, Tensor) and bool(bound.isinf().any()) for bound in limits)

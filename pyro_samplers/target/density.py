@@ -1,0 +1,149 @@
+"""The log density of one site, made minus infinity where the distribution is not defined.
+
+With validation off, many ``log_prob`` methods return a finite number for a value outside the
+support, or for a parameter outside its range. Each such *condition* is offered to a ``Guard``,
+which decides whether to test it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from pyro.distributions import MaskedMixture
+from torch import Tensor
+from torch.distributions import Distribution, Exponential, Gamma, Independent, MixtureSameFamily
+
+from .site import Site, pad_right
+from .supports import can_test, contains, declared_support, hides_its_support
+
+#: Given a condition's label, tensor and constraint, says whether to test it.
+Guard = Callable[[str, Tensor, Any], bool]
+
+#: Labels of conditions on the site's value end with this; the others name a parameter.
+VALUE = "value"
+
+# log_prob takes the logarithm of these, so a negative one gives NaN at no extra cost.
+_SELF_GUARDING = {"scale", "df"}
+
+
+def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
+    return True
+
+
+def log_terms(site: Site, guard: Guard | None, value: Any = None) -> Tensor:
+    """``log_prob`` over the batch shape of the site's core, before masks and scale."""
+    value = site.value if value is None else value
+    if guard is None or site.msg["args"] or site.msg["kwargs"] or not isinstance(value, Tensor):
+        terms = site.core.log_prob(value, *site.msg["args"], **site.msg["kwargs"])
+    else:
+        terms = _guarded_log_prob(site.core, value, guard, "", site.is_latent)
+    if site.expanded:
+        batch_shape = site.shape[: len(site.fn.batch_shape) + site.folded_dims]
+        terms = terms.expand(torch.broadcast_shapes(terms.shape, batch_shape))
+    return terms
+
+
+def weighted(site: Site, terms: Tensor) -> Tensor:
+    """Apply the site's scale and masks to its ``log_terms``."""
+    if isinstance(site.scale, Tensor) or site.scale != 1:
+        terms = terms * site.scale
+    return terms if site.mask is None else torch.where(site.mask, terms, 0.0)
+
+
+def total(terms: Tensor) -> Tensor:
+    """Sum in float64, so that rounding in a long sum does not decide acceptance."""
+    return terms.sum(dtype=torch.float64) if terms.dim() else terms.double()
+
+
+def _guarded_log_prob(fn: Any, value: Tensor, guard: Guard, path: str, in_support: bool) -> Tensor:
+    log_prob = type(fn).log_prob
+    if log_prob is Independent.log_prob:
+        terms = _guarded_log_prob(fn.base_dist, value, guard, path, in_support)
+        dims = tuple(range(-fn.reinterpreted_batch_ndims, 0))
+        return terms.sum(dims) if dims else terms
+    if log_prob is MaskedMixture.log_prob:
+        return torch.where(
+            fn.mask,
+            _guarded_log_prob(fn.component1, value, guard, path + "component1.", in_support),
+            _guarded_log_prob(fn.component0, value, guard, path + "component0.", in_support),
+        )
+    if log_prob is MixtureSameFamily.log_prob:
+        # A value may lie outside some components and inside others.
+        padded = value.unsqueeze(-1 - len(fn.event_shape))
+        terms = _guarded_log_prob(fn.component_distribution, padded, guard, path + "mixed.", False)
+        tests = list(_parameter_tests(fn.mixture_distribution, guard, path + "weights."))
+        return _where_all(tests, (terms + fn.mixture_distribution.logits).logsumexp(-1))
+    # The tests come first because log_prob caches derived parameters on the distribution.
+    tests = list(_parameter_tests(fn, guard, path))
+    if not in_support:
+        tests += _value_tests(fn, value, guard, path)
+    return _where_all(tests, fn.log_prob(value))
+
+
+def _where_all(tests: list[Tensor], terms: Tensor) -> Tensor:
+    for test in tests:
+        terms = torch.where(test, terms, -math.inf)
+    return terms
+
+
+def _value_tests(fn: Any, value: Tensor, guard: Guard, path: str) -> Iterator[Tensor]:
+    batch_dims = max(value.dim() - len(getattr(fn, "event_shape", ())), 0)
+    for label, tensor, support in _value_conditions(fn, value, path):
+        if can_test(support) and guard(label, tensor, support):
+            inside = contains(support, tensor)
+            if getattr(fn, "event_shape", ()):
+                inside = _all_beyond(inside, max(batch_dims, len(fn.batch_shape)))
+            yield inside
+
+
+def _value_conditions(fn: Any, value: Tensor, path: str) -> Iterator[tuple[str, Tensor, Any]]:
+    if getattr(fn, "event_shape", ()) and value.dim() < len(fn.batch_shape + fn.event_shape):
+        value = value.expand(torch.broadcast_shapes(value.shape, fn.batch_shape + fn.event_shape))
+    yield path + VALUE, value, declared_support(fn)
+    if hides_its_support(fn):
+        parts = [part for whole in fn.transforms for part in getattr(whole, "parts", [whole])]
+        for index, transform in reversed(list(enumerate(parts))):
+            yield f"{path}transform{index}.{VALUE}", value, transform.codomain
+            value = transform.inv(value)
+        yield from _value_conditions(fn.base_dist, value, path + "base_dist.")
+
+
+def _parameter_tests(fn: Any, guard: Guard, path: str) -> Iterator[Tensor]:
+    """Test the parameters of ``fn`` and of the distributions that it is built from."""
+    ranges = _parameter_ranges(fn)
+    for name, attribute in list(getattr(fn, "__dict__", {}).items()):
+        if isinstance(attribute, Distribution):
+            tests = list(_parameter_tests(attribute, guard, f"{path}{name}."))
+        elif name in ranges and isinstance(attribute, Tensor):
+            tested = guard(path + name, attribute, ranges[name])
+            tests = [contains(ranges[name], attribute, only_bounds=True)] if tested else []
+        else:
+            continue
+        for test in tests:
+            batch_shape = getattr(fn, "batch_shape", ())
+            aligned = test.shape[: len(batch_shape)] == batch_shape
+            yield _all_beyond(test, len(batch_shape) if aligned else 0)
+
+
+def _parameter_ranges(fn: Any) -> dict[str, Any]:
+    try:
+        declared = fn.arg_constraints
+    except (AttributeError, NotImplementedError):
+        return {}
+    skipped = _SELF_GUARDING | {"rate"} if isinstance(fn, Exponential | Gamma) else _SELF_GUARDING
+    return {
+        name: constraint
+        for name, constraint in declared.items()
+        if name not in skipped and can_test(constraint)
+    }
+
+
+def _all_beyond(test: Tensor, dims: int) -> Tensor:
+    return test.flatten(dims).all(-1) if test.dim() > dims else test
+
+
+def with_masked_nan_filled(site: Site, fill: float) -> Tensor:
+    """The observed value with NaN under the mask replaced, since 0 * NaN spoils the gradient."""
+    kept = pad_right(site.mask, len(site.core.event_shape))
+    return torch.where(kept | (site.value == site.value), site.value, fill)

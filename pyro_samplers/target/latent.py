@@ -1,0 +1,151 @@
+"""What stays the same about a latent site from one run of the model to the next."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyro.distributions import ImproperUniform
+from torch import Tensor
+from torch.distributions import Distribution, Transform
+from torch.distributions.constraints import Constraint
+
+from .bijections import IDENTITY, Bijection
+from .choose_bijection import bijection_for, may_be_open_ended
+from .errors import ModelError, listed
+from .program import Program, StopModel
+from .site import Site
+from .supports import declared_support
+
+_KEEP_SITES_FIXED = (
+    "Every run of the model must sample the same latent sites with the same shapes. Sample them "
+    "all unconditionally, and choose between them with torch.where."
+)
+
+
+@dataclass(frozen=True)
+class Latent:
+    name: str
+    shape: torch.Size
+    free_shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    open_ended: bool  #: its bounds may be infinite
+    is_improper: bool
+    fills_gaps: bool  #: it comes from ``obs_mask``, so its masked entries have no effect
+
+    @classmethod
+    def of(cls, site: Site, fills_gaps: bool) -> "Latent":
+        """Describe a site, or refuse it."""
+        support = declared_support(site.fn)
+        kind = type(site.core).__name__
+        if support is None:
+            raise ModelError(
+                f"The distribution of latent site {site.name!r} ({kind}) declares no support. "
+                "Give its class a support attribute from torch.distributions.constraints."
+            )
+        if support.is_discrete:
+            raise ModelError(
+                f"Latent site {site.name!r} is discrete ({kind}), and this kernel does not support "
+                "discrete latents. Sum it out of the model, for example with MixtureSameFamily, "
+                "or use Pyro's NUTS, which sums out finite supports."
+            )
+        open_ended = may_be_open_ended(site.core)
+        try:
+            free_shape = bijection_for(site.core, open_ended).free_shape(site.shape)
+        except NotImplementedError:
+            raise ModelError(
+                f"Latent site {site.name!r} ({kind}) has a support with no bijection from "
+                "unconstrained space. Compute it from unconstrained latents (as poutine.reparam "
+                "does with ProjectedNormalReparam), or register a bijection with biject_to."
+            ) from None
+        tensors = list(_float_tensors([site.core, site.value])) or [torch.empty(())]
+        return cls(
+            name=site.name,
+            shape=site.shape,
+            free_shape=free_shape,
+            dtype=functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors)),
+            device=tensors[0].device,
+            open_ended=open_ended,
+            is_improper=isinstance(site.core, ImproperUniform),
+            fills_gaps=fills_gaps,
+        )
+
+    def bijection(self, site: Site) -> Bijection:
+        return bijection_for(site.core, self.open_ended)
+
+    def draw_free(self, radius: float) -> Tensor:
+        free = torch.empty(self.free_shape, dtype=self.dtype, device=self.device)
+        return free.uniform_(-radius, radius)
+
+    def assign(self, site: Site, value: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Give the site ``value``, or a harmless one if that is outside the support.
+
+        Returns the unconstrained value, NaN if outside, and whether it was inside (None: always).
+        """
+        bijection = self.bijection(site)
+        if bijection is IDENTITY:
+            site.value = value
+            return value, None
+        free = bijection.inverse(value)
+        inside = bijection.reaches(value, free)
+        harmless, _ = bijection.forward(free.new_zeros(self.free_shape))
+        site.value = torch.where(inside, value, harmless).to(self.dtype)
+        return torch.where(inside, free, math.nan), inside
+
+
+def _float_tensors(holders: Any, depth: int = 5) -> Iterator[Tensor]:
+    """Find parameters, which tell the dtype and device even where sampling is impossible."""
+    for holder in holders:
+        if isinstance(holder, Tensor) and holder.is_floating_point():
+            yield holder
+        elif depth and isinstance(holder, list | tuple):
+            yield from _float_tensors(holder, depth - 1)
+        elif depth and isinstance(holder, Distribution | Transform | Constraint):
+            yield from _float_tensors(vars(holder).values(), depth - 1)
+
+
+def visit(
+    program: Program,
+    latents: Mapping[str, Latent],
+    on_latent: Callable[[Latent, Site], None],
+    on_other: Callable[[Site], None] | None = None,
+    inner: Any = None,
+) -> None:
+    """Run the model, holding it to the known latents. ``on_latent`` must set each one's value.
+
+    Without ``on_other`` the run ends at the last latent, which saves the likelihood.
+    """
+    pending = dict(latents)
+
+    def on_site(site: Site) -> None:
+        if not site.is_latent:
+            if on_other is not None:
+                on_other(site)
+            return
+        latent = pending.pop(site.name, None)
+        if latent is None:
+            if site.name in latents:
+                raise repeated_site(site.name)
+            raise ModelError(f"Site {site.name!r} appears in only some runs. {_KEEP_SITES_FIXED}")
+        if site.shape != latent.shape:
+            raise ModelError(
+                f"Site {site.name!r} changed shape from {tuple(latent.shape)} to "
+                f"{tuple(site.shape)}. {_KEEP_SITES_FIXED}"
+            )
+        on_latent(latent, site)
+        if on_other is None and not pending:
+            raise StopModel
+
+    program.run(on_site, inner)
+    if pending:
+        raise ModelError(f"Site {listed(pending)} appears in only some runs. {_KEEP_SITES_FIXED}")
+
+
+def repeated_site(name: str) -> ModelError:
+    return ModelError(
+        f"Site {name!r} is sampled more than once. Give each pyro.sample its own name, "
+        "in a loop with the index in it."
+    )

@@ -1,0 +1,163 @@
+"""The posterior of a Pyro model."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from pyro.infer.autoguide.initialization import init_to_uniform
+from torch import Tensor
+
+from .base import Evaluation, Target
+from .bijections import Circle
+from .density import total
+from .errors import ModelError, listed
+from .explain import explain
+from .latent import Latent, visit
+from .layout import Layout
+from .program import Program, isolated
+from .scoring import Score, site_terms
+from .site import Site
+from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
+from .survey import FAILED_FACTORISATION, survey
+
+
+class ModelTarget(Target):
+    """The posterior of ``model(*args, **kwargs)`` over its latent sites.
+
+    Raises:
+        ModelError: If the model cannot be sampled. ``evaluate`` raises it too if the latent sites
+            turn out to change.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        init_strategy: InitStrategy = init_to_uniform,
+    ) -> None:
+        self._program = Program(model, tuple(args), dict(kwargs or {}))
+        self._init_strategy = init_strategy
+        self._latents, self._plans, self._prototypes = survey(self._program, init_strategy)
+        latents = self._latents.values()
+        self.device = next(iter(latents)).device
+        dtypes = {latent.name: latent.dtype for latent in latents}
+        shapes = {latent.name: latent.shape for latent in latents}
+        free_shapes = {latent.name: latent.free_shape for latent in latents}
+        self.constrained = Layout(shapes, dtypes, self.device)
+        self.unconstrained = Layout(free_shapes, dtypes, self.device)
+
+    def evaluate(self, position: Tensor) -> Evaluation:
+        score = self._score(position)
+        log_jacobian = self._sum(term for _, term in score.jacobians)
+        log_density = self._sum(term for _, term in score.densities)
+        if score.jacobians:
+            log_density = log_density + log_jacobian
+        return Evaluation(log_density, log_jacobian, self.constrained.pack(score.values))
+
+    def unconstrain(self, values: Tensor) -> Tensor:
+        given = self.constrained.unpack(values)
+        free = {}
+
+        def on_latent(latent: Latent, site: Site) -> None:
+            free[site.name], _ = latent.assign(site, given[site.name])
+
+        visit(self._program, self._latents, on_latent)
+        return self.unconstrained.pack(free)
+
+    def sample_prior(self) -> Tensor:
+        self._require_proper_prior()
+        values = {}
+
+        def on_latent(latent: Latent, site: Site) -> None:
+            try:
+                value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
+            except NotImplementedError:
+                raise _no_prior([site.name]) from None
+            site.value = values[site.name] = value.detach().to(latent.dtype)
+
+        visit(self._program, self._latents, on_latent)
+        return self.constrained.pack(values)
+
+    def log_prior(self, values: Tensor) -> Tensor:
+        self._require_proper_prior()
+        given = self.constrained.unpack(values)
+        terms = []
+
+        def on_latent(latent: Latent, site: Site) -> None:
+            _, inside = latent.assign(site, given[site.name])
+            term = total(self._terms_of(site))
+            terms.append(term if inside is None else torch.where(inside, term, -math.inf))
+
+        visit(self._program, self._latents, on_latent)
+        return self._sum(terms)
+
+    def draw_start(self) -> Tensor:
+        radius = uniform_radius(self._init_strategy)
+        if radius is not None:
+            return self._draw_uniform(radius=radius)
+        free = {}
+
+        def on_latent(latent: Latent, site: Site) -> None:
+            free[site.name] = adopt_suggestion(latent, site)
+
+        try:
+            visit(
+                self._program, self._latents, on_latent, inner=init_messenger(self._init_strategy)
+            )
+        except FAILED_FACTORISATION:
+            # Evaluating the start fails in the same way, and the caller then tries again.
+            free = {name: latent.draw_free(0.0) for name, latent in self._latents.items()} | free
+        return self.unconstrained.pack(free).detach()
+
+    def draw_dispersed(self, count: int) -> Tensor:
+        """Even rows are uniform on (-2, 2); odd ones follow the priors as first seen."""
+        starts = self._draw_uniform(count)
+        if count < 2:
+            return starts
+        prior_like = starts[1::2].clone()
+        with isolated(), torch.no_grad():
+            for name, site in self._prototypes.items():
+                bijection = self._latents[name].bijection(site)
+                if isinstance(bijection, Circle):  # uniform starts go most of the way round
+                    continue
+                try:
+                    free = bijection.inverse(site.fn.sample((count // 2,)))
+                except (RuntimeError, ValueError):  # includes NotImplementedError
+                    continue
+                prior_like[:, self.unconstrained.spans[name]] = free.reshape(count // 2, -1)
+        starts[1::2] = torch.where(prior_like.isfinite(), prior_like, starts[1::2])
+        return starts
+
+    def explain(self, position: Tensor) -> str:
+        def terms_at(position: Tensor) -> list[tuple[str, Tensor]]:
+            score = self._score(position)
+            return score.jacobians + score.densities
+
+        return explain(terms_at, self.unconstrained, position)
+
+    def _score(self, position: Tensor) -> Score:
+        free = self.unconstrained.unpack(position)
+        return Score(self._program, self._latents, free, self._terms_of)
+
+    def _terms_of(self, site: Site) -> Tensor:
+        return site_terms(site, self._plans.get(site.name))
+
+    def _sum(self, terms: Iterable[Tensor]) -> Tensor:
+        terms = iter(terms)
+        first = next(terms, None)
+        if first is None:
+            return torch.zeros((), dtype=torch.float64, device=self.device)
+        return sum(terms, first)
+
+    def _require_proper_prior(self) -> None:
+        if improper := [name for name, latent in self._latents.items() if latent.is_improper]:
+            raise _no_prior(improper)
+
+
+def _no_prior(names: list[str]) -> ModelError:
+    return ModelError(
+        f"The prior of site {listed(names)} is improper or has no sampler, so it cannot serve as a "
+        "proposal. Give the site a proper prior, or choose another proposal."
+    )

@@ -1,0 +1,82 @@
+"""Runs a Pyro model alone, passing each sample statement to a callback."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
+from pyro.poutine.subsample_messenger import _Subsample
+from torch.distributions import Distribution
+
+from .errors import ModelError
+from .site import Site
+
+#: Held while a model runs, because Pyro's handler stack and validation flags are global.
+PYRO_LOCK = threading.RLock()
+
+
+class StopModel(BaseException):
+    """Raised by a callback that has seen enough. A model's ``except Exception`` lets it pass."""
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Hold the lock, hide the caller's handlers and plates, and turn validation off."""
+    with PYRO_LOCK:
+        handlers, plates = _PYRO_STACK[:], _DIM_ALLOCATOR._stack
+        torch_validates = Distribution._validate_args
+        _PYRO_STACK.clear()
+        _DIM_ALLOCATOR._stack = []
+        try:
+            with pyro.validation_enabled(False):
+                yield
+        finally:
+            _PYRO_STACK[:], _DIM_ALLOCATOR._stack = handlers, plates
+            Distribution._validate_args = torch_validates
+
+
+class Program(NamedTuple):
+    """A model with its arguments."""
+
+    model: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def run(self, on_site: Callable[[Site], None], inner: Messenger | None = None) -> None:
+        """Run the model. ``on_site`` sees each site after all other handlers, ``inner`` too."""
+        with isolated():
+            _PYRO_STACK.append(_SiteMessenger(on_site))
+            if inner is not None:
+                _PYRO_STACK.append(inner)
+            try:
+                self.model(*self.args, **self.kwargs)
+            except StopModel:
+                pass
+
+
+class _SiteMessenger(Messenger):
+    def __init__(self, on_site: Callable[[Site], None]) -> None:
+        self._on_site = on_site
+
+    def _process_message(self, msg: Any) -> None:
+        if msg["type"] != "sample":
+            return
+        fn = msg["fn"]
+        if not isinstance(fn, _Subsample):
+            self._on_site(Site(msg))
+        elif msg["value"] is None and fn.subsample_size is not None and fn.subsample_size < fn.size:
+            raise ModelError(
+                f"Plate {msg['name']!r} subsamples {fn.subsample_size} of {fn.size} entries, so "
+                "the density differs from call to call. Remove subsample_size to use all the data."
+            )
+
+    def _postprocess_message(self, msg: Any) -> None:
+        # Parameters stay fixed. Those of pyro.module ("$$$") can be written back into the user's
+        # module, so they must remain the same objects.
+        if msg["type"] == "param" and torch.is_tensor(msg["value"]):
+            if "$$$" not in (msg["name"] or ""):
+                msg["value"] = msg["value"].detach()

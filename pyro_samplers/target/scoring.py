@@ -1,0 +1,80 @@
+"""Adds up a model's log density at an unconstrained point, site by site."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .bijections import per_batch
+from .density import Guard, guard_everything, log_terms, total, weighted, with_masked_nan_filled
+from .latent import Latent, visit
+from .program import Program
+from .site import Site
+
+
+class Plan(NamedTuple):
+    """The shortcuts that are safe at one site, as long as its distribution keeps its type."""
+
+    kind: type
+    guard: Guard | None
+    nan_fill: float | None = None
+
+
+def site_terms(site: Site, plan: Plan | None) -> Tensor:
+    """A site's ``log_terms``, with every condition tested unless a plan says otherwise."""
+    if plan is None or plan.kind is not type(site.core):
+        return log_terms(site, guard_everything)
+    if plan.nan_fill is None or site.mask is None:
+        return log_terms(site, plan.guard)
+    return log_terms(site, plan.guard, with_masked_nan_filled(site, plan.nan_fill))
+
+
+class Score:
+    """One run of the model at unconstrained values.
+
+    Attributes:
+        values: The constrained value of each latent.
+        densities: Each site's name and float64 log density.
+        jacobians: The same for the log Jacobians that are not zero.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        latents: Mapping[str, Latent],
+        free: Mapping[str, Tensor],
+        terms_of: Callable[[Site], Tensor],
+    ) -> None:
+        self.values: dict[str, Tensor] = {}
+        self.densities: list[tuple[str, Tensor]] = []
+        self.jacobians: list[tuple[str, Tensor]] = []
+        self._free, self._terms_of = free, terms_of
+        visit(program, latents, self._add_latent, self._add_density)
+
+    def _add_latent(self, latent: Latent, site: Site) -> None:
+        free = self._free[site.name]
+        value, log_jacobian = latent.bijection(site).forward(free)
+        site.value = self.values[site.name] = value
+        self._add_density(site)
+        if log_jacobian is not None:
+            self.jacobians.append((site.name, total(log_jacobian)))
+        if latent.fills_gaps and site.msg["mask"] is not None:
+            self.densities.append((site.name, _idle_entries_density(site, free, log_jacobian)))
+
+    def _add_density(self, site: Site) -> None:
+        if site.mask is not False:
+            self.densities.append((site.name, total(weighted(site, self._terms_of(site)))))
+
+
+def _idle_entries_density(site: Site, free: Tensor, log_jacobian: Tensor | None) -> Tensor:
+    """Make the entries that ``obs_mask`` leaves flat standard normal when unconstrained."""
+    batch_dims = len(site.fn.batch_shape)
+    terms = per_batch(-0.5 * (free * free + math.log(math.tau)), batch_dims)
+    if log_jacobian is not None:
+        terms = terms - per_batch(log_jacobian, batch_dims)
+    in_use = torch.as_tensor(site.msg["mask"], device=free.device)
+    # A mask may be larger than the site; an entry is then idle only if it is masked throughout.
+    in_use = in_use.expand(torch.broadcast_shapes(in_use.shape, terms.shape))
+    return total(torch.where(in_use.sum_to_size(terms.shape).bool(), 0.0, terms))

@@ -1,0 +1,140 @@
+"""Learns a model's structure in three runs, and refuses what cannot be sampled.
+
+The first run finds the latents. The second repeats it, to expose a random density. The third is at
+another point, and shows which conditions depend on latents: only those are tested while sampling.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pyro.infer.autoguide.initialization import init_to_sample
+from torch import Tensor
+
+from .base import START_RADIUS
+from .errors import ModelError
+from .inspection import Inspection, plan_for
+from .latent import Latent, repeated_site
+from .program import Program
+from .scoring import Plan, Score
+from .site import Site
+from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
+
+FAILED_FACTORISATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError)  # type: ignore[attr-defined]
+_ATTEMPTS = 100
+
+
+class Survey(NamedTuple):
+    latents: dict[str, Latent]
+    plans: dict[str, Plan]
+    prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
+
+
+Inspections = dict[str, Inspection]
+
+
+def survey(program: Program, strategy: InitStrategy) -> Survey:
+    latents, free, first = _first_valid_run(program, strategy)
+    if not any(latent.free_shape.numel() for latent in latents.values()):
+        raise ModelError(
+            "The model has no latent sites, so there is nothing to sample. It needs a pyro.sample "
+            "statement that is neither observed nor conditioned."
+        )
+    _refuse_randomness(first, _inspect(program, latents, free))
+    elsewhere = _inspect_nearby(program, latents, free)
+    plans = {name: plan_for(first[name], elsewhere[name]) for name in first if name in elsewhere}
+    prototypes = {
+        name: first[name].site for name in latents if name in first and first[name].is_finite
+    }
+    return Survey(latents, plans, prototypes)
+
+
+def _first_valid_run(
+    program: Program, strategy: InitStrategy
+) -> tuple[dict[str, Latent], dict[str, Tensor], Inspections]:
+    own = None if uniform_radius(strategy) is not None else strategy
+    tries = [(own, START_RADIUS), (own, 0.1), (init_to_sample, START_RADIUS), (None, START_RADIUS)]
+    for attempt in range(_ATTEMPTS):
+        try:
+            return _discover(program, *tries[attempt % len(tries)])
+        except FAILED_FACTORISATION as error:
+            failure = error
+    raise ModelError(
+        f"A matrix factorisation in the model failed at each of {_ATTEMPTS} starting points "
+        f"({failure}). Add a small multiple of the identity to the matrix, use float64, or give a "
+        "valid start with init_strategy=init_to_value(values=...)."
+    ) from failure
+
+
+def _discover(
+    program: Program, strategy: InitStrategy | None, radius: float
+) -> tuple[dict[str, Latent], dict[str, Tensor], Inspections]:
+    latents: dict[str, Latent] = {}
+    free: dict[str, Tensor] = {}
+    inspections: Inspections = {}
+    seen: set[str] = set()
+
+    def on_site(site: Site) -> None:
+        if site.name in seen:
+            raise repeated_site(site.name)
+        seen.add(site.name)
+        if site.is_latent:
+            stem = site.name.removesuffix("_unobserved")
+            fills_gaps = stem != site.name and f"{stem}_observed" in seen
+            latent = latents[site.name] = Latent.of(site, fills_gaps)
+            # A start outside the support is reported later, when a chain tries it.
+            free[site.name] = adopt_suggestion(latent, site, radius).nan_to_num(0.0, 0.0, 0.0)
+            site.value, _ = latent.bijection(site).forward(free[site.name])
+        if site.mask is not False:
+            inspections[site.name] = Inspection(site)
+
+    program.run(on_site, None if strategy is None else init_messenger(strategy))
+    return latents, free, inspections
+
+
+def _inspect(
+    program: Program, latents: Mapping[str, Latent], free: Mapping[str, Tensor]
+) -> Inspections:
+    inspections: Inspections = {}
+
+    def terms_of(site: Site) -> Tensor:
+        inspection = inspections[site.name] = Inspection(site)
+        return inspection.terms
+
+    Score(program, latents, free, terms_of)
+    return inspections
+
+
+def _inspect_nearby(
+    program: Program, latents: Mapping[str, Latent], free: Mapping[str, Tensor]
+) -> Inspections:
+    """Inspect at a second point, with autograd marking what depends on latents where it can."""
+    differentiable = True
+    for attempt in range(_ATTEMPTS):
+        moved = {
+            name: (free[name].detach() + latent.draw_free(0.7**attempt)).requires_grad_(
+                differentiable
+            )
+            for name, latent in latents.items()
+        }
+        try:
+            with torch.enable_grad():
+                return _inspect(program, latents, moved)
+        except FAILED_FACTORISATION:
+            continue
+        except RuntimeError:  # such as NumPy on a latent, which samplers without gradients allow
+            if not differentiable:
+                raise
+            differentiable = False
+    return {}
+
+
+def _refuse_randomness(first: Inspections, second: Inspections) -> None:
+    for name in {**first, **second}:
+        if name not in first or name not in second or not first[name].agrees_with(second[name]):
+            raise ModelError(
+                f"The log density of site {name!r} differs between two runs at the same point. "
+                "Draw every random quantity with pyro.sample, outside poutine.block, and remove "
+                "random subsample indices and dropout."
+            )
