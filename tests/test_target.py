@@ -358,6 +358,14 @@ def test_init_to_value_passes_through_reparam():
     assert_close(target.draw_start(), at(1.0, math.log(2), 0.0, 0.5, 1.0))
 
 
+def test_reparam_inside_a_plate_keeps_the_plate_shape():
+    def model():
+        with pyro.plate("groups", 3), poutine.reparam(config={"x": LocScaleReparam(0.0)}):
+            pyro.factor("pull", -(pyro.sample("x", dist.Normal(1.0, 3.0)) ** 2))
+
+    assert ModelTarget(model, init_strategy=init_to_median).draw_start().shape == (3,)
+
+
 def test_bad_init_values_name_the_site():
     target = ModelTarget(hierarchical, init_strategy=init_to_value(values={"tau": tensor(-1.0)}))
     assert "'tau' is not finite or is outside its support" in target.explain(target.draw_start())

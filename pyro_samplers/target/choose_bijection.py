@@ -1,5 +1,6 @@
 """Picks the bijection onto a live distribution's support, which may depend on other latents."""
 
+import functools
 import math
 from typing import Any
 
@@ -38,14 +39,31 @@ def bijection_for(fn: Any, open_ended: bool) -> Bijection:
 
     ``open_ended`` says that tensor bounds may be infinite, which costs more operations.
     """
+    fixed = _for_class(fn.__class__)
+    if fixed is not None and "support" not in vars(fn):
+        return fixed
     if isinstance(fn, _ANGLES):
-        return Circle(fn.mean)
+        return Circle(fn.base_dist.mean if isinstance(fn, dist.SineSkewed) else fn.mean)
     if isinstance(fn, _WRAPPERS):
         return bijection_for(fn.base_dist, open_ended)
     if hides_its_support(fn) and all(transform.bijective for transform in fn.transforms):
         first = bijection_for(fn.base_dist, open_ended)
         return Transformed(first, fn.transforms, len(fn.batch_shape))
-    support = _support_of(fn)
+    return _onto(_support_of(fn), open_ended)
+
+
+@functools.lru_cache(maxsize=256)
+def _for_class(kind: type) -> Bijection | None:
+    """The bijection that all instances share, if the support is a constant of the class."""
+    support = getattr(kind, "support", None)
+    if support is None or isinstance(support, property) or issubclass(kind, _ANGLES):
+        return None
+    if any(isinstance(bound, Tensor) for bound in bounds(elementary(support))):
+        return None
+    return _onto(elementary(support), open_ended=False)
+
+
+def _onto(support: Any, open_ended: bool) -> Bijection:
     if support is constraints.real:
         return IDENTITY
     if type(support) in _RANGES:

@@ -22,13 +22,19 @@ Guard = Callable[[str, Tensor, Any], bool]
 
 #: Labels of conditions on the site's value end with this; the others name a parameter.
 VALUE = "value"
+_COMPONENT = "components."
 
-# log_prob takes the logarithm of these, so a negative one gives NaN at no extra cost.
-_SELF_GUARDING = {"scale", "df"}
+# log_prob takes the logarithm of these, or of their difference, and so gives NaN by itself.
+_SELF_GUARDING = {"scale", "df", "low", "high"}
 
 
 def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
     return True
+
+
+def guard_mixture_components(label: str, tensor: Tensor, constraint: Any) -> bool:
+    """The only conditions that can fail at a point of positive density."""
+    return _COMPONENT in label
 
 
 def log_terms(site: Site, guard: Guard | None, value: Any = None) -> Tensor:
@@ -71,7 +77,9 @@ def _guarded_log_prob(fn: Any, value: Tensor, guard: Guard, path: str, in_suppor
     if log_prob is MixtureSameFamily.log_prob:
         # A value may lie outside some components and inside others.
         padded = value.unsqueeze(-1 - len(fn.event_shape))
-        terms = _guarded_log_prob(fn.component_distribution, padded, guard, path + "mixed.", False)
+        terms = _guarded_log_prob(
+            fn.component_distribution, padded, guard, path + _COMPONENT, False
+        )
         tests = list(_parameter_tests(fn.mixture_distribution, guard, path + "weights."))
         return _where_all(tests, (terms + fn.mixture_distribution.logits).logsumexp(-1))
     # The tests come first because log_prob caches derived parameters on the distribution.

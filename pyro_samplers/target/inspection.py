@@ -26,7 +26,7 @@ class Inspection:
             if VALUE in self.conditions:
                 self.refuse_bad_data()
             raise
-        self.log_density = float(weighted(site, self.terms.detach()).sum())
+        self.log_density = float(weighted(site, self.terms).detach().sum())
         self.is_finite = math.isfinite(self.log_density)
 
     def _note(self, label: str, tensor: Tensor, constraint: Any) -> bool:

@@ -61,7 +61,7 @@ class Latent:
                 "unconstrained space. Compute it from unconstrained latents (as poutine.reparam "
                 "does with ProjectedNormalReparam), or register a bijection with biject_to."
             ) from None
-        tensors = list(_float_tensors([site.core, site.value])) or [torch.empty(())]
+        tensors = list(float_tensors([site.core, site.value])) or [torch.empty(())]
         return cls(
             name=site.name,
             shape=site.shape,
@@ -96,15 +96,15 @@ class Latent:
         return torch.where(inside, free, math.nan), inside
 
 
-def _float_tensors(holders: Any, depth: int = 5) -> Iterator[Tensor]:
+def float_tensors(holders: Any, depth: int = 5) -> Iterator[Tensor]:
     """Find parameters, which tell the dtype and device even where sampling is impossible."""
     for holder in holders:
         if isinstance(holder, Tensor) and holder.is_floating_point():
             yield holder
         elif depth and isinstance(holder, list | tuple):
-            yield from _float_tensors(holder, depth - 1)
+            yield from float_tensors(holder, depth - 1)
         elif depth and isinstance(holder, Distribution | Transform | Constraint):
-            yield from _float_tensors(vars(holder).values(), depth - 1)
+            yield from float_tensors(vars(holder).values(), depth - 1)
 
 
 def visit(

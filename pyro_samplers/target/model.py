@@ -1,6 +1,7 @@
 """The posterior of a Pyro model."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -117,7 +118,8 @@ class ModelTarget(Target):
         if count < 2:
             return starts
         prior_like = starts[1::2].clone()
-        with isolated(), torch.no_grad():
+        with isolated(), torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a poor draw is only a poor candidate
             for name, site in self._prototypes.items():
                 bijection = self._latents[name].bijection(site)
                 if isinstance(bijection, Circle):  # uniform starts go most of the way round

@@ -20,9 +20,9 @@ class Site:
         folded_dims: How many batch dimensions of ``core`` are event dimensions of ``fn``.
         mask: All masks together, aligned with the batch shape of ``core``. None keeps everything.
         scale: The site's scale, aligned in the same way.
+        expanded: Whether ``fn`` may have a larger batch shape than ``core``.
+        is_deterministic: Whether it is a Delta, as made by ``pyro.deterministic`` and ``reparam``.
     """
-
-    __slots__ = ("core", "expanded", "fn", "folded_dims", "mask", "msg", "name", "scale")
 
     def __init__(self, msg: Any) -> None:
         self.msg = msg
@@ -34,7 +34,9 @@ class Site:
         self.expanded = False
         while self._unwrap():
             self.core = self.core.base_dist
-        if not msg["is_observed"] and isinstance(self.core, Delta):
+        self.is_deterministic = isinstance(self.core, Delta)
+        self.is_latent = not (msg["is_observed"] or self.is_deterministic)
+        if self.is_deterministic and not msg["is_observed"]:
             msg["value"] = self.fn.rsample()
 
     def _unwrap(self) -> bool:
@@ -67,14 +69,6 @@ class Site:
     @property
     def shape(self) -> torch.Size:
         return torch.Size((*self.fn.batch_shape, *self.fn.event_shape))
-
-    @property
-    def is_latent(self) -> bool:
-        return not self.msg["is_observed"] and not isinstance(self.core, Delta)
-
-    @property
-    def is_deterministic(self) -> bool:
-        return isinstance(self.core, Delta) and (self.mask is False or not self.msg["is_observed"])
 
     @property
     def is_factor(self) -> bool:

@@ -86,11 +86,16 @@ def _discover(
             # A start outside the support is reported later, when a chain tries it.
             free[site.name] = adopt_suggestion(latent, site, radius).nan_to_num(0.0, 0.0, 0.0)
             site.value, _ = latent.bijection(site).forward(free[site.name])
-        if site.mask is not False:
+        if strategy is None and site.mask is not False:
             inspections[site.name] = Inspection(site)
 
-    program.run(on_site, None if strategy is None else init_messenger(strategy))
-    return latents, free, inspections
+    if strategy is None:
+        program.run(on_site)
+        return latents, free, inspections
+    # A reparameterised site keeps the strategy's own value, so this run's densities are not quite
+    # those at the point that it finds.
+    program.run(on_site, init_messenger(strategy))
+    return latents, free, _inspect(program, latents, free)
 
 
 def _inspect(

@@ -1,0 +1,116 @@
+"""Gathers the groups of an ArviZ object from a finished run."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..target.errors import listed
+from ..target.program import Program
+from .assemble import Variable, assemble
+from .replay import Replay, preserved_random_state
+
+
+def to_arviz(
+    mcmc: Any,
+    *,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    log_likelihood: bool = True,
+) -> Any:
+    """Export a finished ``MCMC`` run, of any kernel, to ArviZ.
+
+    Args:
+        mcmc: A ``pyro.infer.MCMC`` or ``pyro_samplers.MCMC`` whose ``run`` has been called.
+        coords: Labels for dimensions, such as ``{"school": names}``.
+        dims: Names for the dimensions of sites, such as ``{"theta": ["school"]}``. By default a
+            dimension takes the name of its plate.
+        log_likelihood: Whether to compute the pointwise log likelihood, which ``az.loo`` needs.
+            It holds one number for each draw and observation.
+
+    Returns:
+        An ``InferenceData`` with ArviZ 0.23 and a ``DataTree`` with 1.x. Its groups are
+        ``posterior`` (with deterministic sites), ``sample_stats``, ``log_likelihood`` and
+        ``observed_data``, less any that would be empty.
+    """
+    draws = _draws_of(mcmc)
+    chains, count = next(iter(draws.values())).shape[:2]
+    groups = {
+        "posterior": {name: Variable(_array(value)) for name, value in draws.items()},
+        "sample_stats": _sample_stats(mcmc._diagnostics, chains, count),
+    }
+    model = getattr(mcmc.kernel, "model", None)
+    if model is not None:
+        program = Program(model, mcmc._args or (), mcmc._kwargs or {})
+        with preserved_random_state(next(iter(draws.values())).device):
+            groups |= _model_groups(Replay(program, draws), log_likelihood)
+    attrs = {"inference_library": "pyro", "sampler": type(mcmc.kernel).__name__}
+    return assemble(groups, coords or {}, dims or {}, attrs)
+
+
+def _draws_of(mcmc: Any) -> dict[str, Tensor]:
+    if not hasattr(mcmc, "get_samples"):
+        raise TypeError(
+            f"to_arviz needs an MCMC object, which keeps its draws, not {type(mcmc).__name__}."
+        )
+    draws = mcmc.get_samples(group_by_chain=True) if mcmc._samples else {}
+    if not draws or 0 in next(iter(draws.values())).shape[:2]:
+        raise ValueError("This MCMC object holds no draws. Call mcmc.run(...) before to_arviz.")
+    return {name: value.detach() for name, value in draws.items()}
+
+
+def _model_groups(replay: Replay, log_likelihood: bool) -> dict[str, dict[str, Variable]]:
+    wanted = replay.deterministic + (replay.likelihoods if log_likelihood else [])
+    if replay.missing and wanted:
+        warnings.warn(
+            f"The draws lack the latent site {listed(replay.missing)}, so {listed(wanted)} cannot "
+            "be evaluated and the export has no deterministic sites or log likelihood. A latent is "
+            "absent if save_params leaves it out or the kernel sums it out.",
+            stacklevel=3,
+        )
+        wanted = []
+    computed = replay.evaluate(wanted)
+    posterior = replay.draws | {
+        name: computed[name] for name in replay.deterministic if name in computed
+    }
+
+    def variables(tensors: Mapping[str, Tensor], leading: int) -> dict[str, Variable]:
+        return {
+            name: Variable(_array(value), replay.plates(name, value.shape[leading:]))
+            for name, value in tensors.items()
+        }
+
+    pointwise = {name: computed[name] for name in replay.likelihoods if name in computed}
+    return {
+        "posterior": variables(posterior, 2),
+        "log_likelihood": {
+            name: Variable(_array(value), replay.plates(name, value.shape[2:], pointwise=True))
+            for name, value in pointwise.items()
+        },
+        "observed_data": variables(replay.data, 0),
+    }
+
+
+def _sample_stats(diagnostics: Sequence[Any], chains: int, count: int) -> dict[str, Variable]:
+    """The statistics that every chain has for every draw. An interrupted chain may have more."""
+    per_chain = [_chain_stats(report or {}, count) for report in diagnostics[:chains]]
+    return {
+        name: Variable(np.stack([np.asarray(stats[name])[:count] for stats in per_chain]))
+        for name in per_chain[0]
+        if all(len(stats.get(name, ())) >= count for stats in per_chain)
+    }
+
+
+def _chain_stats(report: Mapping[str, Any], count: int) -> dict[str, Any]:
+    stats = dict(report.get("sample stats", {}))
+    if "diverging" in stats:
+        stats["diverging"] = np.asarray(stats["diverging"], dtype=bool)
+    elif "divergences" in report:
+        stats["diverging"] = np.isin(np.arange(count), report["divergences"])
+    return stats
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
