@@ -1,0 +1,23 @@
+"""Pure torch functions to native code, through LLVM. It knows nothing of Pyro or MCMC.
+
+``recorder`` notes a function's operators on a ``tape``; ``translate`` replays them, by the rules
+in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
+"""
+
+from .control import repeat, scan, when
+from .native import Native, Stopped, Stream, compile_function, run_compiled
+from .nests import map_leaves
+from .tape import NotCompilable
+
+__all__ = [
+    "Native",
+    "NotCompilable",
+    "Stopped",
+    "Stream",
+    "compile_function",
+    "map_leaves",
+    "repeat",
+    "run_compiled",
+    "scan",
+    "when",
+]

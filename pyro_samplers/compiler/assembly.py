@@ -1,0 +1,130 @@
+"""The text of one LLVM function, with its frame of buffers and its constant data.
+
+The function is ``void run(double *frame, Context *context)``. LLVM parses text several times
+faster than llvmlite's object layer builds it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from .memory import LANES
+from .nodes import Node
+
+SCALAR, VECTOR = "double", f"<{LANES} x double>"
+
+
+class Context(ctypes.Structure):
+    """What a running function shares with Python."""
+
+    _fields_ = [
+        ("generator", ctypes.c_void_p),
+        ("stop", ctypes.c_int64),
+        ("bad_index", ctypes.c_int64),
+    ]
+
+
+def literal(value: float) -> str:
+    return "0x" + struct.pack(">d", value).hex()
+
+
+def pointer(address: int) -> str:
+    return f"inttoptr (i64 {address} to ptr)"
+
+
+def aligned_zeros(size: int) -> np.ndarray:
+    """Doubles that start on a cache line, with room for a vector to overrun the end."""
+    spare = np.zeros(size + 2 * LANES)
+    return spare[-spare.ctypes.data // 8 % LANES :]
+
+
+class Assembly:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.frame_size = 0
+        self.data: list[np.ndarray] = []  # the code holds their addresses
+        self._declarations: dict[str, str] = {}
+        self._names = itertools.count()
+        self._buffers: dict[Node, str | int] = {}
+
+    def text(self) -> str:
+        head = "define void @run(ptr noalias %frame, ptr %context) nounwind {"
+        return "\n".join([*self._declarations.values(), head, *self.lines, "ret void", "}"])
+
+    def name(self) -> str:
+        return f"%v{next(self._names)}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def let(self, instruction: str) -> str:
+        name = self.name()
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def enter(self, label: str, branch: str | None = None) -> None:
+        """End the block, by default with a jump to the one that starts here."""
+        self.lines += [f"br {branch or 'label ' + label}", f"{label[1:]}:"]
+
+    def intrinsic(self, name: str, result: str, *args: tuple[str, str]) -> str:
+        """Call an intrinsic with (type, value) arguments."""
+        types = ", ".join(kind for kind, _ in args)
+        self._declarations[name] = f"declare {result} @llvm.{name}({types})"
+        flags = "reassoc " if name.startswith("vector.reduce") else ""
+        call = f"call {flags}{result} @llvm.{name}({', '.join(map(' '.join, args))})"
+        if result == "void":
+            self.do(call)
+            return ""
+        return self.let(call)
+
+    @contextmanager
+    def counting(self, stop: int, step: int = 1) -> Iterator[tuple[str, str, str]]:
+        """A loop of at least one pass: its counter, and the labels of the blocks that enter it."""
+        before, head, latch, after, following = (self.name() for _ in range(5))
+        self.enter(before)
+        self.enter(head)
+        counter = self.let(f"phi i64 [0, {before}], [{following}, {latch}]")
+        yield counter, before, latch
+        self.enter(latch)
+        self.do(f"{following} = add nuw nsw i64 {counter}, {step}")
+        more = self.let(f"icmp ult i64 {following}, {stop}")
+        self.enter(after, f"i1 {more}, label {head}, label {after}")
+
+    def offset(self, base: str, by: int | str) -> str:
+        return base if by == 0 else self.let(f"getelementptr double, ptr {base}, i64 {by}")
+
+    def context_field(self, name: str) -> str:
+        return self.offset("%context", getattr(Context, name).offset // 8)
+
+    def reserve(self, size: int) -> int:
+        start = self.frame_size
+        self.frame_size += size + -size % LANES
+        return start
+
+    def embed(self, values: np.ndarray) -> str:
+        self.data.append(aligned_zeros(values.size))
+        self.data[-1][: values.size].reshape(values.shape)[...] = values
+        return pointer(self.data[-1].ctypes.data)
+
+    def address(self, version: Node, offset: int = 0) -> str:
+        """A pointer into the buffer that a node is a version of."""
+        chain = [version]
+        while chain[-1] not in self._buffers and chain[-1].args:
+            chain.append(chain[-1].args[0])
+        first = chain[-1]
+        if first in self._buffers:
+            place = self._buffers[first]
+        elif first.op == "table":
+            place = self.embed(np.frombuffer(first.detail))
+        else:
+            place = self.reserve(first.detail)
+        self._buffers.update(dict.fromkeys(chain, place))
+        if isinstance(place, str):
+            return self.offset(place, offset)
+        return self.offset("%frame", place + offset)

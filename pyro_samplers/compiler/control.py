@@ -1,0 +1,87 @@
+"""Loops that stay loops when compiled, and are plain Python otherwise.
+
+A carry is a nest of tuples of tensors whose shapes do not change. Bodies are pure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .nests import flatten, rebuild
+from .recorder import Recorder, active_recorder, unrecorded
+from .tape import Loop
+
+Carry = TypeVar("Carry")
+Row = TypeVar("Row")
+
+
+def repeat(
+    count: Tensor | int,
+    body: Callable[[Carry], Carry],
+    carry: Carry,
+    until: Callable[[Carry], Tensor] | None = None,
+) -> Carry:
+    """Apply ``body`` ``count`` times, or up to the first pass after which ``until`` holds."""
+    recorder = active_recorder()
+    if recorder is not None:
+        return _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
+    for _ in range(int(count)):
+        carry = body(carry)
+        if until is not None and until(carry):
+            break
+    return carry
+
+
+def when(condition: Tensor, body: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    return repeat(condition, body, carry)
+
+
+def scan(
+    count: Tensor, capacity: int, body: Callable[[Carry], tuple[Carry, Row]], carry: Carry
+) -> tuple[Carry, Row]:
+    """Repeat 1 to ``capacity`` times and stack the rows. Those past ``count`` mean nothing."""
+    recorder = active_recorder()
+    if recorder is not None:
+        return _record(recorder, count.clamp(max=capacity), body, carry, None, capacity)
+    rows = []
+    for _ in range(int(count)):
+        carry, row = body(carry)
+        leaves, skeleton = flatten(row)
+        rows.append(leaves)
+    return carry, rebuild(skeleton, [torch.stack(leaves) for leaves in zip(*rows, strict=True)])
+
+
+def _record(
+    recorder: Recorder,
+    count: Tensor | int,
+    body: Callable[[Any], tuple[Any, Any]],
+    carry: Any,
+    until: Callable[[Any], Tensor] | None,
+    capacity: int,
+) -> tuple[Any, Any]:
+    """Run the body once, on stand-ins for the carry."""
+    initial, skeleton = flatten(carry)
+    with unrecorded():
+        before = recorder.describe([torch.as_tensor(count), initial])
+        carried = [leaf.clone(memory_format=torch.contiguous_format) for leaf in initial]
+        stand_ins = tuple(map(recorder.track, carried))
+    with recorder.nested() as entries:
+        carry, row = body(rebuild(skeleton, carried))
+        finished = until(carry) if until else None
+    updated, (row_leaves, row_skeleton) = flatten(carry)[0], flatten(row)
+    with unrecorded():
+        if [leaf.shape for leaf in updated] != [leaf.shape for leaf in initial]:
+            raise ValueError("The body of a loop must keep the shapes of its carry.")
+        final = [leaf.clone(memory_format=torch.contiguous_format) for leaf in updated]
+        rows = [leaf.new_empty((capacity, *leaf.shape)) for leaf in row_leaves]
+        after = recorder.describe([updated, finished, row_leaves])
+        outputs = tuple(map(recorder.track, final)), tuple(map(recorder.track, rows))
+    recorder.entries.append(Loop(*before, stand_ins, tuple(entries), *after, *outputs))
+    # A leaf that the body hands on untouched stays the same tensor for an enclosing loop too.
+    leaves = zip(initial, carried, updated, final, strict=True)
+    final = [first if old is new else last for first, old, new, last in leaves]
+    return rebuild(skeleton, final), rebuild(row_skeleton, rows)

@@ -1,0 +1,121 @@
+"""Write a scheduled program as LLVM IR."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .assembly import Assembly, pointer
+from .instructions import Scalars
+from .memory import CONTEXT, GENERATOR, Address
+from .nodes import Node
+from .schedule import Block, Schedule, Step, Sweep
+from .sweeps import SweepEmitter, store_scalar
+from .translate import Program
+
+
+def emit(program: Program) -> Assembly:
+    schedule = Schedule(program.roots)
+    emitter = _Emitter(schedule)
+    emitter.code.address(program.interface)  # first in the frame
+    emitter.steps(schedule.steps, kept={})
+    return emitter.code
+
+
+class _Emitter:
+    def __init__(self, schedule: Schedule) -> None:
+        self.code = Assembly()
+        self.scalars = Scalars(self.code)
+        self.users = schedule.users
+        self.emitted: set[Node] = set()
+
+    def steps(self, steps: list[Step], kept: dict[Node, int]) -> None:
+        for step in steps:
+            if isinstance(step, Sweep):
+                SweepEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
+            elif isinstance(step, Block):
+                self._loop(step, dict(kept))  # what a loop keeps is lost if it makes no pass
+            elif step.op not in ("constant", "allocate", "table", "join"):
+                self._scalar(step)
+
+    def _scalar(self, node: Node) -> None:
+        code, scalars = self.code, self.scalars
+        if node.op in ("load", "gather"):
+            scalars.values[node] = code.let(f"load double, ptr {self._element(node)}")
+        elif node.op in ("store", "scatter"):
+            value = scalars.value(node.args[1])
+            store_scalar(scalars, self._element(node), value, node.detail.combine)
+        elif node.op == "call":
+            address, arguments = node.detail
+            operands = ", ".join(self._argument(node, argument) for argument in arguments)
+            code.do(f"call void {pointer(address)}({operands})")
+        elif node.op == "draw":
+            address, kind = node.detail
+            operands = "".join(f", double {scalars.value(arg)}" for arg in node.args)
+            value = code.let(f"call {kind} {pointer(address)}(ptr {scalars.generator()}{operands})")
+            is_real = kind == "double"
+            scalars.values[node] = value if is_real else code.let(f"sitofp i64 {value} to double")
+        elif node.op == "check_index":
+            field = code.context_field("bad_index")
+            bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to i64")
+            seen = code.let(f"or i64 {bad}, {code.let(f'load i64, ptr {field}')}")
+            code.do(f"store i64 {seen}, ptr {field}")
+        elif node.op == "accumulate":
+            self._accumulate(node)
+        elif node.op == "status":
+            status = code.let(f"load i32, ptr {code.address(node.args[0], node.detail)}")
+            scalars.values[node] = code.let(f"sitofp i32 {status} to double")
+        else:
+            scalars.emit(node)
+
+    def _element(self, node: Node) -> str:
+        if node.op in ("gather", "scatter"):
+            index = self.scalars.index(node.args[-1])
+            return self.code.offset(self.code.address(node.args[0]), index)
+        window = node.detail if node.op == "load" else node.detail.window
+        return self.code.address(node.args[0], window.offset)
+
+    def _argument(self, call: Node, argument: object) -> str:
+        if isinstance(argument, Address):
+            return f"ptr {self.code.address(call.args[argument.operand], argument.offset)}"
+        if isinstance(argument, bytes):
+            return f"ptr {self.code.embed(np.frombuffer(argument.ljust(8, bytes(1))))}"
+        if argument == GENERATOR:
+            return f"ptr {self.scalars.generator()}"
+        return "ptr %context" if argument == CONTEXT else f"i64 {argument}"
+
+    def _accumulate(self, node: Node) -> None:
+        """Turn each row of a buffer into its running total."""
+        code, (combine, rows, length) = self.code, node.detail
+        with code.counting(rows * length, length) as (start, _, _):
+            row = code.offset(code.address(node), start)
+            with code.counting(length - 1) as (position, _, _):
+                previous = code.offset(row, position)
+                value = code.let(f"load double, ptr {previous}")
+                store_scalar(self.scalars, code.offset(previous, 1), value, combine)
+
+    def _loop(self, block: Block, kept: dict[Node, int]) -> None:
+        code, loop, body = self.code, block.loop, block.loop.detail
+        before, head, inside, latch, after, following = (code.name() for _ in range(6))
+        passes = self.scalars.value(loop.args[1])
+        code.enter(before)
+        code.enter(head)
+        counter = code.let(f"phi i64 [0, {before}], [{following}, {latch}]")
+        more = code.let(f"fcmp olt double {code.let(f'sitofp i64 {counter} to double')}, {passes}")
+        stop = code.let(f"load volatile i64, ptr {code.context_field('stop')}")
+        go_on = code.let(f"and i1 {more}, {code.let(f'icmp eq i64 {stop}, 0')}")
+        code.enter(inside, f"i1 {go_on}, label {inside}, label {after}")
+
+        self.steps(block.steps, kept)
+        finished = self.scalars.flag(body.finished)
+        self._copy(code.address(loop), code.address(body.updated), body.carry_size)
+        if body.row_size:
+            start = code.let(f"mul i64 {counter}, {body.row_size}")
+            row = code.offset(code.address(loop, body.carry_size), start)
+            self._copy(row, code.address(body.updated, body.carry_size), body.row_size)
+        code.enter(latch)
+        code.do(f"{following} = add i64 {counter}, 1")
+        code.enter(after, f"i1 {finished}, label {after}, label {head}")
+
+    def _copy(self, target: str, source: str, size: int) -> None:
+        arguments = ("ptr", target), ("ptr", source), ("i64", str(8 * size)), ("i1", "false")
+        self.code.intrinsic("memcpy.p0.p0.i64", "void", *arguments)

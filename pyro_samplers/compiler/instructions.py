@@ -1,0 +1,130 @@
+"""LLVM instructions for element-wise nodes, on scalars or on vectors."""
+
+from __future__ import annotations
+
+from .assembly import SCALAR, VECTOR, Assembly, literal, pointer
+from .memory import GENERATOR, LANES
+from .nodes import Node
+
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum"}
+_INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_TWO_52 = 2.0**52  # adding it moves a small integer into the low bits
+
+
+class Scalars:
+    """The values of the scalar nodes emitted so far."""
+
+    real, integer, boolean, suffix = SCALAR, "i64", "i1", "f64"
+
+    def __init__(self, code: Assembly) -> None:
+        self.code = code
+        self.values: dict[Node, str] = {}
+        self.flags: dict[Node, str] = {}  # truths, as i1
+
+    def constant(self, value: float | int) -> str:
+        return literal(value) if isinstance(value, float) else str(value)
+
+    def value(self, node: Node) -> str:
+        if node.op == "constant":
+            return self.constant(node.detail)
+        if node in self.flags:
+            one, zero = (f"{self.real} {self.constant(value)}" for value in (1.0, 0.0))
+            return self.code.let(f"select {self.boolean} {self.flags[node]}, {one}, {zero}")
+        return self.values[node]
+
+    def flag(self, node: Node) -> str:
+        if node in self.flags:
+            return self.flags[node]
+        return self.code.let(f"fcmp une {self.real} {self.value(node)}, zeroinitializer")
+
+    def index(self, node: Node) -> str:
+        return self.code.let(f"fptosi {self.real} {self.value(node)} to {self.integer}")
+
+    def emit(self, node: Node) -> None:
+        op, let = node.op, self.code.let
+        if op in _COMPARISONS:
+            operands = ", ".join(map(self.value, node.args))
+            self.flags[node] = let(f"fcmp {_COMPARISONS[op]} {self.real} {operands}")
+        elif op in ("and", "or"):
+            self.flags[node] = let(f"{op} {self.boolean} {', '.join(map(self.flag, node.args))}")
+        elif op == "not":
+            self.flags[node] = let(
+                f"icmp eq {self.boolean} {self.flag(node.args[0])}, zeroinitializer"
+            )
+        elif op == "select":
+            self.values[node] = self.select(
+                self.flag(node.args[0]), *map(self.value, node.args[1:])
+            )
+        elif op == "function":
+            self.values[node] = self.function(node.detail, [self.value(arg) for arg in node.args])
+        else:
+            self.values[node] = self.compute(op, *map(self.value, node.args))
+
+    def select(self, flag: str, if_true: str, if_false: str) -> str:
+        real = self.real
+        return self.code.let(f"select {self.boolean} {flag}, {real} {if_true}, {real} {if_false}")
+
+    def compute(self, op: str, *operands: str) -> str:
+        if op in _ARITHMETIC:  # no flag that assumes finite values: rejection rests on NaN
+            return self.code.let(f"{_ARITHMETIC[op]} contract {self.real} {', '.join(operands)}")
+        if op in _INTRINSICS:
+            typed = [(self.real, operand) for operand in operands]
+            return self.code.intrinsic(f"{_INTRINSICS[op]}.{self.suffix}", self.real, *typed)
+        (x,) = operands
+        if op == "power_of_two":
+            return self._bitwise(self.compute("add", x, self.constant(_TWO_52 + 1023)), shl=52)
+        if op == "mantissa":
+            return self._bitwise(x, and_=2**52 - 1, or_=1023 << 52)
+        biased = self._bitwise(x, lshr=52, or_=(1023 + 52) << 52)  # the exponent, plus 2^52 + 1023
+        return self.compute("sub", biased, self.constant(_TWO_52 + 1023))
+
+    def function(self, address: int, operands: list[str]) -> str:
+        # SciPy's functions take a flag last, which the C library's do not look at.
+        arguments = "".join(f"double {operand}, " for operand in operands)
+        return self.code.let(f"call double {pointer(address)}({arguments}i32 0) memory(none)")
+
+    def generator(self) -> str:
+        return self.code.let(f"load ptr, ptr {self.code.context_field(GENERATOR)}")
+
+    def _bitwise(self, x: str, **steps: int) -> str:
+        bits = self.code.let(f"bitcast {self.real} {x} to {self.integer}")
+        for op, operand in steps.items():
+            bits = self.code.let(f"{op.strip('_')} {self.integer} {bits}, {self.constant(operand)}")
+        return self.code.let(f"bitcast {self.integer} {bits} to {self.real}")
+
+
+class Vectors(Scalars):
+    """The values within one sweep, where scalars are spread over the lanes as needed."""
+
+    real, integer, boolean = VECTOR, f"<{LANES} x i64>", f"<{LANES} x i1>"
+    suffix = f"v{LANES}f64"
+
+    def __init__(self, scalars: Scalars) -> None:
+        super().__init__(scalars.code)
+        self.scalars = scalars
+
+    def constant(self, value: float | int) -> str:
+        return f"splat ({SCALAR if isinstance(value, float) else 'i64'} {super().constant(value)})"
+
+    def value(self, node: Node) -> str:
+        if not node.domain and node.op != "constant" and node not in self.values:
+            self.values[node] = self.spread(self.scalars.value(node))
+        return super().value(node)
+
+    def spread(self, scalar: str, kind: str = SCALAR) -> str:
+        vector = f"<{LANES} x {kind}>"
+        first = self.code.let(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
+        zeros = f"<{LANES} x i32> zeroinitializer"
+        return self.code.let(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
+
+    def lane(self, vector: str, lane: int, kind: str = VECTOR) -> str:
+        return self.code.let(f"extractelement {kind} {vector}, i32 {lane}")
+
+    def function(self, address: int, operands: list[str]) -> str:
+        result = "poison"
+        for lane in range(LANES):
+            value = self.scalars.function(address, [self.lane(x, lane) for x in operands])
+            result = self.code.let(f"insertelement {VECTOR} {result}, double {value}, i32 {lane}")
+        return result

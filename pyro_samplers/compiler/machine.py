@@ -1,0 +1,27 @@
+"""LLVM IR to machine code for this processor."""
+
+from __future__ import annotations
+
+import llvmlite.binding as llvm
+
+# Careful code generation takes more than linear time, so the longest programs go without.
+_MAX_OPTIMISED_LINES = 30_000
+
+
+class MachineCode:
+    """The code lives as long as this object does."""
+
+    def __init__(self, text: str) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=1 if text.count("\n") <= _MAX_OPTIMISED_LINES else 0,
+            jit=True,
+        )
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, target)
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("run")

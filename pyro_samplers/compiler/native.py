@@ -1,0 +1,156 @@
+"""Compiled functions, called as the torch functions that they were recorded from."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .assembly import Context, aligned_zeros
+from .emit import emit
+from .machine import MachineCode
+from .nests import flatten, rebuild
+from .recorder import Recorder, active_recorder, record, unrecorded
+from .tape import Call, Data, Loop, NotCompilable, Tape
+from .translate import translate
+
+MAX_FRAME_BYTES = 2**30
+CACHED_FUNCTIONS = 64
+
+_Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Context))  # releases the GIL
+_lock = threading.RLock()
+
+
+class Stopped(Exception):
+    """Native code returned early because its stream was stopped."""
+
+
+class Stream:
+    """The random numbers of one line of work, and a switch that ends its loops early."""
+
+    def __init__(self, seed: int) -> None:
+        self.generator = np.random.Generator(np.random.SFC64(seed))
+        self.context = Context(self.generator.bit_generator.ctypes.bit_generator)
+
+    def stop(self) -> None:
+        """May be called from any thread."""
+        self.context.stop = 1
+
+
+class Native:
+    """Computes in float64, and returns the dtypes of the recording."""
+
+    def __init__(self, tape: Tape, skeleton: Any) -> None:
+        program = translate(tape)
+        assembly = emit(program)
+        if 8 * assembly.frame_size > MAX_FRAME_BYTES:
+            raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
+        self.input_offsets, self.output_offsets = program.input_offsets, program.output_offsets
+        self.frame_size = assembly.frame_size
+        self._code = MachineCode(assembly.text())
+        self._referenced = assembly.data, _callees(tape.entries)  # the code holds their addresses
+        self.address = self._code.address
+        self._run = _Signature(self.address)
+        self._skeleton = skeleton
+        self._input_shapes = [view.shape for view in tape.inputs]
+        self._outputs = [(output.shape, _numpy_dtype(output)) for output in tape.outputs]
+
+    def __call__(self, *args: Any, stream: Stream | None = None) -> Any:
+        leaves, _ = flatten(args)
+        if [leaf.shape for leaf in leaves] != self._input_shapes:
+            raise ValueError(f"The function was compiled for the shapes {self._input_shapes}.")
+        recorder = active_recorder()
+        outputs = self._note(recorder, leaves) if recorder else self._execute(leaves, stream)
+        return rebuild(self._skeleton, outputs)
+
+    def _execute(self, leaves: list[Tensor], stream: Stream | None) -> list[Tensor]:
+        context = (stream or Stream(0)).context
+        frame = aligned_zeros(self.frame_size)
+        for leaf, offset in zip(leaves, self.input_offsets, strict=True):
+            values = leaf.numpy(force=True)
+            frame[offset : offset + values.size] = values.ravel()
+        self._run(frame.ctypes.data, context)
+        if context.stop:
+            raise Stopped
+        if context.bad_index:
+            context.bad_index = 0
+            raise IndexError("An index that depends on a varying value is out of range.")
+        return [
+            torch.from_numpy(frame[offset : offset + math.prod(shape)].astype(dtype).reshape(shape))
+            for offset, (shape, dtype) in zip(self.output_offsets, self._outputs, strict=True)
+        ]
+
+    def _note(self, recorder: Recorder, leaves: list[Tensor]) -> list[Tensor]:
+        """Become one entry of the recording under way, with ones standing in for the results."""
+        with unrecorded():
+            outputs = [torch.from_numpy(np.ones(shape, dtype)) for shape, dtype in self._outputs]
+            entry = Call(self, recorder.describe(leaves), tuple(map(recorder.track, outputs)))
+        recorder.entries.append(entry)
+        return outputs
+
+
+def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
+    """Record a function on each example, a tuple of arguments, and compile it.
+
+    Code is reused only for an equal recording, data included. Recordings that differ between the
+    examples show that something varying got past the recorder, so give two for a stranger's code.
+    """
+    with _lock:
+        recordings = [_record_nested(function, example) for example in examples]
+        if any(recording != recordings[0] for recording in recordings[1:]):
+            raise NotCompilable("what it computes changes from call to call")
+        return _compile(*recordings[0])
+
+
+def run_compiled(function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
+    """Call natively a function that its arguments alone determine, recording it only once.
+
+    Arguments other than tensors must be hashable, and are compiled in.
+    """
+    leaves, skeleton = flatten(args)
+    slot = _slot(function, skeleton, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+    if not slot:
+        with _lock:
+            if not slot:
+                slot.append(Native(*_record_nested(function, args)))
+    return rebuild(slot[0]._skeleton, slot[0]._execute(leaves, stream))
+
+
+@lru_cache(maxsize=CACHED_FUNCTIONS)
+def _slot(*key: Any) -> list[Native]:
+    return []
+
+
+_compile = lru_cache(maxsize=CACHED_FUNCTIONS // 4)(Native)
+
+
+def _record_nested(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Tape, Any]:
+    leaves, skeleton = flatten(args)
+    skeletons = []
+
+    def on_leaves(*leaves: Tensor) -> list[Tensor]:
+        outputs, output_skeleton = flatten(function(*rebuild(skeleton, leaves)))
+        skeletons.append(output_skeleton)
+        return outputs
+
+    return record(on_leaves, leaves), skeletons[0]
+
+
+def _numpy_dtype(output: Any) -> np.dtype:
+    name = output.dtype if isinstance(output, Data) else str(output.dtype).removeprefix("torch.")
+    return np.dtype(name)
+
+
+def _callees(entries: tuple[Any, ...]) -> list[Any]:
+    return [
+        entry.function if isinstance(entry, Call) else _callees(entry.body)
+        for entry in entries
+        if isinstance(entry, Call | Loop)
+    ]

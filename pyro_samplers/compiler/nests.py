@@ -1,0 +1,42 @@
+"""Tensors in nested tuples. Anything else in a nest is static, and part of its skeleton."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+Nest = TypeVar("Nest")
+
+
+def flatten(nest: Any) -> tuple[list[Tensor], Any]:
+    """The tensors, and a hashable skeleton from which ``rebuild`` makes the nest again."""
+    leaves: list[Tensor] = []
+    return leaves, _skeleton(nest, leaves)
+
+
+def rebuild(skeleton: Any, leaves: Iterable[Tensor]) -> Any:
+    return _fill(skeleton, iter(leaves))
+
+
+def map_leaves(function: Callable[..., Tensor], nest: Nest, *others: Nest) -> Nest:
+    leaves, skeleton = flatten(nest)
+    return rebuild(skeleton, map(function, leaves, *[flatten(other)[0] for other in others]))
+
+
+def _skeleton(nest: Any, leaves: list[Tensor]) -> Any:
+    if isinstance(nest, Tensor):
+        leaves.append(nest)
+        return Tensor
+    if isinstance(nest, tuple):
+        return type(nest), *[_skeleton(item, leaves) for item in nest]
+    return nest
+
+
+def _fill(skeleton: Any, leaves: Iterator[Tensor]) -> Any:
+    if skeleton is Tensor:
+        return next(leaves)
+    if isinstance(skeleton, tuple):
+        return tuple.__new__(skeleton[0], [_fill(item, leaves) for item in skeleton[1:]])
+    return skeleton

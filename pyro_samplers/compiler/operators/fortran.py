@@ -1,0 +1,46 @@
+"""Calls of BLAS and LAPACK, which see a row-major matrix as its transpose."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from .. import memory
+from ..arrays import Array
+from ..nodes import Node
+
+
+class Output(NamedTuple):
+    """An argument that points into the buffer which the routine writes."""
+
+    offset: int = 0
+
+
+def call(address: int, output: Node, *arguments: str | int | float | Array | Output) -> Node:
+    """Arrays are read-only arguments. Returns the new version of ``output``."""
+    operands, passed = [output], list[object]()
+    for argument in arguments:
+        if isinstance(argument, Array):
+            buffer, offset = argument.region()
+            passed.append(memory.Address(len(operands), offset))
+            operands.append(buffer)
+        elif isinstance(argument, Output):
+            passed.append(memory.Address(0, argument.offset))
+        elif isinstance(argument, str):
+            passed.append(argument.encode())
+        else:
+            passed.append(struct.pack("i" if isinstance(argument, int) else "d", argument))
+    return memory.call(address, tuple(operands), *passed)
+
+
+def writable(x: Array, *others: Array, spare: int = 0) -> Node:
+    """A new buffer that starts with a copy of ``x``, for a routine that also reads ``others``."""
+    storage = x.contiguous().storage
+    depth = max(array.storage.depth for array in (x, *others))
+    return storage.store_in(memory.allocate(x.size + spare, depth), 0)
+
+
+def untransposed(matrix: Array) -> tuple[Array, bool]:
+    """The matrix, or its transpose if that is the one which lies in row-major order."""
+    flipped = not matrix.is_dense and matrix.mT.is_dense
+    return (matrix.mT if flipped else matrix), flipped

@@ -1,0 +1,75 @@
+"""Matrix products: fused into the loops around them if narrow, and by BLAS otherwise."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from .. import memory, symbols
+from ..arrays import Array, elementwise
+from . import fortran
+from .fortran import Output
+from .reductions import reduce, sum_
+from .rules import rule
+
+_MAX_UNROLLED = 64
+
+
+@rule("mm")
+def mm(left: Array, right: Array) -> Array:
+    shape = (*left.shape, right.shape[1])
+    factors = left.unsqueeze(2).expand(shape), right.unsqueeze(0).expand(shape)
+    strides = [max(factor.strides[axis] for factor in factors) for axis in range(3)]
+    longest = max(range(3), key=lambda axis: (shape[axis], -strides[axis]))
+    if math.prod(shape) > _MAX_UNROLLED * shape[longest]:
+        return _gemm(left, right)
+    loops = (longest,) if shape[longest] > memory.MAX_SCALARS and math.prod(shape) else ()
+    cells = map(operator.mul, factors[0].cells(loops), factors[1].cells(loops))
+    return reduce("add", Array.from_cells(shape, cells, loops), 1, False, loops)
+
+
+def _gemm(left: Array, right: Array) -> Array:
+    (rows, inner), columns = left.shape, right.shape[1]
+    buffer = memory.allocate(rows * columns, max(left.storage.depth, right.storage.depth))
+    (a, a_flipped), (b, b_flipped) = fortran.untransposed(left), fortran.untransposed(right)
+    if columns == 1 or rows == 1:
+        matrix, vector, flipped = (a, b, not a_flipped) if columns == 1 else (b, a, b_flipped)
+        height, width = matrix.shape
+        arguments = "NT"[flipped], width, height, 1.0, matrix, width, vector, 1, 0.0, Output(), 1
+        buffer = fortran.call(symbols.blas("dgemv"), buffer, *arguments)
+    else:
+        buffer = fortran.call(
+            symbols.blas("dgemm"),
+            buffer,
+            *("NT"[b_flipped], "NT"[a_flipped], columns, rows, inner),
+            *(1.0, b, b.shape[1], a, a.shape[1], 0.0, Output(), columns),
+        )
+    return Array.in_memory((rows, columns), buffer)
+
+
+@rule("mv")
+def mv(matrix: Array, vector: Array) -> Array:
+    return mm(matrix, vector.unsqueeze(1)).select(1, 0)
+
+
+@rule("dot", "vdot")
+def dot(left: Array, right: Array) -> Array:
+    return sum_(elementwise(operator.mul, left, right))
+
+
+@rule("bmm")
+def bmm(left: Array, right: Array) -> Array:
+    if left.shape[0] == 1:
+        return mm(left.select(0, 0), right.select(0, 0)).unsqueeze(0)
+    return sum_(elementwise(operator.mul, left.unsqueeze(3), right.unsqueeze(1)), 2)
+
+
+for _name, _product in {"addmm": mm, "addmv": mv, "baddbmm": bmm}.items():
+
+    @rule(_name)
+    def _add_product(
+        x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1, product=_product
+    ) -> Array:
+        return elementwise(
+            lambda x, y: x * beta + y * alpha, x if beta else 0, product(left, right)
+        )

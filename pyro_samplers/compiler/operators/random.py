@@ -1,0 +1,131 @@
+"""Random numbers, from NumPy's generators: the same distributions as torch's, but other draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .. import memory, symbols
+from ..arrays import Array, elementwise
+from ..elementary import exp, floor, libm, log
+from ..memory import Window
+from ..nodes import Node, maximum, where
+from ..tape import NotCompilable
+from .reductions import sum_
+from .rules import RULES, Effects, rule
+
+_MAX_SINGLE_DRAWS = 512
+
+
+def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Array:
+    size = math.prod(shape)
+    address = symbols.numpy_random(f"standard_{distribution}_fill")
+    buffer = memory.allocate(size, effects.depth)
+    buffer = memory.call(address, (buffer,), memory.GENERATOR, size, memory.Address(0))
+    return Array.in_memory(shape, buffer)
+
+
+def _one_by_one(effects: Effects, name: str, kind: str, parameter: Array) -> Array:
+    """NumPy's samplers may never return on a bad parameter, so that gives NaN here."""
+    if parameter.size > _MAX_SINGLE_DRAWS:
+        raise NotCompilable(f"it draws more than {_MAX_SINGLE_DRAWS} values from {name} at once")
+    result = Array.dense(parameter.shape)
+    for offset, value in enumerate(parameter.cells(loops=())):
+        valid = (value >= 0.0) & (value < 1e18)
+        detail = symbols.numpy_random(name), kind
+        draw = Node("draw", (where(valid, value, 1.0),), detail, depth=effects.depth)
+        result.storage.place(Window(offset), where(valid, draw, math.nan))
+    return result
+
+
+def _shape(size: Any) -> tuple[int, ...]:
+    return size.shape if isinstance(size, Array) else size
+
+
+@rule("randn", "randn_like", effects=True)
+def randn(effects: Effects, size: Any, **options: Any) -> Array:
+    return _standard(effects, "normal", _shape(size))
+
+
+@rule("rand", "rand_like", effects=True)
+def rand(effects: Effects, size: Any, **options: Any) -> Array:
+    return _standard(effects, "uniform", _shape(size))
+
+
+@rule("randint", effects=True)
+def randint(effects: Effects, *args: Any, **options: Any) -> Array:
+    low, high, size = args if len(args) == 3 else (0, *args)
+    return elementwise(lambda u: floor(u * (high - low)) + low, rand(effects, size))
+
+
+@rule("normal", effects=True)
+def normal(effects: Effects, mean: Any, std: Any = 1.0, size: Any = None, **options: Any) -> Array:
+    size = elementwise(maximum, mean, std) if size is None else size
+    return elementwise(lambda z, mean, std: mean + std * z, randn(effects, size), mean, std)
+
+
+@rule("normal_", effects=True)
+def normal_(effects: Effects, x: Array, mean: float = 0, std: float = 1, **options: Any) -> Array:
+    return normal(effects, mean, std, x.shape)
+
+
+@rule("log_normal", effects=True)
+def log_normal(
+    effects: Effects, x: Array, mean: float = 1, std: float = 2, **options: Any
+) -> Array:
+    return elementwise(exp, normal_(effects, x, mean, std))
+
+
+@rule("uniform", effects=True)
+def uniform(effects: Effects, x: Array, low: float = 0, high: float = 1, **options: Any) -> Array:
+    return elementwise(lambda u: low + (high - low) * u, rand(effects, x))
+
+
+@rule("exponential", effects=True)
+def exponential(effects: Effects, x: Array, rate: float = 1, **options: Any) -> Array:
+    return elementwise(lambda e: e / rate, _standard(effects, "exponential", x.shape))
+
+
+@rule("cauchy", effects=True)
+def cauchy(
+    effects: Effects, x: Array, median: float = 0, sigma: float = 1, **options: Any
+) -> Array:
+    return elementwise(
+        lambda u: median + sigma * libm("tan", math.pi * (u - 0.5)), rand(effects, x)
+    )
+
+
+@rule("bernoulli", effects=True)
+def bernoulli(effects: Effects, x: Array, probability: Any = None, **options: Any) -> Array:
+    probability = x if probability is None else probability
+    return elementwise(lambda u, p: u < p, rand(effects, x), probability)
+
+
+@rule("poisson", effects=True)
+def poisson(effects: Effects, rate: Array, generator: None = None) -> Array:
+    return _one_by_one(effects, "poisson", "i64", rate)
+
+
+@rule("_standard_gamma", effects=True)
+def standard_gamma(effects: Effects, concentration: Array, generator: None = None) -> Array:
+    draws = _one_by_one(effects, "standard_gamma", "double", concentration)
+    return elementwise(maximum, draws, 2.0**-1022)
+
+
+@rule("_sample_dirichlet", effects=True)
+def dirichlet(effects: Effects, concentration: Array, generator: None = None) -> Array:
+    draws = standard_gamma(effects, concentration)
+    return elementwise(lambda x, mass: x / mass, draws, sum_(draws, -1, True))
+
+
+@rule("multinomial", effects=True)
+def multinomial(
+    effects: Effects, weights: Array, count: int, replacement: bool = False, **options: Any
+) -> Array:
+    if count > 1 and not replacement:
+        raise NotCompilable("it draws categories without replacement")
+    # The category whose exponential clock rings first.
+    clocks = _standard(effects, "exponential", (*weights.shape[:-1], count, weights.shape[-1]))
+    scores = elementwise(lambda weight, clock: log(weight / clock), weights.unsqueeze(-2), clocks)
+    return RULES["argmax"][0](scores, -1)

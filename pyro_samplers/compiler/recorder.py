@@ -1,0 +1,188 @@
+"""Run a torch function and note each operator that touches a value derived from its inputs.
+
+Dependence is tracked by storage. Views therefore need no entries, and whatever is computed from
+data alone simply runs and enters the tape as data.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .escapes import EscapeWatch
+from .operators import RULES
+from .tape import Data, Entry, NotCompilable, Operation, Tape, View
+
+MAX_OPERATIONS = 100_000
+
+_DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
+_SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
+_SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
+_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_TO_PYTHON = {"_local_scalar_dense", "is_nonzero", "equal", "allclose"}
+_local = threading.local()
+
+
+class _Traits(NamedTuple):
+    name: str
+    is_view: bool
+    is_random: bool
+    mutates: bool
+
+
+@cache
+def _traits(operator: Any) -> _Traits:
+    name = operator.overloadpacket.__name__
+    if operator.namespace != "aten":
+        name = f"{operator.namespace}::{name}"
+    aliases = operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view"
+    disguises = name in ("resize_", "resize_as_", "set_", "_neg_view")
+    disguises |= operator is torch.ops.aten.view.dtype
+    return _Traits(
+        name if name in RULES else name.removesuffix("_"),  # in place or not, one rule serves
+        aliases and not disguises,
+        torch.Tag.nondeterministic_seeded in operator.tags,
+        operator._schema.is_mutable,
+    )
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[Entry] = []
+        self.failure: str | None = None
+        self._storages: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._storage_count = self._operation_count = 0
+        self._data: dict[Data, Data] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping Dynamo imports it, which takes a second
+
+    def fail(self, reason: str) -> None:
+        """Noted rather than raised, because the function might catch an exception."""
+        self.failure = self.failure or reason
+
+    def varies(self, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return value.layout is torch.strided and value.untyped_storage() in self._storages
+        return isinstance(value, list | tuple) and any(map(self.varies, value))
+
+    def track(self, tensor: Tensor) -> View:
+        """Describe a tensor, which from now on counts as varying."""
+        storage = tensor.untyped_storage()
+        index = self._storages.get(storage)
+        if index is None:
+            index = self._storages[storage] = self._storage_count
+            self._storage_count += 1
+            if tensor.dtype not in _DTYPES or not tensor.is_cpu:
+                self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
+        size = storage.nbytes() // tensor.element_size()
+        offset = int(tensor.storage_offset())
+        return View(index, size, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if self.varies(value):
+                return self.track(value)
+            if not value.is_cpu or value.layout is not torch.strided or value.is_complex():
+                return self.fail(f"it uses a {value.layout} {value.dtype} tensor on {value.device}")
+            data = Data.of(value)
+            return self._data.setdefault(data, data)
+        if isinstance(value, list | tuple):
+            return tuple([self.describe(item) for item in value])
+        if isinstance(value, torch.Generator):
+            self.fail("it draws from a generator of its own")
+        return value
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Entry]]:
+        """Collect the entries of a loop's body apart."""
+        outer, self.entries = self.entries, []
+        yield self.entries
+        self.entries = outer
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name, is_view, is_random, mutates = _traits(operator)
+        if is_view or self.failure or name in _SHAPE_ONLY:
+            return operator(*args, **kwargs)
+        if name in _UNINITIALISED:
+            return operator(*args, **kwargs).zero_()  # so that equal programs give equal tapes
+        if not (is_random or self.varies(args) or self.varies(list(kwargs.values()))):
+            return operator(*args, **kwargs)
+        if name not in RULES or "out" in kwargs:
+            return self._decompose(name, operator, args, kwargs)
+
+        if mutates and not self.varies(args[0]):
+            self._adopt(args[0])
+        described = self.describe(args)
+        keywords = tuple([(key, self.describe(value)) for key, value in kwargs.items()])
+        result = operator(*args, **kwargs)
+        tensors = result if isinstance(result, tuple | list) else (result,)
+        outputs = tuple([None if tensor is None else self.track(tensor) for tensor in tensors])
+        self.entries.append(Operation(name, described, keywords, outputs))
+        self._operation_count += 1
+        if self._operation_count > MAX_OPERATIONS:
+            self.fail(f"it has more than {MAX_OPERATIONS:,} operations")
+        return result
+
+    def _adopt(self, tensor: Tensor) -> None:
+        """Data are about to be overwritten in part, so the tape needs the rest of them."""
+        size = tensor.untyped_storage().nbytes() // tensor.element_size()
+        everything = tensor.detach().as_strided((size,), (1,), 0)
+        contents = self.describe(everything)
+        self.entries.append(Operation("clone", (contents,), (), (self.track(everything),)))
+
+    def _decompose(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in _TO_PYTHON:
+            self.fail("it branches on a varying value, or turns one into a Python number")
+        elif operator in decomposition_table and "out" not in kwargs:
+            with self:
+                result = decomposition_table[operator](*args, **kwargs)
+            if self.failure:
+                self.failure = f"the operator {name} has no native version"
+            return result
+        self.fail(f"the operator {name} has no native version")
+        return operator(*args, **kwargs)
+
+
+def active_recorder() -> Recorder | None:
+    return getattr(_local, "recorder", None)
+
+
+def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Tape:
+    """The tape of one call. Torch's generator is left as it was."""
+    recorder = Recorder()
+    inputs = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in inputs]
+    views = tuple(recorder.track(tensor) for tensor in inputs)
+    generator_state = torch.get_rng_state()
+    outer, _local.recorder = active_recorder(), recorder
+    try:
+        with EscapeWatch(recorder.varies, recorder.fail), recorder:
+            outputs = list(function(*inputs))
+    finally:
+        _local.recorder = outer
+        torch.set_rng_state(generator_state)
+    tape = Tape(views, tuple(recorder.entries), recorder.describe(outputs))
+    if recorder.failure:
+        raise NotCompilable(recorder.failure)
+    return tape
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Let the compiler itself look at tensors in the middle of a recording."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield

@@ -1,0 +1,104 @@
+"""Sums over a loop, with whatever depends on the data alone summed once, at compile time.
+
+A sum of squares of terms that are linear in the data, as in every Gaussian regression, then costs
+the same for any number of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .nodes import ONE, ZERO, Node, column, column_values, factor, shared
+
+Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
+
+_MAX_SPLITS = 6  # each split of a sum may cost the loop a register
+_MAX_TERMS = 256
+_ROWS_PER_TERM = 4  # with fewer rows the plain loop is as fast
+
+
+def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
+    """The sum of a node over a loop of ``rows`` passes."""
+    scale, part = factor(node)
+    if part is ONE:
+        return scale * rows
+    if part.op in ("add", "sub") and splits:
+        left, right = (total(arg, rows, splits - 1) for arg in part.args)
+        return scale * (left + right if part.op == "add" else left - right)
+    with np.errstate(all="ignore"):
+        folded = _fold(part, rows)
+    return scale * (folded or shared("reduce", (part,), "add"))
+
+
+def add_all(nodes: Iterable[Node]) -> Node:
+    """Add in pairs, so that the additions need not wait for one another."""
+    terms = list(nodes) or [ZERO]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], [*terms[1::2], ZERO], strict=False)
+        terms = [left + right for left, right in pairs]
+    return terms[0]
+
+
+def _fold(node: Node, rows: int) -> Node | None:
+    """The sum of data times one linear form or its square, if that is what the node is."""
+    weights, forms = _factors(node, rows)
+    if not forms:
+        return ONE * float(weights.sum())
+    form = _linear(forms[0]) if forms in ([forms[0]], [forms[0]] * 2) else None
+    if form is None or len(form) * _ROWS_PER_TERM > rows:
+        return None
+    design = [np.ones(rows) if term is ONE else column_values(term) for term in form]
+    if len(forms) == 1:
+        sums = [float(weights @ values) for values in design]
+        if not np.isfinite(sums).all():
+            return None
+        return add_all(c * value for c, value in zip(form.values(), sums, strict=True))
+    weighted = np.sqrt(weights) * np.array(design)
+    if not np.isfinite(weighted).all():
+        return None
+    # |Xc|² = |Rc|² for X = QR. Unlike c'X'Xc, it does not cancel where the fit is close.
+    triangle = np.linalg.qr(weighted.T, mode="r")
+    short = add_all(c * column(r) for c, r in zip(form.values(), triangle.T, strict=True))
+    if not short.domain:
+        return short * short * len(form)
+    scale, part = factor(short * short)
+    return scale * shared("reduce", (part,), "add")
+
+
+def _factors(node: Node, rows: int) -> tuple[np.ndarray, list[Node]]:
+    """Split a product into its data and its other factors, giving up past two of those."""
+    weights, forms, pending = np.ones(rows), list[Node](), [node]
+    while pending and len(forms) + len(pending) <= 8:
+        node = pending.pop()
+        if node.op == "column":
+            weights = weights * column_values(node)
+        elif node.op == "mul" and node.args[0].domain:
+            pending += node.args
+        elif node.op == "div" and node.args[1].op == "column":
+            weights = weights / column_values(node.args[1])
+            pending += [node.args[0]] if node.args[0] is not ONE else []
+        else:
+            forms.append(node)
+    return weights, forms + pending
+
+
+def _linear(node: Node) -> Linear | None:
+    """The node as a combination of data columns, if it is a small one."""
+    form: Linear = {}
+    pending = [(ONE, node)]
+    for _ in range(4 * _MAX_TERMS):
+        if not pending:
+            return form
+        coefficient, node = pending.pop()
+        scale, part = factor(node)
+        coefficient = coefficient * scale
+        if part is ONE or part.op == "column":
+            form[part] = form.get(part, ZERO) + coefficient
+        elif part.op in ("add", "sub"):
+            right = coefficient if part.op == "add" else -coefficient
+            pending += [(right, part.args[1]), (coefficient, part.args[0])]
+        else:
+            return None
+    return None

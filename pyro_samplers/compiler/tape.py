@@ -1,0 +1,81 @@
+"""What a recording holds. Two tapes are equal only if they compute the same thing."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+
+class NotCompilable(Exception):
+    """The function has to run in torch. The message says why."""
+
+
+class View(NamedTuple):
+    """A tensor that depends on the inputs, or on chance."""
+
+    storage: int
+    storage_size: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Data(NamedTuple):
+    """A copy of a tensor that depends on neither."""
+
+    content: bytes
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Data:
+        values = tensor.numpy(force=True)
+        if 0 in values.strides:
+            values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+        if not values.flags.forc:
+            values = np.ascontiguousarray(values)
+        strides = [
+            stride // values.itemsize * (size > 1)
+            for size, stride in zip(values.shape, values.strides, strict=True)
+        ]
+        return Data(values.tobytes("A"), values.dtype.str, tuple(tensor.shape), tuple(strides))
+
+
+class Operation(NamedTuple):
+    name: str
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+    outputs: tuple[View | None, ...]
+
+
+class Call(NamedTuple):
+    """A call of a function that is compiled already."""
+
+    function: Any
+    args: tuple[View | Data, ...]
+    outputs: tuple[View, ...]
+
+
+class Loop(NamedTuple):
+    passes: View | Data
+    initial: tuple[View | Data, ...]
+    carried: tuple[View, ...]  # stand for the carry inside the body
+    body: tuple[Any, ...]
+    updated: tuple[View | Data, ...]
+    finished: View | Data | None
+    row: tuple[View | Data, ...]
+    final: tuple[View, ...]
+    rows: tuple[View, ...]
+
+
+Entry = Operation | Call | Loop
+
+
+class Tape(NamedTuple):
+    inputs: tuple[View, ...]
+    entries: tuple[Entry, ...]
+    outputs: tuple[View | Data, ...]

@@ -1,0 +1,153 @@
+"""Replay a tape on symbolic arrays, which gives the expression graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from . import memory
+from .arrays import Array, elementwise
+from .nodes import ZERO, Node, apply, number, truth
+from .operators import RULES, Effects
+from .storage import Storage
+from .tape import Call, Data, Entry, Loop, NotCompilable, Operation, Tape, View
+
+MAX_NODES = 400_000
+
+
+class Program(NamedTuple):
+    """Inputs and outputs lie at the start of the function's frame, ``interface``."""
+
+    interface: Node
+    input_offsets: list[int]
+    output_offsets: list[int]
+    roots: list[Node]
+
+
+class Body(NamedTuple):
+    """The inside of a loop node, whose buffer holds the carry and then the rows."""
+
+    roots: list[Node]
+    updated: Node  # a buffer with the next carry and then one row
+    finished: Node
+    carry_size: int
+    row_size: int
+
+
+def translate(tape: Tape) -> Program:
+    sizes = [math.prod(tensor.shape) for tensor in (*tape.inputs, *tape.outputs)]
+    offsets, size = memory.pack(sizes)
+    input_offsets, output_offsets = offsets[: len(tape.inputs)], offsets[len(tape.inputs) :]
+    interface = memory.allocate(size, depth=0)
+    translator = _Translator()
+    translator.bind_regions(tape.inputs, interface, input_offsets)
+    translator.run(tape.entries)
+    written = translator.store_all(tape.outputs, interface, output_offsets)
+    return Program(interface, input_offsets, output_offsets, [written, *translator.effects.checks])
+
+
+class _Translator:
+    def __init__(self) -> None:
+        self.storages: dict[int, Storage] = {}
+        self.data: dict[tuple[bytes, str], Storage] = {}
+        self.effects = Effects(depth=0, checks=[])
+        self.first_node = Node("mark").order
+
+    def resolve(self, value: Any) -> Any:
+        if isinstance(value, View):
+            strides = tuple([s * (n > 1) for n, s in zip(value.shape, value.strides, strict=True)])
+            if value.storage not in self.storages:
+                self.storages[value.storage] = Storage(value.storage_size)
+            storage = self.storages[value.storage]
+            return Array(storage, value.offset, value.shape, strides, value.dtype is torch.bool)
+        if isinstance(value, Data):
+            if value[:2] not in self.data:
+                values = np.frombuffer(value.content, value.dtype).astype(np.float64, copy=False)
+                self.data[value[:2]] = Storage(len(values), values)
+            return Array(self.data[value[:2]], 0, value.shape, value.strides, value.dtype == "|b1")
+        return tuple(map(self.resolve, value)) if isinstance(value, tuple) else value
+
+    def bind_regions(self, views: Sequence[View], buffer: Node, offsets: Sequence[int]) -> None:
+        for view, offset in zip(views, offsets, strict=True):
+            self.storages[view.storage] = Storage(view.storage_size, (buffer, offset))
+
+    def store_all(self, tensors: Sequence[Any], buffer: Node, offsets: Sequence[int]) -> Node:
+        writes = [
+            self.resolve(tensor).contiguous().storage.store_in(buffer, offset)
+            for tensor, offset in zip(tensors, offsets, strict=True)
+        ]
+        return memory.join(buffer, writes)
+
+    def run(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if isinstance(entry, Operation):
+                self._operation(entry)
+            elif isinstance(entry, Call):
+                self._call(entry)
+            else:
+                self._loop(entry)
+            if Node("mark").order - self.first_node > MAX_NODES + len(entries):
+                raise NotCompilable(f"it unrolls to more than {MAX_NODES:,} instructions")
+
+    def _operation(self, entry: Operation) -> None:
+        rule, has_effects = RULES[entry.name]
+        args = (self.effects,) * has_effects + self.resolve(entry.args)
+        results = rule(*args, **{key: self.resolve(value) for key, value in entry.keywords})
+        results = [results] if isinstance(results, Array) else results
+        for view, result in zip(entry.outputs, results, strict=True):
+            if view is not None and result is not None:
+                self.resolve(view).assign(_cast(result, view.dtype, entry))
+
+    def _call(self, entry: Call) -> None:
+        callee = entry.function
+        frame = memory.allocate(callee.frame_size, self.effects.depth)
+        frame = self.store_all(entry.args, frame, callee.input_offsets)
+        frame = memory.call(callee.address, (frame,), memory.Address(0), memory.CONTEXT)
+        self.bind_regions(entry.outputs, frame, callee.output_offsets)
+
+    def _loop(self, loop: Loop) -> None:
+        changing = []
+        for initial, carried, updated, final in zip(
+            loop.initial, loop.carried, loop.updated, loop.final, strict=True
+        ):
+            if carried == updated:
+                self.resolve(initial).region()  # once, rather than on every pass
+                self.storages[carried.storage] = self.resolve(initial).clone().storage
+            else:
+                changing.append((initial, carried, updated, final))
+        initials, carrieds, updateds, finals = ([item[i] for item in changing] for i in range(4))
+        offsets, carry_size = memory.pack(view.storage_size for view in carrieds)
+        carry_size += -carry_size % memory.LANES
+        row_offsets, end = memory.pack((math.prod(leaf.shape) for leaf in loop.row), carry_size)
+        row_size, capacity = end - carry_size, loop.rows[0].shape[0] if loop.rows else 0
+
+        outer = self.effects
+        buffer = memory.allocate(carry_size + capacity * row_size, outer.depth)
+        buffer = self.store_all(initials, buffer, offsets)
+        self.effects = inner = Effects(outer.depth + 1, [])
+        self.bind_regions(carrieds, Node("join", (buffer,), depth=inner.depth), offsets)
+        self.run(loop.body)
+        updated_buffer = memory.allocate(end, inner.depth)
+        written = self.store_all([*updateds, *loop.row], updated_buffer, offsets + row_offsets)
+        finished = ZERO if loop.finished is None else self.resolve(loop.finished).item()
+        body = Body([written, finished, *inner.checks], written, finished, carry_size, row_size)
+        self.effects = outer
+
+        buffer = Node("loop", (buffer, number(self.resolve(loop.passes).item())), body)
+        self.bind_regions(finals, buffer, offsets)
+        for view, offset in zip(loop.rows, row_offsets, strict=True):
+            strides = (row_size, *Array.dense(view.shape[1:]).strides)
+            rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
+            self.resolve(view).assign(rows)
+
+
+def _cast(result: Array, dtype: torch.dtype, entry: Operation) -> Array:
+    if dtype is torch.bool:
+        return elementwise(truth, result)
+    if not dtype.is_floating_point and entry.name in ("_to_copy", "copy", "fill"):
+        return elementwise(lambda x: apply("trunc", x), result)
+    return result
