@@ -12,7 +12,7 @@ from pyro import poutine
 from pyro.distributions import constraints, transforms
 from pyro.infer.autoguide import init_to_mean, init_to_median, init_to_sample, init_to_value
 from pyro.infer.mcmc.util import initialize_model
-from pyro.infer.reparam import LocScaleReparam
+from pyro.infer.reparam import HaarReparam, LocScaleReparam
 from pyro.nn import PyroModule, PyroSample
 from torch import tensor
 from torch.testing import assert_close
@@ -118,6 +118,13 @@ def mixture():
         pyro.sample("y", mixed, obs=Y)
 
 
+@poutine.reparam(config=dict.fromkeys(["positive", "bounded"], HaarReparam()))
+def wavelets():
+    with pyro.plate("series", 2):
+        pyro.sample("positive", dist.LogNormal(Y, 1.0).to_event(1))
+        pyro.sample("bounded", dist.Uniform(-Y, Y).to_event(1))
+
+
 def nested_uniform():
     a = pyro.sample("a", dist.Uniform(0.0, 1.0))
     pyro.sample("b", dist.Uniform(0.0, a))
@@ -129,6 +136,7 @@ MODELS = {
     "constrained": constrained_sites,
     "weighted": weighted_sites,
     "reparam": decentred,
+    "wavelets": wavelets,
     "condition": poutine.condition(hierarchical, {"tau": tensor(2.0)}),
     "module": Regression(),
     "mixture": mixture,

@@ -1,12 +1,13 @@
 """Reads supports off distributions, and tests membership without branching."""
 
+import itertools
 import math
 from typing import Any
 
 import torch
 from pyro.distributions import constraints as pyro_constraints
 from torch import Tensor
-from torch.distributions import TransformedDistribution, constraints
+from torch.distributions import TransformedDistribution, constraints, transforms
 
 Bound = Tensor | float | None
 
@@ -48,12 +49,39 @@ def hides_its_support(fn: Any) -> bool:
     if getattr(type(fn), "support", None) is not TransformedDistribution.support:
         return False
     reached = declared_support(fn.base_dist)
-    for transform in fn.transforms:
-        for part in getattr(transform, "parts", [transform]):
-            if not _same_set(elementary(reached), elementary(part.domain)):
-                return True
-            reached = part.codomain
+    steps = [step for transform in fn.transforms for step in _steps(transform)]
+    following: Any
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        if _undoes_biject_to(step, following, reached):
+            reached = following.domain
+        elif _same_set(elementary(reached), elementary(step.domain)):
+            reached = step.codomain
+        else:
+            return True
     return hides_its_support(fn.base_dist)
+
+
+def _steps(transform: Any) -> list[Any]:
+    """The elementary transforms inside a transform, in the order in which they apply."""
+    if isinstance(transform, transforms.ComposeTransform):
+        return [step for part in transform.parts for step in _steps(part)]
+    if isinstance(transform, transforms.IndependentTransform):
+        return _steps(transform.base_transform)
+    if isinstance(transform, transforms._InverseTransform):
+        return [step.inv for step in reversed(_steps(transform.inv))]
+    return [transform]
+
+
+def _undoes_biject_to(step: Any, following: Any, support: Any) -> bool:
+    """Whether two steps take a bounded support to the real line, as in HaarReparam."""
+    if not all(isinstance(each, transforms._InverseTransform) for each in (step, following)):
+        return False
+    lower, _ = bounds(elementary(support))
+    return (
+        isinstance(step.inv, transforms.AffineTransform)
+        and isinstance(following.inv, transforms.ExpTransform | transforms.SigmoidTransform)
+        and step.inv.loc is lower
+    )
 
 
 def _same_set(first: Any, second: Any) -> bool:
