@@ -56,7 +56,7 @@ def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
 
 def run(job: Job, python: Path | str, folder: Path) -> Row:
     start = time.perf_counter()
-    row = dict(zip(KEY_FIELDS, job.key, strict=True)) | measure(job, python)
+    row: Row = dict(zip(KEY_FIELDS, job.key, strict=True)) | measure(job, python)
     runs = row.pop("draws", {})
     for label, draws in runs.items():
         if label == "cold" or draws is not runs["cold"]:  # one run may stand for both

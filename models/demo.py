@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -16,7 +17,7 @@ KERNELS = (Langevin, MetropolisHastings, SIR, PlainLangevin, NUTS)
 SHOWN = ["mu", "tau"]
 
 
-def estimates(name: str, moments: list[tuple[float, float]]) -> str:
+def estimates(name: str, moments: list[tuple[Any, Any]]) -> str:
     return f"{name:<20}" + "".join(f"{mean:8.2f} ± {sd:4.2f}" for mean, sd in moments)
 
 
@@ -31,7 +32,7 @@ def main() -> None:
     print("ESS and R-hat are the worst over all latents; the time includes compiling.\n")
     print(f"{'':<20}{'mu':>15}{'tau':>15}{'ESS':>8}{'R-hat':>8}{'seconds':>9}{'ESS/s':>8}")
     answer = eight_schools.answer()
-    print(estimates("exact", [(float(answer[s].mean), float(answer[s].sd)) for s in SHOWN]))
+    print(estimates("exact", [answer[site] for site in SHOWN]))
 
     for kernel in KERNELS:
         pyro.set_rng_seed(0)
@@ -48,7 +49,7 @@ def main() -> None:
         idata = to_arviz(mcmc)
         summary = az.summary(idata, var_names=list(answer), round_to="none")
         ess, rhat = summary["ess_bulk"].min(), summary["r_hat"].max()
-        row = estimates(kernel.__name__, [tuple(summary.loc[s, ["mean", "sd"]]) for s in SHOWN])
+        row = estimates(kernel.__name__, [(summary["mean"][s], summary["sd"][s]) for s in SHOWN])
         print(f"{row}{ess:8.0f}{rhat:8.3f}{seconds:9.2f}{ess / seconds:8.0f}", flush=True)
         if kernel is Langevin:
             plotted = idata
