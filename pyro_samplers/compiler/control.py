@@ -66,7 +66,7 @@ def _record(
     """Run the body once, on stand-ins for the carry."""
     initial, skeleton = flatten(carry)
     with unrecorded():
-        before = recorder.describe([torch.as_tensor(count), initial])
+        passes, before = recorder.describe([torch.as_tensor(count), initial])
         carried = [leaf.clone(memory_format=torch.contiguous_format) for leaf in initial]
         stand_ins = tuple(map(recorder.track, carried))
     with recorder.nested() as entries:
@@ -78,9 +78,10 @@ def _record(
             raise ValueError("The body of a loop must keep the shapes of its carry.")
         final = [leaf.clone(memory_format=torch.contiguous_format) for leaf in updated]
         rows = [leaf.new_empty((capacity, *leaf.shape)) for leaf in row_leaves]
-        after = recorder.describe([updated, finished, row_leaves])
+        after, done, new_row = recorder.describe([updated, finished, row_leaves])
         outputs = tuple(map(recorder.track, final)), tuple(map(recorder.track, rows))
-    recorder.entries.append(Loop(*before, stand_ins, tuple(entries), *after, *outputs))
+    loop = Loop(passes, before, stand_ins, tuple(entries), after, done, new_row, *outputs)
+    recorder.entries.append(loop)
     # A leaf that the body hands on untouched stays the same tensor for an enclosing loop too.
     leaves = zip(initial, carried, updated, final, strict=True)
     final = [first if old is new else last for first, old, new, last in leaves]

@@ -45,7 +45,7 @@ class Node:
         depth: int = 0,
     ) -> None:
         self.op, self.args, self.detail, self.domain = op, args, detail, domain
-        self.depth = max([depth, *[arg.depth for arg in args]])
+        self.depth: int = max([depth, *[arg.depth for arg in args]])
         self.order = next(_order)
 
     def __add__(self, other: Operand) -> Node:

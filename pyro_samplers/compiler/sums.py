@@ -59,7 +59,7 @@ def _fold(node: Node, rows: int) -> Node | None:
     if not np.isfinite(weighted).all():
         return None
     # |Xc|² = |Rc|² for X = QR. Unlike c'X'Xc, it does not cancel where the fit is close.
-    triangle = np.linalg.qr(weighted.T, mode="r")
+    triangle = np.asarray(np.linalg.qr(weighted.T, mode="r"))
     short = add_all(c * column(r) for c, r in zip(form.values(), triangle.T, strict=True))
     if not short.domain:
         return short * short * len(form)

@@ -110,7 +110,7 @@ class _Translator:
         self.bind_regions(entry.outputs, frame, callee.output_offsets)
 
     def _loop(self, loop: Loop) -> None:
-        changing = []
+        changing: list[tuple[Any, ...]] = []
         for initial, carried, updated, final in zip(
             loop.initial, loop.carried, loop.updated, loop.final, strict=True
         ):

@@ -115,12 +115,12 @@ def diag_embed(x: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Arr
 
 @rule("tril")
 def tril(x: Array, offset: int = 0) -> Array:
-    return elementwise(where, np.tri(*x.shape[-2:], k=offset), x, 0.0)
+    return elementwise(where, np.tri(x.shape[-2], x.shape[-1], offset), x, 0.0)
 
 
 @rule("triu")
 def triu(x: Array, offset: int = 0) -> Array:
-    return elementwise(where, np.tri(*x.shape[-2:], k=offset - 1), 0.0, x)
+    return elementwise(where, np.tri(x.shape[-2], x.shape[-1], offset - 1), 0.0, x)
 
 
 @rule("repeat")

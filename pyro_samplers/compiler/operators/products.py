@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial
 
 from .. import memory, symbols
 from ..arrays import Array, elementwise
@@ -17,7 +19,7 @@ _MAX_UNROLLED = 64
 
 @rule("mm")
 def mm(left: Array, right: Array) -> Array:
-    shape = (*left.shape, right.shape[1])
+    shape: tuple[int, ...] = (*left.shape, right.shape[1])
     factors = left.unsqueeze(2).expand(shape), right.unsqueeze(0).expand(shape)
     strides = [max(factor.strides[axis] for factor in factors) for axis in range(3)]
     longest = max(range(3), key=lambda axis: (shape[axis], -strides[axis]))
@@ -64,12 +66,16 @@ def bmm(left: Array, right: Array) -> Array:
     return sum_(elementwise(operator.mul, left.unsqueeze(3), right.unsqueeze(1)), 2)
 
 
-for _name, _product in {"addmm": mm, "addmv": mv, "baddbmm": bmm}.items():
+def _add_product(
+    product: Callable[[Array, Array], Array],
+    x: Array,
+    left: Array,
+    right: Array,
+    beta: float = 1,
+    alpha: float = 1,
+) -> Array:
+    return elementwise(lambda x, y: x * beta + y * alpha, x if beta else 0, product(left, right))
 
-    @rule(_name)
-    def _add_product(
-        x: Array, left: Array, right: Array, beta: float = 1, alpha: float = 1, product=_product
-    ) -> Array:
-        return elementwise(
-            lambda x, y: x * beta + y * alpha, x if beta else 0, product(left, right)
-        )
+
+for _name, _product in {"addmm": mm, "addmv": mv, "baddbmm": bmm}.items():
+    rule(_name)(partial(_add_product, _product))
