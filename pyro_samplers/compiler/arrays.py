@@ -161,6 +161,9 @@ class Array(NamedTuple):
     def expand(self, shape: Shape) -> Array:
         if shape == self.shape:
             return self
+        sizes = zip(self.shape, shape[len(shape) - self.ndim :], strict=True)
+        if any([size not in (1, wanted) for size, wanted in sizes]):
+            raise ValueError(f"An array of shape {self.shape} does not expand to {shape}.")
         return self._replace(shape=shape, strides=(0,) * (len(shape) - self.ndim) + self.strides)
 
     def permute(self, axes: Sequence[int]) -> Array:

@@ -124,3 +124,15 @@ def lgamma(x: Node) -> Node:
 
 def digamma(x: Node) -> Node:
     return special("psi", x)
+
+
+def trigamma(x: Node) -> Node:
+    """Torch's own series, which is good to nine digits."""
+    reflected = x < 0.5
+    z = where(reflected, 1.0 - x, x)
+    r = 1.0 / (z + 6.0)
+    value = r + r * r * (0.5 + r * polynomial(r * r, [1 / 6, -1 / 30, 1 / 42]))
+    for step in range(6):
+        value = value + 1.0 / ((z + step) * (z + step))
+    sine = libm("sin", math.pi * x)
+    return where(reflected, math.pi**2 / (sine * sine) - value, value)

@@ -17,9 +17,11 @@ _READERS = {
     for name in (
         *("numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "storage", "apply_", "map_"),
         *("__float__", "__int__", "__complex__", "__deepcopy__", "__reduce_ex__"),
+        "untyped_storage",
     )
 }
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
+_SPLITTERS = {torch.tensor_split, Tensor.tensor_split}
 _INDEXERS = {Tensor.__getitem__, Tensor.__setitem__}
 
 
@@ -35,6 +37,8 @@ class EscapeWatch(TorchFunctionMode):
         if function in _READERS:
             if self._varies(args[0]):
                 self._fail(f"it takes a varying value out of torch by {function.__name__}")
+        elif function in _SPLITTERS and self._varies([*args[1:], *kwargs.values()]):
+            self._fail("it splits a tensor at positions that vary")
         elif function in _CONSTRUCTORS:
             self._check_lists([*args, *kwargs.values()])
         elif function in _INDEXERS and isinstance(args[1], list | tuple):

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .escapes import EscapeWatch
 from .operators import RULES
-from .tape import Data, Entry, NotCompilable, Operation, Tape, View
+from .tape import Data, Entry, NotCompilable, Operation, Tape, View, comparable
 
 MAX_OPERATIONS = 100_000
 
@@ -84,8 +84,8 @@ class Recorder(TorchDispatchMode):
         if index is None:
             index = self._storages[storage] = self._storage_count
             self._storage_count += 1
-            if tensor.dtype not in _DTYPES or not tensor.is_cpu:
-                self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
+        if tensor.dtype not in _DTYPES or not tensor.is_cpu:
+            self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
         size = storage.nbytes() // tensor.element_size()
         offset = int(tensor.storage_offset())
         return View(index, size, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
@@ -100,6 +100,8 @@ class Recorder(TorchDispatchMode):
             return self._data.setdefault(data, data)
         if isinstance(value, list | tuple):
             return tuple([self.describe(item) for item in value])
+        if isinstance(value, float):
+            return comparable(value)
         if isinstance(value, torch.Generator):
             self.fail("it draws from a generator of its own")
         return value

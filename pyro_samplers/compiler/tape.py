@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,13 @@ class Data(NamedTuple):
             for size, stride in zip(values.shape, values.strides, strict=True)
         ]
         return Data(values.tobytes("A"), values.dtype.str, tuple(tensor.shape), tuple(strides))
+
+
+def comparable(value: float) -> float | Data:
+    """A number in a form that tells -0.0 from 0.0, and in a tuple makes NaN equal to itself."""
+    if value == 0 and math.copysign(1, value) < 0:
+        return Data(np.float64(value).tobytes(), np.dtype(float).str, (), ())
+    return value if value == value else math.nan
 
 
 class Operation(NamedTuple):

@@ -11,12 +11,14 @@ import torch
 
 from . import memory
 from .arrays import Array, elementwise
-from .nodes import ZERO, Node, apply, number, truth
+from .nodes import ZERO, Node, apply, number, truth, where
 from .operators import RULES, Effects
 from .storage import Storage
 from .tape import Call, Data, Entry, Loop, NotCompilable, Operation, Tape, View
 
 MAX_NODES = 400_000
+
+_MAY_YIELD_FRACTIONS = {*"_to_copy copy fill masked_fill scatter constant_pad_nd pow".split()}
 
 
 class Program(NamedTuple):
@@ -68,7 +70,8 @@ class _Translator:
             if value[:2] not in self.data:
                 values = np.frombuffer(value.content, value.dtype).astype(np.float64, copy=False)
                 self.data[value[:2]] = Storage(len(values), values)
-            return Array(self.data[value[:2]], 0, value.shape, value.strides, value.dtype == "|b1")
+            is_mask = value.dtype in ("|b1", "|u1")
+            return Array(self.data[value[:2]], 0, value.shape, value.strides, is_mask)
         return tuple(map(self.resolve, value)) if isinstance(value, tuple) else value
 
     def bind_regions(self, views: Sequence[View], buffer: Node, offsets: Sequence[int]) -> None:
@@ -95,12 +98,18 @@ class _Translator:
 
     def _operation(self, entry: Operation) -> None:
         rule, has_effects = RULES[entry.name]
-        args = (self.effects,) * has_effects + self.resolve(entry.args)
-        results = rule(*args, **{key: self.resolve(value) for key, value in entry.keywords})
-        results = [results] if isinstance(results, Array) else results
-        for view, result in zip(entry.outputs, results, strict=True):
-            if view is not None and result is not None:
-                self.resolve(view).assign(_cast(result, view.dtype, entry))
+        args = self.resolve(entry.args)
+        keywords = {key: self.resolve(value) for key, value in entry.keywords}
+        if keywords.get("dtype") and not has_effects:  # torch casts before it reduces
+            args = (_cast(args[0], keywords["dtype"], "copy"), *args[1:])
+        try:
+            results = rule(*(self.effects,) * has_effects, *args, **keywords)
+            results = [results] if isinstance(results, Array) else results
+            for view, result in zip(entry.outputs, results, strict=True):
+                if view is not None and result is not None:
+                    self.resolve(view).assign(_cast(result, view.dtype, entry.name))
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise NotCompilable(f"this form of {entry.name} has no native version") from error
 
     def _call(self, entry: Call) -> None:
         callee = entry.function
@@ -145,9 +154,11 @@ class _Translator:
             self.resolve(view).assign(rows)
 
 
-def _cast(result: Array, dtype: torch.dtype, entry: Operation) -> Array:
+def _cast(result: Array, dtype: torch.dtype, name: str) -> Array:
     if dtype is torch.bool:
         return elementwise(truth, result)
-    if not dtype.is_floating_point and entry.name in ("_to_copy", "copy", "fill"):
-        return elementwise(lambda x: apply("trunc", x), result)
-    return result
+    if dtype.is_floating_point or name not in _MAY_YIELD_FRACTIONS:
+        return result
+    if name == "pow":  # of integers, where torch makes 0 ** -1 zero
+        result = elementwise(lambda x: where(abs(x) < math.inf, x, 0.0), result)
+    return elementwise(lambda x: apply("trunc", x), result)

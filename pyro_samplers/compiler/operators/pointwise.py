@@ -24,6 +24,7 @@ from ..elementary import (
     special,
     sqrt,
     tanh,
+    trigamma,
 )
 from ..nodes import Node, apply, equal, is_nan, maximum, minimum, truth, unequal, where
 from ..tape import NotCompilable
@@ -37,13 +38,18 @@ def _sign(x: Node) -> Node:
     return (x > 0.0) - (x < 0.0)
 
 
+def _signs_differ(x: Node, y: Node) -> Node:
+    return unequal(x, 0.0) & unequal(x < 0.0, y < 0.0)
+
+
 def _remainder(x: Node, y: Node) -> Node:
     rest = libm("fmod", x, y)
-    return where(unequal(rest, 0.0) & unequal(rest < 0.0, y < 0.0), rest + y, rest)
+    return where(_signs_differ(rest, y), rest + y, rest)
 
 
 def _floor_divide(x: Node, y: Node) -> Node:
-    quotient = apply("rint", apply("div", x - _remainder(x, y), y))
+    rest = libm("fmod", x, y)
+    quotient = apply("rint", apply("div", x - rest, y)) - _signs_differ(rest, y)
     return where(equal(y, 0.0), x / y, quotient)
 
 
@@ -209,9 +215,9 @@ def log_sigmoid(x: Array) -> list[Array]:
 
 @rule("polygamma")
 def polygamma(order: int, x: Array) -> Array:
-    if order == 0:
-        return elementwise(digamma, x)
-    raise NotCompilable("the operator polygamma has no native version")
+    if order > 1:
+        raise NotCompilable("polygamma of an order above 1 has no native version")
+    return elementwise((digamma, trigamma)[order], x)
 
 
 @rule("binary_cross_entropy_with_logits")

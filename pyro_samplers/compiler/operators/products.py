@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -23,9 +22,10 @@ def mm(left: Array, right: Array) -> Array:
     factors = left.unsqueeze(2).expand(shape), right.unsqueeze(0).expand(shape)
     strides = [max(factor.strides[axis] for factor in factors) for axis in range(3)]
     longest = max(range(3), key=lambda axis: (shape[axis], -strides[axis]))
-    if math.prod(shape) > _MAX_UNROLLED * shape[longest]:
+    work = left.size * right.shape[1]
+    if work > _MAX_UNROLLED * shape[longest]:
         return _gemm(left, right)
-    loops = (longest,) if shape[longest] > memory.MAX_SCALARS and math.prod(shape) else ()
+    loops = (longest,) if shape[longest] > memory.MAX_SCALARS and work else ()
     cells = map(operator.mul, factors[0].cells(loops), factors[1].cells(loops))
     return reduce("add", Array.from_cells(shape, cells, loops), 1, False, loops)
 

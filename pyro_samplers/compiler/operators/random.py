@@ -102,6 +102,11 @@ def bernoulli(effects: Effects, x: Array, probability: Any = None, **options: An
     return elementwise(lambda u, p: u < p, rand(effects, x), probability)
 
 
+@rule("bernoulli_", effects=True)
+def bernoulli_(effects: Effects, x: Array, probability: Any = 0.5, **options: Any) -> Array:
+    return bernoulli(effects, x, probability)
+
+
 @rule("poisson", effects=True)
 def poisson(effects: Effects, rate: Array, generator: None = None) -> Array:
     return _one_by_one(effects, "poisson", "i64", rate)

@@ -118,12 +118,12 @@ def amin(x: Array, dims: Dims = None, keepdim: bool = False) -> Array:
 
 @rule("any")
 def any_(x: Array, dims: Dims = None, keepdim: bool = False) -> Array:
-    return elementwise(truth, sum_(elementwise(truth, x), dims, keepdim))
+    return x if dims == () else elementwise(truth, sum_(elementwise(truth, x), dims, keepdim))
 
 
 @rule("all")
 def all_(x: Array, dims: Dims = None, keepdim: bool = False) -> Array:
-    return elementwise(operator.invert, sum_(elementwise(operator.invert, x), dims, keepdim))
+    return elementwise(operator.invert, any_(elementwise(operator.invert, x), dims, keepdim))
 
 
 def positions_along(x: Array, dim: int) -> Array:
@@ -133,7 +133,7 @@ def positions_along(x: Array, dim: int) -> Array:
 
 
 def _first_extreme(combine: str, x: Array, dim: int | None, keepdim: bool) -> Array:
-    if dim is None:
+    if dim is None or not x.ndim:
         x, dim, keepdim = x.reshape((x.size,)), 0, False
     candidates = elementwise(
         lambda x, best, position: where(equal(x, best) | is_nan(x), position, math.inf),

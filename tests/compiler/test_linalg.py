@@ -1,0 +1,84 @@
+"""Products, factorisations and solves, on each side of the sizes at which BLAS takes over."""
+
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch import linalg
+
+from pyro_samplers.compiler import compile_function
+
+from .agreement import assert_agrees, examples, normals
+
+SIDES = st.sampled_from([0, 1, 2, 5, 9, 70])
+SQUARES = [(1, 1), (3, 3), (9, 9), (19, 19), (9, 2, 2), (2, 14, 14)]
+
+
+def positive_definite(x):
+    return x @ x.mT / x.shape[-1] + torch.eye(x.shape[-1])
+
+
+@examples(25)
+@given(SIDES, SIDES, SIDES, st.booleans(), st.booleans())
+@example(70, 70, 1, True, False)
+@example(1, 70, 70, False, True)
+def test_matrix_products(rows, inner, columns, flip_left, flip_right):
+    def product(a, b):
+        return (a.T if flip_left else a) @ (b.T if flip_right else b)
+
+    left, right = (rows, inner), (inner, columns)
+    assert_agrees(product, left[:: -1 if flip_left else 1], right[:: -1 if flip_right else 1])
+
+
+@pytest.mark.parametrize("rows, columns", [(3, 2), (70, 9), (9, 70), (90, 70)])
+def test_products_with_data(rows, columns):
+    data = normals(rows, columns)
+    assert_agrees(lambda v, w: ((data @ v).tanh(), w @ data, v @ v), (columns,), (rows,))
+
+
+@pytest.mark.parametrize("batch, side", [(1, 9), (3, 2), (9, 3), (2, 19)])
+def test_batched_and_added_products(batch, side):
+    def function(a, b):
+        return (
+            torch.baddbmm(a, a, b, beta=2, alpha=3),
+            torch.addmm(a[0, 0], a[0], b[0], beta=0),
+            torch.addmv(a[0, 0], a[0], b[0, 0], alpha=-1),
+        )
+
+    assert_agrees(function, (batch, side, side), (batch, side, side))
+
+
+@pytest.mark.parametrize("shape", [*SQUARES, (70, 70)])
+@pytest.mark.parametrize("upper", [False, True])
+def test_cholesky(shape, upper):
+    assert_agrees(lambda x: linalg.cholesky(positive_definite(x), upper=upper), shape)
+
+
+@pytest.mark.parametrize("side", [3, 9, 19])
+def test_a_failed_cholesky_is_nan_and_says_where(side):
+    native = compile_function(lambda x: tuple(linalg.cholesky_ex(x)), (torch.eye(side),))
+    matrix = torch.eye(side)
+    matrix[1, 1] = -1
+    factor, status = native(matrix)
+    assert factor.diagonal().isnan().all()
+    assert status == linalg.cholesky_ex(matrix).info == 2
+
+
+@examples(16)
+@given(st.sampled_from(SQUARES), *[st.booleans()] * 4)
+def test_triangular_solves(shape, upper, left, unit, flip):
+    def solve(a, b):
+        a = a * 0.1 + torch.eye(shape[-1])
+        options = {"upper": upper, "left": left, "unitriangular": unit}
+        return linalg.solve_triangular(a.mT if flip else a, b if left else b.mT, **options)
+
+    assert_agrees(solve, shape, (shape[-1], 2))
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (19, 19)])
+def test_solves_with_a_cholesky_factor(shape):
+    def function(x, b):
+        factor = linalg.cholesky(positive_definite(x))
+        return torch.cholesky_solve(b, factor), torch.cholesky_inverse(factor.mT, upper=True)
+
+    assert_agrees(function, shape, (shape[-1], 2))

@@ -1,0 +1,80 @@
+"""Sums that are folded at compile time, or that take one logarithm for the whole loop."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyro_samplers.compiler import compile_function
+
+from .agreement import assert_agrees, assert_same, examples, normals, with_gradients
+
+TERMS = [
+    lambda residual, weight: residual,
+    lambda residual, weight: residual**2,
+    lambda residual, weight: residual**2 * weight,  # some weights are negative
+    lambda residual, weight: (residual / weight) ** 2 - 3,
+    lambda residual, weight: residual * weight + residual**3,
+    lambda residual, weight: residual * (residual + weight),
+]
+
+
+@examples(30)
+@given(st.sampled_from(TERMS), st.sampled_from([5, 19, 200]), st.integers(1, 6), st.booleans())
+def test_regressions(term, rows, columns, collinear):
+    x, y, weight = normals(rows, columns), normals(rows, seed=1), normals(rows, seed=2)
+    x = x[:, :1].expand_as(x) if collinear else x
+    assert_agrees(lambda b, s: term((y - x @ b - s) / s.exp(), weight).sum(), (columns,), ())
+
+
+def test_a_close_fit_does_not_cancel():
+    x, slopes = normals(500, 2) + 1e4, torch.tensor([2.0, -1.0])
+    y = x @ slopes + 1e-3 * normals(500, seed=1)
+
+    def squares(b):
+        return ((y - x @ b) ** 2).sum()
+
+    assert float(compile_function(squares, (-slopes,))(slopes)) == pytest.approx(squares(slopes))
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("term", TERMS[:2])
+def test_data_that_are_not_finite(bad, term):
+    y = normals(50)
+    y[7] = bad
+    assert_agrees(lambda mean: term(y - mean, None).sum(), ())
+
+
+@pytest.mark.parametrize("shape", [(70,), (20_001,), (19, 70)])
+def test_sums_of_logarithms(shape):
+    def function(x):
+        pair = torch.stack([x, -x], -1)
+        return (x * x).log().sum(), F.logsigmoid(x).sum(), pair.logsumexp(-1).sum()
+
+    assert_agrees(function, shape)
+
+
+@pytest.mark.parametrize("odd", [0.0, -1.0, math.inf, -math.inf, math.nan, 5e-324, 1.7e308])
+def test_sums_of_logarithms_with_one_odd_term(odd):
+    def function(x):
+        return x.log().sum(), F.logsigmoid(x).sum(), F.logsigmoid(-x).sum()
+
+    x = normals(203).exp()
+    native = compile_function(function, (x,))
+    x[-1] = odd
+    assert_same(native(x), function(x))
+
+
+def test_a_sum_of_tiny_log_probabilities_keeps_its_digits():
+    x = normals(300) + 50
+    total = compile_function(lambda x: F.logsigmoid(x).sum(), (x,))(x)
+    assert float(total / F.logsigmoid(x).sum()) == pytest.approx(1, rel=1e-13)
+
+
+def test_data_that_are_exact_in_single_precision():
+    x = torch.cat([normals(9001, 3).float().double(), normals(9001, 2, seed=1)], 1)
+    function, b = with_gradients(lambda b: (x @ b).tanh().sum()), normals(5)
+    assert_same(compile_function(function, (-b,))(b), function(b), tolerance=1e-12)
