@@ -76,7 +76,7 @@ class Assembly:
         """Call an intrinsic with (type, value) arguments."""
         types = ", ".join(kind for kind, _ in args)
         self._declarations[name] = f"declare {result} @llvm.{name}({types})"
-        flags = "reassoc " if name.startswith("vector.reduce") else ""
+        flags = "reassoc " if name.startswith("vector.reduce.f") else ""
         call = f"call {flags}{result} @llvm.{name}({', '.join(map(' '.join, args))})"
         if result == "void":
             self.do(call)
@@ -84,20 +84,25 @@ class Assembly:
         return self.let(call)
 
     @contextmanager
-    def counting(self, stop: int, step: int = 1) -> Iterator[tuple[str, str, str]]:
-        """A loop of at least one pass: its counter, and the labels of the blocks that enter it."""
+    def counting(self, stop: int, step: int, carried: dict[Node, list[str]]) -> Iterator[str]:
+        """A loop of at least one pass, whose body replaces the vectors in ``carried``."""
         before, head, latch, after, following = (self.name() for _ in range(5))
         self.enter(before)
         self.enter(head)
         counter = self.let(f"phi i64 [0, {before}], [{following}, {latch}]")
-        yield counter, before, latch
+        first_line, keys = len(self.lines), list(carried)
+        for key in keys:
+            carried[key] = [self.let(f"phi {VECTOR} [{x}, {before}]") for x in carried[key]]
+        yield counter
+        for line, value in enumerate([x for key in keys for x in carried[key]], first_line):
+            self.lines[line] += f", [{value}, {latch}]"
         self.enter(latch)
         self.do(f"{following} = add nuw nsw i64 {counter}, {step}")
         more = self.let(f"icmp ult i64 {following}, {stop}")
         self.enter(after, f"i1 {more}, label {head}, label {after}")
 
-    def offset(self, base: str, by: int | str) -> str:
-        return base if by == 0 else self.let(f"getelementptr double, ptr {base}, i64 {by}")
+    def offset(self, base: str, by: int | str, kind: str = SCALAR) -> str:
+        return base if by == 0 else self.let(f"getelementptr {kind}, ptr {base}, i64 {by}")
 
     def context_field(self, name: str) -> str:
         return self.offset("%context", getattr(Context, name).offset // 8)
@@ -108,8 +113,8 @@ class Assembly:
         return start
 
     def embed(self, values: np.ndarray) -> str:
-        self.data.append(aligned_zeros(values.size))
-        self.data[-1][: values.size].reshape(values.shape)[...] = values
+        self.data.append(aligned_zeros(values.nbytes // 8))
+        self.data[-1].view(values.dtype)[: values.size].reshape(values.shape)[...] = values
         return pointer(self.data[-1].ctypes.data)
 
     def address(self, version: Node, offset: int = 0) -> str:

@@ -8,13 +8,48 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from . import symbols
-from .nodes import Node, Operand, apply, equal, maximum, minimum, number, where
+from .nodes import ONE, ZERO, Node, Operand, apply, equal, maximum, minimum, number, where
 
 # log 2 in two parts, of which the first multiplies small integers exactly.
 _LOG2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LOG2_LOW = 1.9082149292705877e-10
+_OVERFLOW, _UNDERFLOW = 709.782712893384, -745.1332191019411  # of exp
+_ROUNDER = 1.5 * 2**52 + 1023  # adding it rounds, and leaves a biased exponent in the low bits
+
+
+class Exponential(NamedTuple):
+    """The detail of a ``known`` node whose value is exp(exponent)."""
+
+    exponent: Node
+
+
+class Logarithm(NamedTuple):
+    """The detail of a ``known`` node whose value is rest + log(1 + excess).
+
+    The excess is small and at most barely negative, so a sum of such nodes can multiply instead.
+    For a logsumexp, ``shares`` holds each term x and the parts of the fraction exp(x - value).
+    """
+
+    rest: Node
+    excess: Node
+    shares: tuple[tuple[Node, Node, Node], ...] = ()
+
+
+def _economised(series: list[float], terms: int, low: float, high: float) -> list[float]:
+    """The shorter polynomial that strays least from a power series on an interval."""
+    tail = Polynomial([0.0] * terms + series[terms:]).convert([low, high], Chebyshev)
+    return (np.array(series[:terms]) + tail.truncate(terms).convert(kind=Polynomial).coef).tolist()
+
+
+_EXP_SERIES = _economised([1 / math.factorial(n) for n in range(2, 18)], 10, -0.3466, 0.3466)
+_LOG_SERIES = _economised([2 / n for n in range(3, 31, 2)], 7, 0.0, 0.02944)
 
 
 def libm(name: str, *args: Operand) -> Node:
@@ -34,75 +69,125 @@ def floor(x: Node) -> Node:
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """Horner's rule on the even and odd terms apart, which halves the chain of waits."""
-    square, halves = x * x, []
-    for terms in (coefficients[0::2], coefficients[1::2]):
-        value = number(terms[-1])
-        for coefficient in reversed(terms[:-1]):
-            value = value * square + coefficient
-        halves.append(value)
-    return halves[0] + x * halves[1]
+    """Estrin's scheme: neighbours are paired, so that few steps wait for one another."""
+    terms = [number(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [apply("mul", x, terms[i + 1]) + terms[i] for i in range(0, len(terms) - 1, 2)]
+        terms, x = pairs + terms[2 * len(pairs) :], apply("mul", x, x)
+    return terms[0]
 
 
-def _exp_parts(x: Node) -> tuple[Node, Node, Node]:
+def _exp_parts(x: Node, nonpositive: bool) -> tuple[Node, Node, Node]:
     """exp x = (1 + p)·a·b. Two powers of two reach overflow and underflow gradually."""
-    x = minimum(maximum(x, -746.0), 710.0)
-    k = apply("rint", x * (1 / math.log(2)))
+    x = maximum(x, -746.0) if nonpositive else minimum(maximum(x, -746.0), 710.0)
+    below = ONE if nonpositive else x < 0.0
+    rounder, b = where(below, _ROUNDER + 54, _ROUNDER - 54), where(below, 2.0**-54, 2.0**54)
+    rounded = x * (1 / math.log(2)) + rounder
+    k = rounded - rounder
     r = x - k * _LOG2_HIGH - k * _LOG2_LOW
-    p = r * polynomial(r, [1 / math.factorial(n) for n in range(1, 14)])
-    half = floor(k * 0.5)
-    return p, apply("power_of_two", half), apply("power_of_two", k - half)
+    return r + (r * r) * polynomial(r, _EXP_SERIES), apply("power_of_two", rounded), b
 
 
-def exp(x: Node) -> Node:
-    if not x.domain:
-        return libm("exp", x)
-    p, a, b = _exp_parts(x)
-    return (p * a + a) * b
+def exp(x: Node, nonpositive: bool = False) -> Node:
+    if x.op == "sub" and isinstance(x.args[1].detail, Logarithm):  # the gradient of a logsumexp
+        for term, weight, inverse_mass in x.args[1].detail.shares:
+            if term is x.args[0]:
+                return weight * inverse_mass
+    if x.domain:
+        p, a, b = _exp_parts(x, nonpositive)
+        value = apply("mul", p * a + a, b)
+    else:
+        value = libm("exp", x)
+    return apply("known", value, detail=Exponential(x))
 
 
-def expm1(x: Node) -> Node:
+def expm1(x: Node, nonpositive: bool = False) -> Node:
     if not x.domain:
         return libm("expm1", x)
-    p, a, b = _exp_parts(x)
-    return where(x > 40.0, exp(x), p * (a * b) + (a * b - 1.0))
+    p, a, b = _exp_parts(x, nonpositive)
+    scale = apply("mul", a, b)
+    value = p * scale + (scale - 1.0)
+    return value if nonpositive else where(x > 40.0, exp(x), value)
+
+
+def _twice_artanh(s: Node) -> Node:
+    """log((1 + s) / (1 - s)), for a ratio between √½ and √2."""
+    square = s * s
+    return s * (2.0 + square * polynomial(square, _LOG_SERIES))
+
+
+def _binary(x: Node) -> tuple[Node, Node]:
+    """m in [1, 2) and k, with x = m·2^k. Where log x is not finite, k is that."""
+    subnormal = x < 2.0**-1022
+    normal = where(subnormal, apply("mul", x, 2.0**54), x)
+    k = apply("exponent", normal) - where(subnormal, 54.0, 0.0)
+    k = where(x > 0.0, where(x < math.inf, k, x), where(equal(x, 0.0), -math.inf, math.nan))
+    return apply("mantissa", normal), k
 
 
 def log(x: Node) -> Node:
+    if isinstance(x.detail, Exponential):
+        x = x.detail.exponent
+        return where(x > _OVERFLOW, math.inf, where(x < _UNDERFLOW, -math.inf, x))
     if not x.domain:
         return libm("log", x)
-    subnormal = x < 2.0**-1022
-    normal = where(subnormal, x * 2.0**54, x)
-    mantissa = apply("mantissa", normal)
+    mantissa, k = _binary(x)
     high = mantissa > math.sqrt(2)
-    mantissa = where(high, mantissa * 0.5, mantissa)
-    k = apply("exponent", normal) + high - where(subnormal, 54.0, 0.0)
-    s = (mantissa - 1.0) / (mantissa + 1.0)  # log m = 2 artanh s
-    value = k * math.log(2) + s * polynomial(s * s, [2 / n for n in range(1, 23, 2)])
-    return where(x > 0.0, where(x < math.inf, value, x), where(equal(x, 0.0), -math.inf, math.nan))
+    centre = where(high, 2.0, 1.0)
+    value = (k + high) * math.log(2) + _twice_artanh((mantissa - centre) / (mantissa + centre))
+    return apply("known", value, detail=Logarithm(k * math.log(2), mantissa - 1.0))
 
 
 def log1p(x: Node) -> Node:
     if not x.domain:
         return libm("log1p", x)
-    rounded = x + 1.0
-    lost = x - (rounded - 1.0)
-    return log(rounded) + where((rounded > 0.0) & (rounded < math.inf), lost / rounded, 0.0)
+    rounded, small = x + 1.0, (x > -(2.0**-20)) & (x < 1.0)
+    lost = where((rounded > 0.0) & (rounded < math.inf), (x - (rounded - 1.0)) / rounded, 0.0)
+    rest, excess, _ = log(rounded).detail
+    parts = Logarithm(where(small, 0.0, rest), where(small, x, excess))
+    return apply("known", log(rounded) + lost, detail=parts)
+
+
+def _log1p_of_fraction(x: Node) -> Node:
+    """For x between 0 and 1."""
+    if not x.domain:
+        return libm("log1p", x)
+    high = x > math.sqrt(2) - 1
+    s = (x - high) / (x + where(high, 3.0, 2.0))
+    return _twice_artanh(s) + where(high, math.log(2), 0.0)
+
+
+def log_sum_exp(*terms: Node) -> Node:
+    """Of a few terms, which share their exponentials with the gradient."""
+    peak = reduce(maximum, terms)
+    gaps = [term - peak for term in terms]
+    if len(terms) == 2:
+        lesser = exp(-abs(terms[0] - terms[1]), nonpositive=True)
+        weights = [where(gap < 0.0, lesser, gap + 1.0) for gap in gaps]  # NaN if the gap is
+    else:
+        weights = [exp(gap, nonpositive=True) for gap in gaps]
+        lesser = sum(weights, ZERO) - 1.0
+    excess = where(lesser > 0.0, lesser, 0.0)  # where it is NaN, the peak is the answer
+    mass = excess + 1.0
+    value = peak + (_log1p_of_fraction(excess) if len(terms) == 2 and peak.domain else log(mass))
+    shares = tuple((term, weight, 1.0 / mass) for term, weight in zip(terms, weights, strict=True))
+    return apply("known", value, detail=Logarithm(peak, excess, shares))
 
 
 def sigmoid(x: Node) -> Node:
-    small = exp(-abs(x))  # shared with softplus
+    small = exp(-abs(x), nonpositive=True)  # shared with softplus
     return where(x < 0.0, small, 1.0) / (small + 1.0)
 
 
 def softplus(x: Node) -> Node:
-    return maximum(x, 0.0) + log1p(exp(-abs(x)))
+    rest, small = maximum(x, 0.0), exp(-abs(x), nonpositive=True)
+    return apply("known", rest + _log1p_of_fraction(small), detail=Logarithm(rest, small))
 
 
 def tanh(x: Node) -> Node:
     if not x.domain:
         return libm("tanh", x)
-    t = expm1(abs(x) * -2.0)
+    t = expm1(abs(x) * -2.0, nonpositive=True)
     return apply("copysign", t / (t + 2.0), x)
 
 
@@ -116,23 +201,3 @@ def power(x: Node, exponent: Node) -> Node:
         if n == 0.5:
             return sqrt(x)
     return libm("pow", x, exponent)
-
-
-def lgamma(x: Node) -> Node:
-    return where(equal(abs(x), math.inf), math.inf, special("gammaln", x))
-
-
-def digamma(x: Node) -> Node:
-    return special("psi", x)
-
-
-def trigamma(x: Node) -> Node:
-    """Torch's own series, which is good to nine digits."""
-    reflected = x < 0.5
-    z = where(reflected, 1.0 - x, x)
-    r = 1.0 / (z + 6.0)
-    value = r + r * r * (0.5 + r * polynomial(r * r, [1 / 6, -1 / 30, 1 / 42]))
-    for step in range(6):
-        value = value + 1.0 / ((z + step) * (z + step))
-    sine = libm("sin", math.pi * x)
-    return where(reflected, math.pi**2 / (sine * sine) - value, value)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from .access import store_scalar
 from .assembly import Assembly, pointer
 from .instructions import Scalars
 from .memory import CONTEXT, GENERATOR, Address
 from .nodes import Node
 from .schedule import Block, Schedule, Step, Sweep
-from .sweeps import SweepEmitter, store_scalar
+from .sweeps import SweepEmitter
 from .translate import Program
 
 
@@ -59,8 +60,6 @@ class _Emitter:
             bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to i64")
             seen = code.let(f"or i64 {bad}, {code.let(f'load i64, ptr {field}')}")
             code.do(f"store i64 {seen}, ptr {field}")
-        elif node.op == "accumulate":
-            self._accumulate(node)
         elif node.op == "status":
             status = code.let(f"load i32, ptr {code.address(node.args[0], node.detail)}")
             scalars.values[node] = code.let(f"sitofp i32 {status} to double")
@@ -70,7 +69,8 @@ class _Emitter:
     def _element(self, node: Node) -> str:
         if node.op in ("gather", "scatter"):
             index = self.scalars.index(node.args[-1])
-            return self.code.offset(self.code.address(node.args[0]), index)
+            start = node.detail if node.op == "gather" else 0
+            return self.code.offset(self.code.address(node.args[0], start), index)
         window = node.detail if node.op == "load" else node.detail.window
         return self.code.address(node.args[0], window.offset)
 
@@ -82,16 +82,6 @@ class _Emitter:
         if argument == GENERATOR:
             return f"ptr {self.scalars.generator()}"
         return "ptr %context" if argument == CONTEXT else f"i64 {argument}"
-
-    def _accumulate(self, node: Node) -> None:
-        """Turn each row of a buffer into its running total."""
-        code, (combine, rows, length) = self.code, node.detail
-        with code.counting(rows * length, length) as (start, _, _):
-            row = code.offset(code.address(node), start)
-            with code.counting(length - 1) as (position, _, _):
-                previous = code.offset(row, position)
-                value = code.let(f"load double, ptr {previous}")
-                store_scalar(self.scalars, code.offset(previous, 1), value, combine)
 
     def _loop(self, block: Block, kept: dict[Node, int]) -> None:
         code, loop, body = self.code, block.loop, block.loop.detail

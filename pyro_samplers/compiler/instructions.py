@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from .assembly import SCALAR, VECTOR, Assembly, literal, pointer
 from .memory import GENERATOR, LANES
 from .nodes import Node
@@ -10,6 +12,7 @@ _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 _TWO_52 = 2.0**52  # adding it moves a small integer into the low bits
 
 
@@ -57,6 +60,8 @@ class Scalars:
             self.values[node] = self.select(
                 self.flag(node.args[0]), *map(self.value, node.args[1:])
             )
+        elif op == "known":
+            self.values[node] = self.value(node.args[0])
         elif op == "function":
             self.values[node] = self.function(node.detail, [self.value(arg) for arg in node.args])
         else:
@@ -73,8 +78,8 @@ class Scalars:
             typed = [(self.real, operand) for operand in operands]
             return self.code.intrinsic(f"{_INTRINSICS[op]}.{self.suffix}", self.real, *typed)
         (x,) = operands
-        if op == "power_of_two":
-            return self._bitwise(self.compute("add", x, self.constant(_TWO_52 + 1023)), shl=52)
+        if op == "power_of_two":  # whose biased exponent is in the low bits
+            return self._bitwise(x, shl=52)
         if op == "mantissa":
             return self._bitwise(x, and_=2**52 - 1, or_=1023 << 52)
         biased = self._bitwise(x, lshr=52, or_=(1023 + 52) << 52)  # the exponent, plus 2^52 + 1023
@@ -101,17 +106,36 @@ class Vectors(Scalars):
     real, integer, boolean = VECTOR, f"<{LANES} x i64>", f"<{LANES} x i1>"
     suffix = f"v{LANES}f64"
 
-    def __init__(self, scalars: Scalars) -> None:
+    def __init__(self, scalars: Scalars, read_column: Callable[[Node], str] | None = None) -> None:
         super().__init__(scalars.code)
-        self.scalars = scalars
+        self.scalars, self._read_column = scalars, read_column
 
     def constant(self, value: float | int) -> str:
         return f"splat ({SCALAR if isinstance(value, float) else 'i64'} {super().constant(value)})"
 
     def value(self, node: Node) -> str:
+        if node.op == "column" and self._read_column:
+            return self._read_column(node)
         if not node.domain and node.op != "constant" and node not in self.values:
             self.values[node] = self.spread(self.scalars.value(node))
         return super().value(node)
+
+    def emit(self, node: Node) -> None:
+        if node.op != "rarely":
+            return super().emit(node)
+        code, flag, x = self.code, self.flag(node.args[0]), self.value(node.args[1])
+        before, rare, after = (code.name() for _ in range(3))
+        needed = code.intrinsic(f"vector.reduce.or.v{LANES}i1", "i1", (self.boolean, flag))
+        code.enter(before)
+        code.enter(rare, f"i1 {needed}, label {rare}, label {after}, !prof {_UNLIKELY}")
+        value = self.select(flag, self.function(node.detail, [x]), "zeroinitializer")
+        code.enter(after)
+        self.values[node] = code.let(f"phi {VECTOR} [zeroinitializer, {before}], [{value}, {rare}]")
+
+    def shuffle(self, first: str, second: str, sources: Iterable[int]) -> str:
+        lanes = ", ".join(f"i32 {source}" for source in sources)
+        vectors = f"{VECTOR} {first}, {VECTOR} {second}"
+        return self.code.let(f"shufflevector {vectors}, <{LANES} x i32> <{lanes}>")
 
     def spread(self, scalar: str, kind: str = SCALAR) -> str:
         vector = f"<{LANES} x {kind}>"

@@ -12,6 +12,7 @@ from .nodes import Domain, Node, shared
 
 LANES = 8  # elements that a loop handles at a time
 MAX_SCALARS = 4  # an axis up to this long is never a loop
+IDENTITIES = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf, "log1p": 0.0}
 
 
 class Window(NamedTuple):
@@ -79,8 +80,8 @@ def load(memory: Node, window: Window) -> Node:
     return shared("load", (memory,), window, window.domain)
 
 
-def gather(memory: Node, index: Node) -> Node:
-    return shared("gather", (memory, index), None, index.domain)
+def gather(memory: Node, offset: int, index: Node) -> Node:
+    return shared("gather", (memory, index), offset, index.domain)
 
 
 def store(

@@ -73,7 +73,8 @@ class Node:
         return self * -1.0
 
     def __abs__(self) -> Node:
-        return apply("abs", self)
+        negated = self.op == "mul" and self.args[0] is number(-1.0)
+        return apply("abs", self.args[1] if negated else self)
 
     def __lt__(self, other: Operand) -> Node:
         return apply("lt", self, other)

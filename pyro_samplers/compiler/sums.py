@@ -1,7 +1,7 @@
 """Sums over a loop, with whatever depends on the data alone summed once, at compile time.
 
 A sum of squares of terms that are linear in the data, as in every Gaussian regression, then costs
-the same for any number of rows.
+the same for any number of rows. A sum of logarithms becomes the logarithm of a product.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .nodes import ONE, ZERO, Node, column, column_values, factor, shared
+from .elementary import Logarithm
+from .nodes import ONE, ZERO, Node, column, column_values, factor, shared, where
 
 Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
 
 _MAX_SPLITS = 6  # each split of a sum may cost the loop a register
 _MAX_TERMS = 256
+_ROWS_FOR_ONE_LOGARITHM = 64
 _ROWS_PER_TERM = 4  # with fewer rows the plain loop is as fast
 
 
@@ -27,6 +29,12 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
     if part.op in ("add", "sub") and splits:
         left, right = (total(arg, rows, splits - 1) for arg in part.args)
         return scale * (left + right if part.op == "add" else left - right)
+    if part.op == "select" and not part.args[0].domain and splits:
+        branches = (total(arg, rows, splits - 1) for arg in part.args[1:])
+        return scale * where(part.args[0], *branches)
+    if isinstance(part.detail, Logarithm) and rows >= _ROWS_FOR_ONE_LOGARITHM:
+        rest, excess, _ = part.detail
+        return scale * (total(rest, rows, 0) + shared("reduce", (excess,), "log1p"))
     with np.errstate(all="ignore"):
         folded = _fold(part, rows)
     return scale * (folded or shared("reduce", (part,), "add"))

@@ -27,8 +27,7 @@ def take(x: Array, positions: Array) -> Array:
     def read(position: Node) -> Node:
         if position.op == "constant":
             return storage.read(Window(int(position.detail)))
-        buffer, offset = storage.region()
-        return memory.gather(buffer, position + offset)
+        return memory.gather(*storage.region(), position)
 
     return elementwise(read, positions)
 

@@ -10,11 +10,9 @@ from typing import Any
 
 from ..arrays import Array, elementwise
 from ..elementary import (
-    digamma,
     exp,
     expm1,
     floor,
-    lgamma,
     libm,
     log,
     log1p,
@@ -24,8 +22,8 @@ from ..elementary import (
     special,
     sqrt,
     tanh,
-    trigamma,
 )
+from ..gamma import digamma, lgamma, trigamma
 from ..nodes import Node, apply, equal, is_nan, maximum, minimum, truth, unequal, where
 from ..tape import NotCompilable
 from .reductions import reduce_loss
@@ -57,10 +55,6 @@ def _times_log(x: Node, y: Node, logarithm: Node) -> Node:
     return where(equal(x, 0.0) & ~is_nan(y), 0.0, x * logarithm)
 
 
-def _logaddexp(x: Node, y: Node) -> Node:
-    return where(equal(x, y), x + math.log(2), maximum(x, y) + log1p(exp(-abs(x - y))))
-
-
 FORMULAS: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
     "neg": operator.neg,
@@ -76,7 +70,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log1p": log1p,
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
-    "logaddexp": _logaddexp,
+    "logaddexp": lambda x, y: where(
+        equal(x, y), x + math.log(2), maximum(x, y) + softplus(-abs(x - y))
+    ),
     "xlogy": lambda x, y: _times_log(x, y, log(y)),
     "special_xlog1py": lambda x, y: _times_log(x, y, log1p(y)),
     "sigmoid": sigmoid,

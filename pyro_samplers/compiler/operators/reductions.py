@@ -13,11 +13,10 @@ import numpy as np
 
 from .. import memory
 from ..arrays import Array, Axes, elementwise, loop_axes
-from ..elementary import exp, log, power, sqrt
-from ..memory import Window
+from ..elementary import exp, log, log_sum_exp, power, sqrt
+from ..memory import IDENTITIES, Window
 from ..nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
 from ..sums import add_all, total
-from ..sweeps import IDENTITIES
 from .rules import rule
 
 Dims = int | Sequence[int] | None
@@ -53,7 +52,7 @@ def reduce(
     if not axes.intersection(loops):
         for window, cell in cells.items():
             result.storage.place(window, cell)
-    elif len(loops) == 1:
+    elif axes.issuperset(loops):
         for window, cell in cells.items():
             result.storage.place(Window(window.offset), _reduce_loop(combine, cell, window.size))
     else:
@@ -168,17 +167,15 @@ def vector_norm(
     return elementwise(power, powers, 1 / order)
 
 
-def _shifted_exponentials(x: Array, dims: Dims) -> tuple[Array, Array, Array]:
-    """The largest finite element m, exp(x - m), and the sum of that."""
-    peak = elementwise(lambda m: where(abs(m) < math.inf, m, 0.0), amax(x, dims, True))
-    exponentials = elementwise(lambda x, m: exp(x - m), x, peak)
-    return peak, exponentials, sum_(exponentials, dims, True)
-
-
 @rule("logsumexp")
 def logsumexp(x: Array, dims: Dims, keepdim: bool = False) -> Array:
-    peak, _, mass = _shifted_exponentials(x, dims)
-    result, axes = elementwise(lambda m, mass: m + log(mass), peak, mass), _axes(x, dims)
+    axes = _axes(x, dims)
+    if len(axes) == 1 and 0 < x.shape[axis := min(axes)] and axis not in loop_axes(x.shape):
+        result = elementwise(log_sum_exp, *[x.narrow(axis, i, 1) for i in range(x.shape[axis])])
+    else:
+        peak = elementwise(lambda m: where(abs(m) < math.inf, m, 0.0), amax(x, dims, True))
+        mass = sum_(elementwise(lambda x, m: exp(x - m), x, peak), dims, True)
+        result = elementwise(lambda m, mass: m + log(mass), peak, mass)
     return result if keepdim else result.permute([a for a in range(x.ndim) if a not in axes])
 
 
@@ -218,11 +215,10 @@ def _running(combine: str, x: Array, dim: int) -> Array:
                 running = elementwise(_PAIRWISE[combine], running, x.select(dim, position))
             result.select(dim, position).place(running.cells())
         return result
-    order = [axis for axis in range(x.ndim) if axis != dim % x.ndim] + [dim % x.ndim]
-    rows = x.permute(order).clone()
-    buffer = rows.storage.store_in(memory.allocate(x.size, rows.storage.depth), 0)
-    buffer = Node("accumulate", (buffer,), (combine, x.size // x.shape[dim], x.shape[dim]))
-    return Array.in_memory(rows.shape, buffer).permute(np.argsort(order).tolist())
+    loops = (*[axis for axis in loop_axes(x.shape) if axis != dim % x.ndim], dim % x.ndim)
+    domain = tuple(x.shape[axis] for axis in loops)
+    cells = [shared("running", (cell,), combine, domain) for cell in x.cells(loops)]
+    return Array.from_cells(x.shape, cells, loops)
 
 
 @rule("cumsum")
