@@ -184,6 +184,10 @@ def softplus(x: Node) -> Node:
     return apply("known", rest + _log1p_of_fraction(small), detail=Logarithm(rest, small))
 
 
+def log_add_exp(x: Node, y: Node) -> Node:
+    return where(equal(x, y), x + math.log(2), maximum(x, y) + softplus(-abs(x - y)))
+
+
 def tanh(x: Node) -> Node:
     if not x.domain:
         return libm("tanh", x)

@@ -60,9 +60,12 @@ class _Emitter:
             bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to i64")
             seen = code.let(f"or i64 {bad}, {code.let(f'load i64, ptr {field}')}")
             code.do(f"store i64 {seen}, ptr {field}")
-        elif node.op == "status":
-            status = code.let(f"load i32, ptr {code.address(node.args[0], node.detail)}")
-            scalars.values[node] = code.let(f"sitofp i32 {status} to double")
+        elif node.op == "integer":
+            offset, position = node.detail
+            place = code.offset(code.address(node.args[0], offset), position, "i32")
+            scalars.values[node] = code.let(
+                f"sitofp i32 {code.let(f'load i32, ptr {place}')} to double"
+            )
         else:
             scalars.emit(node)
 

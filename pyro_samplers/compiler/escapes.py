@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .substitutes import substitute
+
 _READERS = {
     getattr(Tensor, name)
     for name in (
@@ -43,7 +45,7 @@ class EscapeWatch(TorchFunctionMode):
             self._check_lists([*args, *kwargs.values()])
         elif function in _INDEXERS and isinstance(args[1], list | tuple):
             self._check_lists(args[1] if isinstance(args[1], tuple) else [args[1]])
-        return function(*args, **kwargs)
+        return substitute(function, args, kwargs, function(*args, **kwargs))
 
     def _check_lists(self, args: Any) -> None:
         if any(isinstance(arg, list | tuple) and self._varies(arg) for arg in args):

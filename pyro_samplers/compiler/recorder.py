@@ -29,6 +29,7 @@ _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", 
 _SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _TO_PYTHON = {"_local_scalar_dense", "is_nonzero", "equal", "allclose"}
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _local = threading.local()
 
 
@@ -37,6 +38,7 @@ class _Traits(NamedTuple):
     is_view: bool
     is_random: bool
     mutates: bool
+    is_composite: bool
 
 
 @cache
@@ -52,6 +54,7 @@ def _traits(operator: Any) -> _Traits:
         aliases and not disguises,
         torch.Tag.nondeterministic_seeded in operator.tags,
         operator._schema.is_mutable,
+        torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE),
     )
 
 
@@ -117,7 +120,11 @@ class Recorder(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        name, is_view, is_random, mutates = _traits(operator)
+        name, is_view, is_random, mutates, is_composite = _traits(operator)
+        if is_composite and not self.failure:
+            # Autograd splits these up unless it is bypassed, and some pass for views but copy.
+            with self:
+                return operator._op_dk(_COMPOSITE, *args, **kwargs)
         if is_view or self.failure or name in _SHAPE_ONLY:
             return operator(*args, **kwargs)
         if name in _UNINITIALISED:

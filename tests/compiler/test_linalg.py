@@ -48,10 +48,19 @@ def test_batched_and_added_products(batch, side):
     assert_agrees(function, (batch, side, side), (batch, side, side))
 
 
-@pytest.mark.parametrize("shape", [*SQUARES, (70, 70)])
-@pytest.mark.parametrize("upper", [False, True])
-def test_cholesky(shape, upper):
-    assert_agrees(lambda x: linalg.cholesky(positive_definite(x), upper=upper), shape)
+@pytest.mark.parametrize("shape", [*SQUARES, (101, 101)])
+def test_cholesky(shape):
+    assert_agrees(lambda x: linalg.cholesky(positive_definite(x)), shape)
+
+
+@pytest.mark.parametrize("side", [3, 19])
+def test_other_forms_of_cholesky(side):
+    def function(x):
+        matrix = positive_definite(x)
+        (slope,) = torch.autograd.grad(linalg.cholesky(matrix).sum(), x, create_graph=True)
+        return linalg.cholesky(matrix, upper=True), linalg.cholesky_ex(matrix).L, slope
+
+    assert_agrees(function, (side, side))
 
 
 @pytest.mark.parametrize("side", [3, 9, 19])
@@ -64,15 +73,15 @@ def test_a_failed_cholesky_is_nan_and_says_where(side):
     assert status == linalg.cholesky_ex(matrix).info == 2
 
 
-@examples(16)
-@given(st.sampled_from(SQUARES), *[st.booleans()] * 4)
-def test_triangular_solves(shape, upper, left, unit, flip):
+@examples(30)
+@given(st.sampled_from(SQUARES), st.integers(1, 2), *[st.booleans()] * 4)
+def test_triangular_solves(shape, columns, upper, left, unit, flip):
     def solve(a, b):
         a = a * 0.1 + torch.eye(shape[-1])
         options = {"upper": upper, "left": left, "unitriangular": unit}
         return linalg.solve_triangular(a.mT if flip else a, b if left else b.mT, **options)
 
-    assert_agrees(solve, shape, (shape[-1], 2))
+    assert_agrees(solve, shape, (shape[-1], columns))
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (19, 19)])
@@ -82,3 +91,25 @@ def test_solves_with_a_cholesky_factor(shape):
         return torch.cholesky_solve(b, factor), torch.cholesky_inverse(factor.mT, upper=True)
 
     assert_agrees(function, shape, (shape[-1], 2))
+
+
+GENERAL = {
+    "solve": lambda a, b: (linalg.solve(a, b), linalg.solve(a.mT, b[:, 0])),
+    "solve from the right": lambda a, b: linalg.solve(a, b.mT, left=False),
+    "inverse": lambda a, b: a.inverse() @ b,
+    "det": lambda a, b: ((a / 3).det() * b.sum(), (a.mT / 3).det()),
+    "slogdet": lambda a, b: (*linalg.slogdet(a + b.sum()), positive_definite(a).logdet()),
+}
+
+
+@pytest.mark.parametrize("name", GENERAL)
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (19, 19), (3, 5, 5)])
+def test_general_matrices(name, shape):
+    assert_agrees(GENERAL[name], shape, (shape[-1], 2))
+
+
+def test_a_singular_matrix():
+    native = compile_function(lambda a: (a.inverse(), *a.slogdet()), (torch.eye(3),))
+    inverse, sign, logarithm = native(torch.ones(3, 3))
+    assert inverse.isnan().all()
+    assert (sign, logarithm) == (0, -torch.inf)

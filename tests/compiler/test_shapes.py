@@ -31,6 +31,8 @@ REDUCTIONS = {
     "softmax": lambda x, dim, keep: (x.softmax(dim), x.log_softmax(dim)),
     "cumsum": lambda x, dim, keep: x.cumsum(dim),
     "cumprod": lambda x, dim, keep: x.detach().cumprod(dim),
+    "logcumsumexp": lambda x, dim, keep: x.detach().logcumsumexp(dim),
+    "sort": lambda x, dim, keep: tuple(x[None].sort(dim=-1, stable=True, descending=keep)),
     "whole": lambda x, dim, keep: (x.sum(), x.max(), x.logsumexp(tuple(range(x.ndim)) or 0)),
 }
 LAYOUTS = {

@@ -10,18 +10,27 @@ from ..arrays import Array
 from ..nodes import Node
 
 
+class Input(NamedTuple):
+    """An argument that points into a buffer which the routine reads."""
+
+    buffer: Node
+    offset: int
+
+
 class Output(NamedTuple):
     """An argument that points into the buffer which the routine writes."""
 
     offset: int = 0
 
 
-def call(address: int, output: Node, *arguments: str | int | float | Array | Output) -> Node:
+def call(
+    address: int, output: Node, *arguments: str | int | float | Array | Input | Output
+) -> Node:
     """Arrays are read-only arguments. Returns the new version of ``output``."""
     operands, passed = [output], list[object]()
     for argument in arguments:
-        if isinstance(argument, Array):
-            buffer, offset = argument.region()
+        if isinstance(argument, Array | Input):
+            buffer, offset = argument.region() if isinstance(argument, Array) else argument
             passed.append(memory.Address(len(operands), offset))
             operands.append(buffer)
         elif isinstance(argument, Output):
@@ -42,5 +51,12 @@ def writable(x: Array, *others: Array, spare: int = 0) -> Node:
 
 def untransposed(matrix: Array) -> tuple[Array, bool]:
     """The matrix, or its transpose if that is the one which lies in row-major order."""
-    flipped = not matrix.is_dense and matrix.mT.is_dense
+    # What is not in memory yet is best written in the order in which it is computed.
+    unwritten = any(window.strides[-1:] > (1,) for window in matrix.storage.pieces)
+    flipped = not matrix.is_dense and matrix.mT.is_dense and not unwritten
     return (matrix.mT if flipped else matrix), flipped
+
+
+def integer(buffer: Node, offset: int, position: int = 0) -> Node:
+    """One of the integers that a routine wrote at an offset."""
+    return Node("integer", (buffer,), (offset, position))

@@ -176,3 +176,17 @@ def scatter(
 @rule("scatter_add", effects=True)
 def scatter_add(effects: Effects, x: Array, dim: int, index: Array, source: Array) -> Array:
     return scatter(effects, x, dim, index, source, "add")
+
+
+@rule("masked_select", effects=True)
+def masked_select(effects: Effects, x: Array, mask: Array) -> Array:
+    shape = broadcast_shape([x, mask])
+    return index_(effects, x.expand(shape), [mask.expand(shape)])
+
+
+@rule("masked_scatter", effects=True)
+def masked_scatter(effects: Effects, x: Array, mask: Array, source: Array) -> Array:
+    shape = broadcast_shape([x, mask])
+    positions = _advanced_positions(effects, x.expand(shape), [mask.expand(shape)])
+    values = source.reshape((source.size,)).narrow(0, 0, positions.size)
+    return put(x.expand(shape), positions, values, accumulate=False)

@@ -16,6 +16,7 @@ from ..elementary import (
     libm,
     log,
     log1p,
+    log_add_exp,
     power,
     sigmoid,
     softplus,
@@ -70,9 +71,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log1p": log1p,
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
-    "logaddexp": lambda x, y: where(
-        equal(x, y), x + math.log(2), maximum(x, y) + softplus(-abs(x - y))
-    ),
+    "logaddexp": log_add_exp,
     "xlogy": lambda x, y: _times_log(x, y, log(y)),
     "special_xlog1py": lambda x, y: _times_log(x, y, log1p(y)),
     "sigmoid": sigmoid,
@@ -88,6 +87,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     ),
     "relu": lambda x: maximum(x, 0.0),
     "threshold_backward": lambda grad, x, threshold: where(x <= threshold, 0.0, grad),
+    "softshrink_backward": lambda grad, x, width: where(abs(x) <= width, 0.0, grad),
     "lgamma": lgamma,
     "digamma": digamma,
     "sign": _sign,

@@ -24,6 +24,8 @@ def mm(left: Array, right: Array) -> Array:
     longest = max(range(3), key=lambda axis: (shape[axis], -strides[axis]))
     work = left.size * right.shape[1]
     if work > _MAX_UNROLLED * shape[longest]:
+        if shape[1] <= memory.MAX_SCALARS:  # a few outer products
+            return sum_(elementwise(operator.mul, *factors), 1)
         return _gemm(left, right)
     loops = (longest,) if shape[longest] > memory.MAX_SCALARS and work else ()
     cells = map(operator.mul, factors[0].cells(loops), factors[1].cells(loops))

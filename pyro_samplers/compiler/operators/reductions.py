@@ -13,10 +13,11 @@ import numpy as np
 
 from .. import memory
 from ..arrays import Array, Axes, elementwise, loop_axes
-from ..elementary import exp, log, log_sum_exp, power, sqrt
+from ..elementary import exp, log, log_add_exp, log_sum_exp, power, sqrt
 from ..memory import IDENTITIES, Window
 from ..nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
 from ..sums import add_all, total
+from .layout import cat
 from .rules import rule
 
 Dims = int | Sequence[int] | None
@@ -96,9 +97,24 @@ def var(x: Array, dims: Dims = None, correction: Any = None, keepdim: bool = Fal
     return elementwise(operator.truediv, sum_(squares, dims, keepdim), freedom)
 
 
+@rule("var_mean")
+def var_mean(
+    x: Array, dims: Dims = None, correction: Any = None, keepdim: bool = False
+) -> list[Array]:
+    return [var(x, dims, correction, keepdim), mean(x, dims, keepdim)]
+
+
 @rule("std")
 def std(x: Array, dims: Dims = None, correction: Any = None, keepdim: bool = False) -> Array:
     return elementwise(sqrt, var(x, dims, correction, keepdim))
+
+
+@rule("native_layer_norm")
+def layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> list[Array]:
+    variance, centre = var_mean(x, range(-len(shape), 0), 0, True)
+    inverse = elementwise(lambda variance: 1.0 / sqrt(variance + eps), variance)
+    terms = x, centre, inverse, 1.0 if weight is None else weight, 0.0 if bias is None else bias
+    return [elementwise(lambda x, m, s, w, b: (x - m) * s * w + b, *terms), centre, inverse]
 
 
 def reduce_loss(losses: Array, reduction: int) -> Array:
@@ -229,3 +245,13 @@ def cumsum(x: Array, dim: int, dtype: Any = None) -> Array:
 @rule("cumprod")
 def cumprod(x: Array, dim: int, dtype: Any = None) -> Array:
     return _running("mul", x, dim)
+
+
+@rule("logcumsumexp")
+def logcumsumexp(x: Array, dim: int) -> Array:
+    """Each step doubles the stretch that an element has taken in."""
+    length = x.shape[dim] if x.ndim else 0
+    for reach in (2**step for step in range(max(length - 1, 0).bit_length())):
+        earlier, later = (x.narrow(dim, start, length - reach) for start in (0, reach))
+        x = cat([x.narrow(dim, 0, reach), elementwise(log_add_exp, earlier, later)], dim)
+    return x
