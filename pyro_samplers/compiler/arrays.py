@@ -73,7 +73,7 @@ class Array(NamedTuple):
         if isinstance(value, Array):
             return value
         if not isinstance(value, np.ndarray):
-            return Array.full((), value)
+            return Array(Storage(1, number(value)), 0, (), ())
         return Array.dense(value.shape, Storage(value.size, value.astype(np.float64).ravel()))
 
     @staticmethod
@@ -203,5 +203,7 @@ def elementwise(formula: Callable[..., Operand], *operands: Any) -> Array:
     """Apply a formula on nodes to arrays or numbers, with broadcasting."""
     arrays = [Array.of(operand) for operand in operands]
     shape = broadcast_shape(arrays)
+    if not shape:  # the commonest case by far in a model with a Python loop
+        return Array(Storage(1, number(formula(*[array.item() for array in arrays]))), 0, (), ())
     cells = zip(*[array.expand(shape).cells() for array in arrays], strict=True)
     return Array.from_cells(shape, [number(formula(*nodes)) for nodes in cells])

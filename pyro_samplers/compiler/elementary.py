@@ -159,18 +159,21 @@ def _log1p_of_fraction(x: Node) -> Node:
 
 def log_sum_exp(*terms: Node) -> Node:
     """Of a few terms, which share their exponentials with the gradient."""
-    peak = reduce(maximum, terms)
-    gaps = [term - peak for term in terms]
     if len(terms) == 2:
-        lesser = exp(-abs(terms[0] - terms[1]), nonpositive=True)
-        weights = [where(gap < 0.0, lesser, gap + 1.0) for gap in gaps]  # NaN if the gap is
+        x, y = terms
+        peak, lesser = where(x < y, y, x), exp(-abs(x - y), nonpositive=True)
+        greater = (peak - peak) + 1.0  # NaN at infinity, as in torch
+        weights = [where(x < y, lesser, greater), where(x < y, greater, lesser)]
+        excess = where(equal(x, y), 1.0, lesser)
     else:
-        weights = [exp(gap, nonpositive=True) for gap in gaps]
+        peak = reduce(maximum, terms)
+        weights = [exp(term - peak, nonpositive=True) for term in terms]
         lesser = sum(weights, ZERO) - 1.0
-    excess = where(lesser > 0.0, lesser, 0.0)  # where it is NaN, the peak is the answer
-    mass = excess + 1.0
-    value = peak + (_log1p_of_fraction(excess) if len(terms) == 2 and peak.domain else log(mass))
-    shares = tuple((term, weight, 1.0 / mass) for term, weight in zip(terms, weights, strict=True))
+        excess = where(lesser > 0.0, lesser, 0.0)  # where it is NaN, the peak is the answer
+    fraction = len(terms) == 2 and peak.domain
+    value = peak + (_log1p_of_fraction(excess) if fraction else log(excess + 1.0))
+    inverse_mass = 1.0 / ((lesser if len(terms) == 2 else excess) + 1.0)
+    shares = tuple((term, w, inverse_mass) for term, w in zip(terms, weights, strict=True))
     return apply("known", value, detail=Logarithm(peak, excess, shares))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .access import store_scalar
 from .assembly import Assembly, pointer
+from .collector import collector_paused
 from .instructions import Scalars
 from .memory import CONTEXT, GENERATOR, Address
 from .nodes import Node
@@ -14,6 +15,7 @@ from .sweeps import SweepEmitter
 from .translate import Program
 
 
+@collector_paused()
 def emit(program: Program) -> Assembly:
     schedule = Schedule(program.roots)
     emitter = _Emitter(schedule)

@@ -45,7 +45,10 @@ class Node:
         depth: int = 0,
     ) -> None:
         self.op, self.args, self.detail, self.domain = op, args, detail, domain
-        self.depth: int = max([depth, *[arg.depth for arg in args]])
+        for arg in args:
+            if arg.depth > depth:
+                depth = arg.depth
+        self.depth: int = depth
         self.order = next(_order)
 
     def __add__(self, other: Operand) -> Node:
@@ -126,7 +129,7 @@ ZERO, ONE = number(0.0), number(1.0)
 
 def column(values: np.ndarray) -> Node:
     """Data that vary along one loop."""
-    if (values == values[0]).all():
+    if values[0] == values[-1] and (values == values[0]).all():
         return number(values[0])
     return shared("column", (), values.astype(np.float64, copy=False).tobytes(), (len(values),))
 

@@ -18,11 +18,13 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .collector import collector_paused
 from .escapes import EscapeWatch
 from .operators import RULES
 from .tape import Data, Entry, NotCompilable, Operation, Tape, View, comparable
 
 MAX_OPERATIONS = 100_000
+MAX_TENSOR_BYTES = 2**29
 
 _DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
@@ -75,6 +77,11 @@ class Recorder(TorchDispatchMode):
         """Noted rather than raised, because the function might catch an exception."""
         self.failure = self.failure or reason
 
+    def _give_up(self, reason: str) -> None:
+        """Raised as well, since the rest of so large a function would take long."""
+        self.fail(reason)
+        raise NotCompilable(reason)
+
     def varies(self, value: Any) -> bool:
         if isinstance(value, Tensor):
             return value.layout is torch.strided and value.untyped_storage() in self._storages
@@ -99,6 +106,8 @@ class Recorder(TorchDispatchMode):
                 return self.track(value)
             if not value.is_cpu or value.layout is not torch.strided or value.is_complex():
                 return self.fail(f"it uses a {value.layout} {value.dtype} tensor on {value.device}")
+            if min(value.nbytes, value.untyped_storage().nbytes()) > MAX_TENSOR_BYTES:
+                self._give_up(f"it has a data tensor of more than {MAX_TENSOR_BYTES >> 20} MiB")
             data = Data.of(value)
             return self._data.setdefault(data, data)
         if isinstance(value, list | tuple):
@@ -129,7 +138,7 @@ class Recorder(TorchDispatchMode):
             return operator(*args, **kwargs)
         if name in _UNINITIALISED:
             return operator(*args, **kwargs).zero_()  # so that equal programs give equal tapes
-        if not (is_random or self.varies(args) or self.varies(list(kwargs.values()))):
+        if not (is_random or self.varies(args) or (kwargs and self.varies(list(kwargs.values())))):
             return operator(*args, **kwargs)
         if name not in RULES or "out" in kwargs:
             return self._decompose(name, operator, args, kwargs)
@@ -144,7 +153,7 @@ class Recorder(TorchDispatchMode):
         self.entries.append(Operation(name, described, keywords, outputs))
         self._operation_count += 1
         if self._operation_count > MAX_OPERATIONS:
-            self.fail(f"it has more than {MAX_OPERATIONS:,} operations")
+            self._give_up(f"it has more than {MAX_OPERATIONS:,} operations")
         return result
 
     def _adopt(self, tensor: Tensor) -> None:
@@ -171,6 +180,7 @@ def active_recorder() -> Recorder | None:
     return getattr(_local, "recorder", None)
 
 
+@collector_paused()
 def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Tape:
     """The tape of one call. Torch's generator is left as it was."""
     recorder = Recorder()

@@ -57,7 +57,8 @@ class Storage:
         if isinstance(self.base, Node):
             return self.base
         if isinstance(self.base, np.ndarray):
-            return _read_data(self.base, window)
+            node = self._settled[window] = _read_data(self.base, window)
+            return node
         return memory.load(self.base[0], window.shifted(self.base[1]))
 
     def write(self, window: Window, node: Node) -> None:

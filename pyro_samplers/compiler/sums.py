@@ -7,6 +7,8 @@ the same for any number of rows. A sum of logarithms becomes the logarithm of a 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,8 +19,19 @@ Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
 
 _MAX_SPLITS = 6  # each split of a sum may cost the loop a register
 _MAX_TERMS = 256
+_TERMS_FOR_LANES = 12  # shorter forms are faster as scalars
 _ROWS_FOR_ONE_LOGARITHM = 64
 _ROWS_PER_TERM = 4  # with fewer rows the plain loop is as fast
+
+
+class _Shortened(NamedTuple):
+    """A linear form Xc as Rc, and each weighted column of X with its column of R."""
+
+    form: Node
+    columns: list[tuple[np.ndarray, Node]]
+
+
+_shortened: WeakKeyDictionary[Node, _Shortened] = WeakKeyDictionary()
 
 
 def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
@@ -54,6 +67,10 @@ def _fold(node: Node, rows: int) -> Node | None:
     weights, forms = _factors(node, rows)
     if not forms:
         return ONE * float(weights.sum())
+    if len(forms) == 1 and (known := _shortened.get(forms[0])):  # as in the square's gradient
+        for weighted, short_column in known.columns:
+            if weighted[0] == weights[0] and np.array_equal(weighted, weights):
+                return _short_total(known.form * short_column, len(known.columns))
     form = _linear(forms[0]) if forms in ([forms[0]], [forms[0]] * 2) else None
     if form is None or len(form) * _ROWS_PER_TERM > rows:
         return None
@@ -63,16 +80,21 @@ def _fold(node: Node, rows: int) -> Node | None:
         if not np.isfinite(sums).all():
             return None
         return add_all(c * value for c, value in zip(form.values(), sums, strict=True))
-    weighted = np.sqrt(weights) * np.array(design)
-    if not np.isfinite(weighted).all():
+    scaled = np.sqrt(weights) * np.array(design)
+    if not np.isfinite(scaled).all():
         return None
     # |Xc|² = |Rc|² for X = QR. Unlike c'X'Xc, it does not cancel where the fit is close.
-    triangle = np.asarray(np.linalg.qr(weighted.T, mode="r"))
-    short = add_all(c * column(r) for c, r in zip(form.values(), triangle.T, strict=True))
-    if not short.domain:
-        return short * short * len(form)
-    scale, part = factor(short * short)
-    return scale * shared("reduce", (part,), "add")
+    columns = [column(r) for r in np.asarray(np.linalg.qr(scaled.T, mode="r")).T]
+    short = add_all(c * r for c, r in zip(form.values(), columns, strict=True))
+    if len(form) >= _TERMS_FOR_LANES and short.domain:
+        pairs = [(weights * x, r) for x, r in zip(design, columns, strict=True)]
+        _shortened[forms[0]] = _Shortened(short, pairs)
+    return _short_total(short * short, len(form))
+
+
+def _short_total(node: Node, rows: int) -> Node:
+    scale, part = factor(node)
+    return scale * (rows if part is ONE else shared("reduce", (part,), "add"))
 
 
 def _factors(node: Node, rows: int) -> tuple[np.ndarray, list[Node]]:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+
+_LARGE_BYTES = 2**15
+_last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 
 
 class NotCompilable(Exception):
@@ -43,7 +47,18 @@ class Data(NamedTuple):
             stride // values.itemsize * (size > 1)
             for size, stride in zip(values.shape, values.strides, strict=True)
         ]
-        return Data(values.tobytes("A"), values.dtype.str, tuple(tensor.shape), tuple(strides))
+        return Data(_copied(values, tensor), values.dtype.str, tuple(tensor.shape), tuple(strides))
+
+
+def _copied(values: np.ndarray, tensor: torch.Tensor) -> bytes:
+    """Comparing large data with their last copy is much faster than copying and hashing them."""
+    if values.nbytes < _LARGE_BYTES:
+        return values.tobytes("A")
+    storage = tensor.untyped_storage()
+    last = _last_copies.get(storage, b"")
+    if len(last) != values.nbytes or not last.startswith(values.ravel("A").data):
+        last = _last_copies[storage] = values.tobytes("A")
+    return last
 
 
 def comparable(value: float) -> float | Data:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 from . import memory
 from .arrays import Array, elementwise
+from .collector import collector_paused
 from .nodes import ZERO, Node, apply, number, truth, where
 from .operators import RULES, Effects
 from .storage import Storage
@@ -40,6 +42,7 @@ class Body(NamedTuple):
     row_size: int
 
 
+@collector_paused()
 def translate(tape: Tape) -> Program:
     sizes = [math.prod(tensor.shape) for tensor in (*tape.inputs, *tape.outputs)]
     offsets, size = memory.pack(sizes)
@@ -61,7 +64,7 @@ class _Translator:
 
     def resolve(self, value: Any) -> Any:
         if isinstance(value, View):
-            strides = tuple([s * (n > 1) for n, s in zip(value.shape, value.strides, strict=True)])
+            strides = _strides(value.shape, value.strides)
             if value.storage not in self.storages:
                 self.storages[value.storage] = Storage(value.storage_size)
             storage = self.storages[value.storage]
@@ -107,9 +110,15 @@ class _Translator:
             results = [results] if isinstance(results, Array) else results
             for view, result in zip(entry.outputs, results, strict=True):
                 if view is not None and result is not None:
-                    self.resolve(view).assign(_cast(result, view.dtype, entry.name))
+                    self._assign(view, _cast(result, view.dtype, entry.name))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise NotCompilable(f"this form of {entry.name} has no native version") from error
+
+    def _assign(self, view: View, result: Array) -> None:
+        if view.storage_size == 1 and view.shape == result.shape == ():
+            self.storages[view.storage] = Storage(1, result.item())
+        else:
+            self.resolve(view).assign(result)
 
     def _call(self, entry: Call) -> None:
         callee = entry.function
@@ -152,6 +161,11 @@ class _Translator:
             strides = (row_size, *Array.dense(view.shape[1:]).strides)
             rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
             self.resolve(view).assign(rows)
+
+
+@lru_cache(maxsize=1024)
+def _strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([stride * (size > 1) for size, stride in zip(shape, strides, strict=True)])
 
 
 def _cast(result: Array, dtype: torch.dtype, name: str) -> Array:

@@ -104,6 +104,12 @@ def test_size_limits(monkeypatch, module, limit):
         compile_function(lambda x: sum(term.sin() for term in x), (normals(90),))
 
 
+def test_very_large_data_are_not_copied(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_TENSOR_BYTES", 800)
+    with pytest.raises(NotCompilable, match="data tensor"):
+        compile_function(lambda x: x * normals(101), (normals(),))
+
+
 @pytest.mark.parametrize("rows", [3, 5000])
 def test_code_is_reused_only_for_the_same_model_and_data(rows):
     data, settings, x = normals(rows), {"scale": 2.0, "link": torch.tanh}, normals()

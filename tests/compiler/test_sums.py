@@ -23,11 +23,22 @@ TERMS = [
 
 
 @examples(30)
-@given(st.sampled_from(TERMS), st.sampled_from([5, 19, 200]), st.integers(1, 6), st.booleans())
+@given(
+    st.sampled_from(TERMS),
+    st.sampled_from([5, 19, 200]),
+    st.sampled_from([1, 3, 14]),
+    st.booleans(),
+)
 def test_regressions(term, rows, columns, collinear):
     x, y, weight = normals(rows, columns), normals(rows, seed=1), normals(rows, seed=2)
     x = x[:, :1].expand_as(x) if collinear else x
     assert_agrees(lambda b, s: term((y - x @ b - s) / s.exp(), weight).sum(), (columns,), ())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_wide_regression(weighted):
+    x, y, weight = normals(200, 20), normals(200, seed=1), normals(200, seed=2).exp() ** weighted
+    assert_agrees(lambda b, s: (weight * (y - x @ b - s) ** 2).sum(), (20,), ())
 
 
 def test_a_close_fit_does_not_cancel():

@@ -155,7 +155,7 @@ def add(left: Any, right: Any, alpha: float = 1) -> Array:
     # Autograd adds up one mostly-zero tensor for each slice that was taken. Touching only what
     # is not zero keeps a Python loop over the elements of a tensor linear in its length.
     left, right = Array.of(left), Array.of(right)
-    if alpha == 1 and left.shape == right.shape and left.is_dense and right.is_dense:
+    if alpha == 1 and left.shape == right.shape != () and left.is_dense and right.is_dense:
         for dense, sparse in ((left, right), (right, left)):
             if sparse.storage.is_sparse:
                 result = dense.clone()
