@@ -1,0 +1,21 @@
+"""Fast, trustworthy MCMC kernels for Pyro."""
+
+from . import proposals
+from .export import to_arviz
+from .health import SamplingWarning
+from .kernels import SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
+from .mcmc import MCMC
+from .target import ModelError
+
+__all__ = [
+    "MCMC",
+    "SIR",
+    "Kernel",
+    "Langevin",
+    "MetropolisHastings",
+    "ModelError",
+    "PlainLangevin",
+    "SamplingWarning",
+    "proposals",
+    "to_arviz",
+]

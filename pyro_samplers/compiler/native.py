@@ -103,10 +103,13 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
     examples show that something varying got past the recorder, so give two for a stranger's code.
     """
     with _lock:
-        recordings = [_record_nested(function, example) for example in examples]
-        if any(recording != recordings[0] for recording in recordings[1:]):
-            raise NotCompilable("what it computes changes from call to call")
-        return _compile(*recordings[0])
+        recording = _record_nested(function, examples[0])
+        slot = _recording_slot(recording)
+        if not slot:
+            if any(_record_nested(function, example) != recording for example in examples[1:]):
+                raise NotCompilable("what it computes changes from call to call")
+            slot.append(Native(*recording))
+        return slot[0]
 
 
 def run_compiled(function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
@@ -128,7 +131,9 @@ def _slot(*key: Any) -> list[Native]:
     return []
 
 
-_compile = lru_cache(maxsize=CACHED_FUNCTIONS // 4)(Native)
+@lru_cache(maxsize=CACHED_FUNCTIONS // 4)
+def _recording_slot(recording: tuple[Tape, Any]) -> list[Native]:
+    return []
 
 
 def _record_nested(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Tape, Any]:

@@ -1,13 +1,16 @@
 """A Pyro model or a potential function as the log density of one flat, unconstrained vector."""
 
 from .base import Evaluation, Target
-from .errors import ModelError
+from .density import distribution_log_density
+from .errors import ModelError, listed
 from .layout import Layout
 from .model import ModelTarget
 from .potential import PotentialTarget
-from .program import PYRO_LOCK
+from .program import PYRO_LOCK, isolated
+from .survey import FAILED_FACTORISATION
 
 __all__ = [
+    "FAILED_FACTORISATION",
     "PYRO_LOCK",
     "Evaluation",
     "Layout",
@@ -15,4 +18,7 @@ __all__ = [
     "ModelTarget",
     "PotentialTarget",
     "Target",
+    "distribution_log_density",
+    "isolated",
+    "listed",
 ]

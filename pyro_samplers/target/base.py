@@ -1,6 +1,7 @@
 """What a sampler may ask of the distribution that it samples."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import torch
@@ -41,11 +42,11 @@ class Target(ABC):
         """Find the position of ``values``. It is NaN at each site that is outside its support."""
 
     @abstractmethod
-    def sample_prior(self) -> Tensor:
-        """Draw values from the prior."""
+    def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Draw values from the prior, each site given its parents, except those that are held."""
 
     @abstractmethod
-    def log_prior(self, values: Tensor) -> Tensor:
+    def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
         """The log density that ``sample_prior`` draws from, which knows no masks or scales."""
 
     @abstractmethod

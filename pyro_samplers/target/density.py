@@ -32,6 +32,10 @@ def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
     return True
 
 
+def guard_values(label: str, tensor: Tensor, constraint: Any) -> bool:
+    return label.endswith(VALUE)
+
+
 def guard_mixture_components(label: str, tensor: Tensor, constraint: Any) -> bool:
     """The only conditions that can fail at a point of positive density."""
     return _COMPONENT in label
@@ -48,6 +52,11 @@ def log_terms(site: Site, guard: Guard | None, value: Any = None) -> Tensor:
         batch_shape = site.shape[: len(site.fn.batch_shape) + site.folded_dims]
         terms = terms.expand(torch.broadcast_shapes(terms.shape, batch_shape))
     return terms
+
+
+def distribution_log_density(fn: Any, value: Tensor) -> Tensor:
+    """The total ``log_prob`` of any distribution, minus infinity outside its support."""
+    return total(_guarded_log_prob(fn, value, guard_values, "", in_support=False))
 
 
 def weighted(site: Site, terms: Tensor) -> Tensor:

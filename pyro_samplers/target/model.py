@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -67,11 +67,14 @@ class ModelTarget(Target):
         visit(self._program, self._latents, on_latent)
         return self.unconstrained.pack(free)
 
-    def sample_prior(self) -> Tensor:
-        self._require_proper_prior()
-        values = {}
+    def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
+        values = dict(held or {})
+        self._require_proper_prior(values)
 
         def on_latent(latent: Latent, site: Site) -> None:
+            if site.name in values:
+                latent.assign(site, values[site.name])
+                return
             try:
                 value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
             except NotImplementedError:
@@ -81,13 +84,15 @@ class ModelTarget(Target):
         visit(self._program, self._latents, on_latent)
         return self.constrained.pack(values)
 
-    def log_prior(self, values: Tensor) -> Tensor:
-        self._require_proper_prior()
+    def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
+        self._require_proper_prior(held)
         given = self.constrained.unpack(values)
         terms = []
 
         def on_latent(latent: Latent, site: Site) -> None:
             _, inside = latent.assign(site, given[site.name])
+            if site.name in held:
+                return
             term = total(self._terms_of(site))
             terms.append(term if inside is None else torch.where(inside, term, -math.inf))
 
@@ -153,8 +158,9 @@ class ModelTarget(Target):
             return torch.zeros((), dtype=torch.float64, device=self.device)
         return sum(terms, first)
 
-    def _require_proper_prior(self) -> None:
-        if improper := [name for name, latent in self._latents.items() if latent.is_improper]:
+    def _require_proper_prior(self, held: Collection[str]) -> None:
+        drawn = [latent for name, latent in self._latents.items() if name not in held]
+        if improper := [latent.name for latent in drawn if latent.is_improper]:
             raise _no_prior(improper)
 
 

@@ -1,6 +1,6 @@
 """A density given directly as a potential function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -50,10 +50,10 @@ class PotentialTarget(Target):
     def unconstrain(self, values: Tensor) -> Tensor:
         return values
 
-    def sample_prior(self) -> Tensor:
+    def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
         raise _no_prior()
 
-    def log_prior(self, values: Tensor) -> Tensor:
+    def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
         raise _no_prior()
 
     def draw_start(self) -> Tensor:

@@ -1,0 +1,84 @@
+"""One Markov chain, advanced many transitions at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .compiler import Stream, repeat, scan
+from .problem import Problem
+from .target import PYRO_LOCK
+from .transitions import State, Stats, Transition, scalar
+from .transitions.state import advance
+
+_MOST_DRAWS_PER_CALL = 256
+_MOST_CELLS_PER_CALL = 2**17
+
+
+class Trace(NamedTuple):
+    """Draws, one in each row. The fields of both parts are NumPy arrays."""
+
+    states: Any  # a State
+    stats: Any  # a Stats
+
+
+class Chain:
+    """Its draws depend on its seed alone, however they are split into calls."""
+
+    def __init__(self, problem: Problem, transition: Transition, state: State, seed: int) -> None:
+        self.problem, self.transition, self.state = problem, transition, state
+        self.thinning = 1
+        self.stream = Stream(seed)
+        self._torch_generator = None if problem.native else torch.Generator().manual_seed(seed)
+        cells = len(state.position) + len(state.values)
+        self.capacity = max(1, min(_MOST_DRAWS_PER_CALL, _MOST_CELLS_PER_CALL // cells))
+
+    def run(self, count: int) -> Trace:
+        blocks = [
+            self._block(min(self.capacity, count - done)) for done in range(0, count, self.capacity)
+        ]
+        columns = (
+            blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks, strict=True)))
+        )
+        return Trace(State(*columns[: len(State._fields)]), Stats(*columns[len(State._fields) :]))
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a pure function on this chain's back end, with this chain's random numbers."""
+        with _drawing_from(self._torch_generator):
+            return self.problem.run(function, *args, stream=self.stream)
+
+    def _block(self, count: int) -> list[np.ndarray]:
+        carry = self.transition, self.state
+        (self.transition, self.state), rows = self.call(
+            _draws, carry, scalar(self.thinning), scalar(count), self.capacity
+        )
+        return [column.numpy(force=True)[:count] for column in rows]
+
+
+def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
+    def draw(carry: Any) -> Any:
+        transition, state, stats = repeat(thinning, advance, (*carry, Stats()))
+        return (transition, state), (*state, *stats)
+
+    return scan(count, capacity, draw, carry)
+
+
+@contextmanager
+def _drawing_from(generator: torch.Generator | None) -> Iterator[None]:
+    """Users' code draws from torch's global generator, so that one takes on the chain's state."""
+    if generator is None:
+        yield
+        return
+    with PYRO_LOCK:
+        outer = torch.get_rng_state()
+        torch.set_rng_state(generator.get_state())
+        try:
+            yield
+        finally:
+            generator.set_state(torch.get_rng_state())
+            torch.set_rng_state(outer)

@@ -1,0 +1,16 @@
+"""The shape of a posterior: preconditioners, and how to fit one to draws."""
+
+from .fit import Fit, fit_metric
+from .metric import Dense, Diagonal, LowRank, Metric, as_numpy, as_torch, unit_metric
+
+__all__ = [
+    "Dense",
+    "Diagonal",
+    "Fit",
+    "LowRank",
+    "Metric",
+    "as_numpy",
+    "as_torch",
+    "fit_metric",
+    "unit_metric",
+]

@@ -1,0 +1,121 @@
+"""Fit a preconditioner to draws and gradients together, by least Fisher divergence.
+
+The covariance is the geometric mean of the draws' covariance and the inverse of the gradients'
+(Seyboldt, Carlson and Carpenter, arXiv:2603.18845). For a Gaussian that is exact from any d + 1
+points, whether or not the chain has mixed.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .metric import MAX_DENSE_SIZE, Dense, Diagonal, LowRank, Metric, unit_metric
+
+# Added to both covariances, in units of the chain's step. It holds a direction that the chain has
+# not explored to the old scale, and limits how fast a flat one grows.
+_RIDGE = 1e-4
+_RANKS = (4, 16, 48)  # few, because each is compiled apart
+_LEAST_STRETCH = 1.6
+
+
+class Fit(NamedTuple):
+    """Draws from warm-up, one in each row, and the metric fitted to them. All are NumPy."""
+
+    positions: np.ndarray
+    gradients: np.ndarray
+    log_densities: np.ndarray
+    metric: Metric
+    step: float  #: a leapfrog step that suits the metric
+
+    def centre(self) -> np.ndarray:
+        """The mean, with the gradient as a control variate."""
+        shift = self.metric.colour(self.metric.whiten_gradient(self.gradients.mean(0)))
+        return self.positions.mean(0) + np.clip(shift, -self.metric.scale, self.metric.scale)
+
+    def widest(self) -> float:
+        """The largest standard deviation of the draws in any direction, in the metric's units."""
+        offsets = self.positions - self.positions.mean(0)
+        marginal = (offsets.std(0) / self.metric.scale).max()
+        return max(marginal, math.sqrt(top_variance(self.metric.whiten(offsets))))
+
+    def stiffest(self) -> float:
+        """The largest mean curvature of the log density in any direction, in the metric's units."""
+        return top_variance(self.metric.whiten_gradient(self.gradients))
+
+    def restricted(self, columns: np.ndarray) -> Fit:
+        """The fit to some of the coordinates."""
+        if len(columns) == self.positions.shape[1]:
+            return self
+        positions, gradients = self.positions[:, columns], self.gradients[:, columns]
+        old = unit_metric(self.metric.scale[columns])
+        metric = fit_metric(positions, gradients, old, step=0.1, mixed=True)
+        return Fit(positions, gradients, self.log_densities, metric, self.step)
+
+
+def top_variance(rows: np.ndarray) -> float:
+    """The largest eigenvalue of the rows' second moment, less what sampling noise adds to it."""
+    count, size = rows.shape
+    gram = (rows.T @ rows if size <= count else rows @ rows.T) / count
+    noise = np.trace(gram) / size * (size / count + 2 * math.sqrt(size / count))
+    return max(np.linalg.eigvalsh(gram)[-1] - noise, np.trace(gram) / size)
+
+
+def fit_metric(
+    positions: np.ndarray, gradients: np.ndarray, old: Metric, step: float, mixed: bool
+) -> Metric:
+    """Fit to the draws of a chain that moved by ``step`` in units of ``old``.
+
+    If the chain has ``mixed``, the metric is held near the spread of the draws, since gradients say
+    nothing of a flat region's walls.
+    """
+    x, g = positions - positions.mean(0), gradients - gradients.mean(0)
+    count, size = x.shape
+    if isinstance(old, Dense):
+        floor = mixed * max(1 - math.sqrt(size / count), 0) ** 4 / 4
+        change = _geometric_mean(old.whiten(x) / step, old.whiten_gradient(g) * step, floor)
+        return Dense.of(step * old.factor @ change)
+    unit = step * old.scale
+    spread = np.square(x).mean(0) + _RIDGE * unit**2
+    curvature = np.square(g).mean(0) + _RIDGE / unit**2
+    scale = (spread / np.maximum(curvature, mixed / 4 / spread)) ** 0.25
+    if size <= MAX_DENSE_SIZE or count < 12:
+        return Diagonal(scale)
+    return _with_stretches(scale, x / scale, g * scale)
+
+
+def _geometric_mean(x: np.ndarray, g: np.ndarray, floor: float = 0.0) -> np.ndarray:
+    """A factor of Cov(x) # Cov(g)⁻¹. ``floor`` bounds Cov(x) Cov(g), which is ≥ 1 in the limit."""
+    variances, axes = np.linalg.eigh(x.T @ x / len(x))
+    root = axes * np.sqrt(np.maximum(variances, 0) + _RIDGE)
+    g = g @ root
+    products, axes = np.linalg.eigh(g.T @ g / len(g) + _RIDGE * root.T @ root)
+    rounding = max(1e-15 * products[-1], _RIDGE**2)
+    return root @ axes * np.maximum(products, max(floor, rounding)) ** -0.25
+
+
+def _with_stretches(scale: np.ndarray, x: np.ndarray, g: np.ndarray) -> Metric:
+    """Find directions on two thirds of the draws and measure them on the rest.
+
+    With fewer draws than dimensions, many directions look wide or stiff by chance.
+    """
+    split = 2 * len(x) // 3
+    basis = np.linalg.qr(np.vstack([_leading(x[:split]), _leading(g[:split])]).T)[0]
+    factor = _geometric_mean(x[:split] @ basis, g[:split] @ basis)
+    directions = basis @ np.linalg.eigh(factor @ factor.T)[1]
+    spread, curvature = (x[split:] @ directions).var(0), (g[split:] @ directions).var(0)
+    stretch = ((spread + _RIDGE**2) / (curvature + _RIDGE**2)) ** 0.25
+    strength = np.abs(np.log(stretch))
+    needed = np.count_nonzero(strength > math.log(_LEAST_STRETCH))
+    if not needed:
+        return Diagonal(scale)
+    rank = next((rank for rank in _RANKS if rank >= needed), _RANKS[-1])
+    kept = np.argsort(-strength)[:rank]
+    return LowRank(scale, directions.T[kept], stretch[kept])
+
+
+def _leading(rows: np.ndarray) -> np.ndarray:
+    """Rows that span the leading principal components."""
+    return np.linalg.eigh(rows @ rows.T)[1].T[-_RANKS[-1] :] @ rows

@@ -1,0 +1,91 @@
+"""Serves one chain to Pyro's driver a draw at a time, from blocks made ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..compiler import NotCompilable
+from ..target import Layout
+from .plan import Params, Plan
+from .run import ChainRun, one_blas_thread
+
+Sites = dict[str, Tensor]
+
+
+def as_dicts(layout: Layout, values: np.ndarray) -> Iterator[Sites]:
+    sites = layout.unpack(torch.tensor(values, device=layout.device))
+    rows = zip(*[column.unbind() for column in sites.values()], strict=True)
+    return (dict(zip(sites, row, strict=True)) for row in rows)
+
+
+def warmup_dicts(run: ChainRun) -> Iterator[Sites]:
+    """One draw for each step of warm-up, picked evenly from those that it made."""
+    values = run.warmup.draws()
+    rows = np.linspace(len(values) - 1, 0, run.warmup.steps).astype(int)[::-1]
+    for start in range(0, len(rows), run.chain.capacity):
+        block = values[rows[start : start + run.chain.capacity]]
+        yield from as_dicts(run.plan.target.constrained, block)
+
+
+class Feed:
+    def __init__(self, plan: Plan, initial_params: Params | None, warmup_steps: int) -> None:
+        self.run = ChainRun(plan, initial_params, warmup_steps)
+        self.layout = plan.target.constrained
+        self.start = self.layout.unpack(self.run.chain.state.values.clone())
+        self.served = -warmup_steps  # so it counts the draws after warm-up
+        self._initial_params = initial_params
+        self._ahead: Iterator[Sites] = iter(())
+        self._warm = False
+        self._streak = 0  # draws since the caller last moved the chain
+        self._remember(self.start)
+
+    def after(self, params: Params) -> Sites:
+        if not self._is_last(params):
+            self.run.move_to(self.layout.checked_pack(params, "params").detach())
+            self.run.history.truncate(max(self.served, 0))
+            self._ahead, self._streak = iter(()), 0
+        draw = next(self._ahead, None)
+        if draw is None:
+            with one_blas_thread():
+                self._ahead = self._more()
+            draw = next(self._ahead)
+        self.served += 1
+        self._streak += 1
+        self._remember(draw)
+        return draw
+
+    def _more(self) -> Iterator[Sites]:
+        if not self._warm:
+            self._warm_up()
+            if self.served < 0:
+                return warmup_dicts(self.run)
+        if self.served < 0:
+            return as_dicts(self.layout, self.run.chain.run(1).states.values)
+        # The driver does not say how many draws it wants, so blocks grow with what it has taken.
+        ahead = min(self._streak, self.served) // 4 if self.run.plan.problem.native else 0
+        return as_dicts(self.layout, self.run.draw(min(1 + ahead, self.run.chain.capacity)))
+
+    def _warm_up(self) -> None:
+        plan, values = self.run.plan, self.run.chain.state.values
+        try:
+            self.run.warm_up()
+        except NotCompilable as error:
+            plan.fall_back(error)
+            self.run = ChainRun(plan, self._initial_params, self.run.warmup.steps)
+            self.run.move_to(values)
+            self.run.warm_up()
+        self._warm = True
+
+    def _remember(self, params: Sites) -> None:
+        self._last = [(name, tensor, tensor._version) for name, tensor in params.items()]
+
+    def _is_last(self, params: Params) -> bool:
+        """Whether these are the tensors last handed out, and nothing has written to them since."""
+        for name, tensor, version in self._last:
+            if params.get(name) is not tensor or tensor._version != version:
+                return False
+        return True

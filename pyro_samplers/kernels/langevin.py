@@ -1,0 +1,75 @@
+"""Langevin dynamics with a Metropolis test."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import options
+from ..geometry import as_torch, unit_metric
+from ..transitions import KineticLangevin, StepSize, scalar
+from ..transitions.langevin import MAX_STEPS
+from .base import Kernel
+from .plan import Plan
+
+
+class Langevin(Kernel):
+    """The exact, self-tuning gradient kernel, and the first to try in place of NUTS.
+
+    With one step for each test it is MALA (Roberts and Tweedie, Bernoulli 2, 1996): it proposes
+    x + h Σ ∇log p(x) + √(2h Σ) ξ. With several it is kinetic Langevin, whose momentum carries on
+    from step to step. ``Kernel`` describes the other arguments.
+
+    Args:
+        step_size: h. As for NUTS it is only a first guess, unless ``adapt_step_size`` is off.
+        num_steps: Steps for each test. With "auto", enough to cross the posterior, up to 1024.
+        adapt_step_size: Whether warm-up tunes h.
+        adapt_mass_matrix: Whether warm-up fits Σ, which is otherwise the identity.
+        target_accept_prob: What the step size aims at. Raise it if transitions diverge.
+    """
+
+    needs_gradient = True
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        *,
+        step_size: float | None = None,
+        num_steps: int | str = "auto",
+        adapt_step_size: bool = True,
+        adapt_mass_matrix: bool = True,
+        target_accept_prob: float | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(model, potential_fn, **common)
+        if step_size is None and not adapt_step_size:
+            raise ValueError("adapt_step_size=False needs a step_size.")
+        self.step_size = None if step_size is None else options.positive("step_size", step_size)
+        self.num_steps = options.count_or_auto("num_steps", num_steps)
+        self.adapt_step_size, self.adapt_mass_matrix = adapt_step_size, adapt_mass_matrix
+        if target_accept_prob is None:
+            target_accept_prob = 0.6 if self.num_steps == 1 else 0.85
+        self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
+
+    def transition(self, plan: Plan) -> KineticLangevin:
+        size = len(plan.example)
+        epsilon = math.sqrt(2 * self.step_size) if self.step_size else size**-0.25 / 2
+        seeking = StepSize.seeking(epsilon, self.target_accept_prob)
+        transition = KineticLangevin(
+            plan.density,
+            as_torch(unit_metric(np.ones(size)), plan.target.device),
+            seeking if self.adapt_step_size else StepSize.fixed(epsilon),
+            momentum=torch.zeros_like(plan.example),
+            max_steps=scalar(self.num_steps or MAX_STEPS),
+            learns_metric=bool(self.adapt_mass_matrix),
+            learns_duration=self.num_steps is None,
+        )
+        return transition if self.num_steps else transition._replace(duration=scalar(1.0))
+
+    def step_size_of(self, transition: KineticLangevin) -> float:
+        return transition.epsilon.value.item() ** 2 / 2

@@ -1,0 +1,48 @@
+"""Metropolis-Hastings with any proposal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..proposals import BaseProposal, CrankNicolson, Fitted, Mixture, RandomWalk, Scope, as_proposal
+from ..transitions import Metropolis, Transition
+from .base import Kernel
+from .plan import Plan
+
+
+class MetropolisHastings(Kernel):
+    """Accept x' ~ q(· | x) with probability min(1, f(x') q(x | x') / (f(x) q(x' | x))).
+
+    It needs no gradient, though warm-up uses one if the model has it. ``Kernel`` describes the
+    other arguments.
+
+    Args:
+        proposal: One from ``pyro_samplers.proposals``, a distribution, a dict of them or a guide.
+            The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        *,
+        proposal: Any = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(model, potential_fn, **common)
+        self.proposal = _default() if proposal is None else as_proposal(proposal)
+
+    def transition(self, plan: Plan) -> Transition:
+        return self.proposal.transition(metropolis_scope(plan))
+
+
+def metropolis_scope(plan: Plan) -> Scope:
+    sites = tuple(plan.target.unconstrained.shapes)
+    rule = partial(Metropolis, plan.density)
+    return Scope(plan.problem, sites, rule, _default(), plan.args, plan.kwargs)
+
+
+def _default() -> BaseProposal:
+    return Mixture([Fitted(), CrankNicolson(), RandomWalk()])

@@ -1,0 +1,52 @@
+"""Langevin dynamics with no test."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import options
+from ..geometry import Diagonal, as_torch, unit_metric
+from ..transitions import Stats, UnadjustedLangevin, scalar
+from ..transitions.langevin import PLAIN_STEP_TIMES_CURVATURE
+from .base import Kernel
+from .plan import Plan
+
+
+class PlainLangevin(Kernel):
+    """x + h ∇log p(x) + √(2h) ξ on the unconstrained scale. It is biased; ``Langevin`` is not.
+
+    ``Kernel`` describes the other arguments.
+
+    Args:
+        step_size: h, used to the letter. Without it, warm-up fits a preconditioner and a step that
+            keep standard deviations within 5%, and the run warns where they may not be.
+    """
+
+    needs_gradient = True
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        *,
+        step_size: float | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(model, potential_fn, **common)
+        self.step_size = None if step_size is None else options.positive("step_size", step_size)
+
+    def transition(self, plan: Plan) -> UnadjustedLangevin:
+        learns, ones = self.step_size is None, np.ones(len(plan.example))
+        metric = as_torch(unit_metric(ones) if learns else Diagonal(ones), plan.target.device)
+        epsilon = math.sqrt(2 * (self.step_size or PLAIN_STEP_TIMES_CURVATURE))
+        return UnadjustedLangevin(plan.density, metric, scalar(epsilon), learns)
+
+    def step_size_of(self, transition: UnadjustedLangevin) -> float:
+        return transition.epsilon.item() ** 2 / 2
+
+    def concerns(self, transitions: Sequence[UnadjustedLangevin], totals: Stats) -> list[str]:
+        return []

@@ -1,0 +1,97 @@
+"""What the chains of one run share: the model on its back end, and the untuned transition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pyro.infer.autoguide.initialization import init_to_uniform
+from torch import Tensor
+
+from ..compiler import NotCompilable
+from ..problem import Problem, find_start, first_finite
+from ..target import ModelError, ModelTarget, PotentialTarget, Target
+from ..transitions import Density, State, Transition
+
+if TYPE_CHECKING:
+    from .base import Kernel
+
+Params = Mapping[str, Any]
+_STARTS_TRIED = 100
+
+
+class Plan:
+    """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
+
+    def __init__(
+        self, kernel: Kernel, args: Sequence[Any], kwargs: Params, initial_params: Params | None
+    ) -> None:
+        self.kernel, self.args, self.kwargs = kernel, args, kwargs
+        self.target: Target
+        if kernel.model is None:
+            self.target = PotentialTarget(kernel.potential_fn, initial_params)
+        else:
+            self.target = ModelTarget(kernel.model, args, kwargs, kernel.init_strategy)
+        #: A position of finite density.
+        self.example = find_start(self.target, self._starts(initial_params))
+        if kernel.requested_backend == "torch":
+            self._build(native=False, reason='backend="torch" was asked for')
+        elif self.target.device.type != "cpu":
+            self.fall_back(NotCompilable(f"its tensors are on {self.target.device}"))
+        else:
+            try:
+                self._build(native=True, reason="the model and the transition compile")
+            except NotCompilable as error:
+                self.fall_back(error)
+
+    @property
+    def density(self) -> Density:
+        """The one that the kernel's transition is to use."""
+        problem = self.problem
+        return problem.density_and_gradient if self.kernel.needs_gradient else problem.density
+
+    def fall_back(self, error: NotCompilable) -> None:
+        reason = f"the model or proposal cannot be compiled: {error}"
+        if self.kernel.requested_backend == "native":
+            raise ModelError(f'backend="native" failed, as {reason}. Use backend="auto".') from None
+        self._build(native=False, reason=reason)
+
+    def start(self, initial_params: Params | None) -> State:
+        """Where the gradient too is finite, if warm-up is to use it."""
+        density = self.with_gradient or self.density
+        state = first_finite(self.target, density, self._starts(initial_params))
+        return state if density is self.density else self.density(state.position)
+
+    def _build(self, native: bool, reason: str) -> None:
+        self.problem = Problem(self.target, self.example, native)
+        self.backend = self.kernel.backend = "native" if native else "torch"
+        self.kernel.backend_reason = reason
+        fault = self._gradient_fault()
+        if fault and self.kernel.needs_gradient:
+            name = type(self.kernel).__name__
+            raise ModelError(
+                f"{name} needs the gradient of the log density. {fault} "
+                "MetropolisHastings and SIR need none."
+            )
+        self.with_gradient = None if fault else self.problem.density_and_gradient
+        self.transition: Transition = self.kernel.transition(self)
+
+    def _gradient_fault(self) -> str:
+        try:
+            for position in self.problem.examples:
+                state = self.problem.density_and_gradient(position)
+                if state.log_density.isfinite():
+                    return self.problem.gradient_fault(state)
+        except RuntimeError as error:
+            return f"The gradient is missing: {error}"
+        return self.target.explain(self.example) or "The gradient is not finite."
+
+    def _starts(self, initial_params: Params | None) -> Iterator[Tensor]:
+        if initial_params is not None:
+            yield self.target.unconstrained.checked_pack(initial_params, "initial_params").detach()
+            return
+        for attempt in range(_STARTS_TRIED):
+            if attempt < 20 or self.kernel.init_strategy is not init_to_uniform:
+                yield self.target.draw_start()
+            else:  # the data may rule out everything near the origin
+                yield self.target.draw_dispersed(2)[attempt % 2] * 2 ** (attempt // 2 % 8 - 1)

@@ -1,0 +1,106 @@
+"""One chain's life: its start, its warm-up, its draws and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+from ..chain import Chain
+from ..health import History, mixing_concerns
+from ..problem import first_finite
+from ..transitions import Stats, adapt
+from ..warmup import MAX_THINNING, WarmUp
+from .plan import Params, Plan
+
+_RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
+_TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
+
+
+class ChainRun:
+    """Only its construction uses torch's generator, so the rest may happen on any thread."""
+
+    def __init__(self, plan: Plan, initial_params: Params | None, warmup_steps: int) -> None:
+        self.plan = plan
+        seed = int(torch.randint(2**62, ()))
+        self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
+        self.history = History(plan.target.unconstrained)
+        self.warmup = WarmUp(self.chain, warmup_steps)
+        rivals = _RIVALS if plan.with_gradient else _RIVALS_WITHOUT_GRADIENT
+        self._rivals = plan.target.draw_dispersed(rivals if warmup_steps else 0)
+
+    def warm_up(self) -> None:
+        chain, plan, thinning = self.chain, self.plan, self.plan.kernel.thinning
+        if self.warmup.steps:
+            self.warmup.run(plan.density, plan.with_gradient, self._rivals, thinning)
+        else:
+            chain.thinning = thinning or 1
+        chain.transition = adapt(chain.transition, "frozen")
+        plan.problem.verify(chain.state)
+
+    def draw(self, count: int) -> np.ndarray:
+        """Values on the sites' own scale, a draw in each row."""
+        trace = self.chain.run(count)
+        self.history.add(trace)
+        return trace.states.values
+
+    def move_to(self, values: Tensor) -> None:
+        target = self.plan.target
+        self.chain.state = first_finite(target, self.plan.density, [target.unconstrain(values)])
+
+    def report(self, count: int) -> dict[str, Any]:
+        """The diagnostics of the first ``count`` draws, as plain numbers and arrays."""
+        log_density, stats = self.history.statistics(count)
+        sums: Any = stats
+        per_draw = {
+            "lp": log_density,
+            "acceptance_rate": sums.acceptance / sums.tests,
+            "diverging": sums.divergences > 0,
+            "n_steps": sums.evaluations.astype(np.int64),
+        }
+        report = {
+            "divergences": np.flatnonzero(sums.divergences).tolist(),
+            "acceptance rate": float(sums.acceptance.sum() / max(sums.tests.sum(), 1)),
+            "transitions per draw": self.chain.thinning,
+            "back end": self.plan.backend,
+            "sample stats": per_draw,
+        }
+        if (step_size := self.plan.kernel.step_size_of(self.chain.transition)) is not None:
+            report["step size"] = step_size
+            per_draw["step_size"] = np.full(len(log_density), step_size)
+        if sums.resamplings.any():
+            report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
+            per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
+        return report
+
+
+def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
+    """What to warn of, given the first ``count`` draws of each chain."""
+    kernel = runs[0].plan.kernel
+    found = mixing_concerns([run.history for run in runs], count)
+    totals = Stats(*sum(np.sum(run.history.statistics(count)[1], axis=1) for run in runs))
+    if totals.divergences > _TOLERATED_DIVERGENCES * totals.tests:
+        found.append(
+            f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
+            "the posterior may be missed. Raise target_accept_prob, or reparameterise."
+        )
+    if kernel.thinning is None and any(run.chain.thinning == MAX_THINNING for run in runs):
+        found.append(
+            f"Thinning reached its cap of {MAX_THINNING}, so the draws are correlated. Give a "
+            "larger thinning, or use Langevin if the model has a gradient."
+        )
+    return found + kernel.concerns([run.chain.transition for run in runs], totals)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """A chain's products are small, and chains already have a core each."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)

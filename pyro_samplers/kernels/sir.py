@@ -1,0 +1,63 @@
+"""Iterated sampling-importance-resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .. import options
+from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk, as_proposal
+from ..transitions import Interleaved, Resampling, Transition, scalar
+from .base import Kernel
+from .metropolis_hastings import metropolis_scope
+from .plan import Plan
+
+
+class SIR(Kernel):
+    """Draw candidates, weigh them and the current point by target over proposal, and resample.
+
+    It is exact for any number of candidates and needs no gradient. Local moves in between take over
+    where the proposal is poor (Ex2MCMC, arXiv:2111.02702). The diagnostics hold "weight ESS", the
+    effective number among the candidates and the current point. ``Kernel`` describes the other
+    arguments.
+
+    Args:
+        proposal: An independent one from ``pyro_samplers.proposals``, a distribution, a dict of
+            them or a guide. The default is ``Fitted``.
+        num_candidates: New candidates for each resampling.
+        local_moves: Tuned Metropolis moves after each resampling. With "auto" there are none after
+            a proposal that you give, and more the poorer the fitted one proves.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        *,
+        proposal: Any = None,
+        num_candidates: int = 4,
+        local_moves: int | str = "auto",
+        **common: Any,
+    ) -> None:
+        super().__init__(model, potential_fn, **common)
+        self.proposal = Fitted() if proposal is None else as_proposal(proposal)
+        if not self.proposal.independent:
+            raise ValueError(
+                f"SIR needs an independent proposal, and this {type(self.proposal).__name__} "
+                "depends on the current point. Use it in MetropolisHastings."
+            )
+        self.num_candidates = options.count("num_candidates", num_candidates)
+        self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
+        if self.local_moves is None and proposal is not None:
+            self.local_moves = 0
+
+    def transition(self, plan: Plan) -> Transition:
+        scope = metropolis_scope(plan)
+        rule = partial(Resampling, plan.density, candidates=scalar(self.num_candidates))
+        resampling = self.proposal.transition(scope._replace(rule=rule, default=Fitted()))
+        if self.local_moves == 0:
+            return resampling
+        local = Mixture([CrankNicolson(), RandomWalk()]).transition(scope)
+        moves = scalar(self.local_moves or 1)
+        return Interleaved(resampling, local, moves, learns=self.local_moves is None)

@@ -1,0 +1,139 @@
+"""A target made ready to sample: its densities, on one back end, and points to start from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .compiler import NotCompilable, Stream, compile_function, run_compiled
+from .target import FAILED_FACTORISATION, ModelError, Target
+from .transitions import Density, State
+
+_PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8)
+
+
+class Problem:
+    """``example`` is a position of finite density."""
+
+    def __init__(self, target: Target, example: Tensor, native: bool) -> None:
+        self.target, self.native = target, native
+        self.direction = torch.empty_like(example).uniform_(-1, 1)
+        #: A recording that differs between these two positions has missed something.
+        self.examples = example, example + 1e-3 * self.direction
+        self.precision = max(
+            torch.finfo(dtype).eps for dtype in target.unconstrained.dtypes.values()
+        )
+
+    @cached_property
+    def density(self) -> Density:
+        return self._prepare_density(_value_only)
+
+    @cached_property
+    def density_and_gradient(self) -> Density:
+        """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
+        return self._prepare_density(_with_gradient)
+
+    def prepare(self, function: Callable[..., Any], *examples: tuple[Any, ...]) -> Any:
+        """Make a user's function fit to be called inside a transition."""
+        return compile_function(function, *examples) if self.native else function
+
+    def run(self, function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
+        """Call a function that depends on nothing but its arguments."""
+        return run_compiled(function, *args, stream=stream) if self.native else function(*args)
+
+    def gradient_fault(self, state: State) -> str:
+        """Compare the gradient with differences, which also see what autograd was not shown."""
+        slope = float(state.gradient @ self.direction)
+        noise = 100 * self.precision * (1 + abs(float(state.log_density)))
+        compared = False
+        for step in _PROBE_STEPS:
+            ahead, behind = (
+                float(self.density_and_gradient(state.position + by * self.direction).log_density)
+                for by in (step, -step)
+            )
+            rise, expected = ahead - behind, 2 * step * slope
+            if math.isfinite(rise) and abs(rise) + abs(expected) > 100 * noise:
+                compared = True
+                if abs(rise - expected) <= 0.01 * (abs(rise) + abs(expected)):
+                    return ""
+        if not compared:
+            return ""
+        return (
+            "The gradient is missing in part: it disagrees with finite differences, as when a "
+            "latent passes through NumPy, detach() or item()."
+        )
+
+    def verify(self, state: State) -> None:
+        """Hold native code to torch at one of the chain's own points."""
+        if not self.native:
+            return
+        expected = _guarded(self.target, _value_only, state.position).log_density.item()
+        found = state.log_density.item()
+        # Native code is float64 throughout, so a float32 model differs by its own rounding.
+        if not abs(found - expected) <= 100 * math.sqrt(self.precision) * (1 + abs(found)):
+            raise NotCompilable(f"native code gave the log density {found}, and torch {expected}")
+
+    def _prepare_density(self, evaluate: Callable[[Target, Tensor], State]) -> Density:
+        if not self.native:
+            return partial(_guarded, self.target, evaluate)
+        function = partial(evaluate, self.target)
+        try:
+            return compile_function(function, *[(x,) for x in self.examples])
+        except FAILED_FACTORISATION:  # at the second example
+            return compile_function(function, self.examples[:1])
+
+
+def find_start(target: Target, positions: Iterable[Tensor]) -> Tensor:
+    return first_finite(target, partial(_guarded, target, _value_only), positions).position
+
+
+def first_finite(target: Target, density: Density, positions: Iterable[Tensor]) -> State:
+    tried = []
+    for position in positions:
+        state = density(position)
+        if state.log_density > -math.inf:
+            return state
+        tried.append(position)
+    where = "the start" if len(tried) == 1 else f"any of {len(tried)} starting points"
+    raise ModelError(
+        f"The log density or its gradient is not finite at {where}. {target.explain(tried[0])} "
+        "If the model and data are right, give a valid start with "
+        "init_strategy=init_to_value(values=...)."
+    )
+
+
+def _value_only(target: Target, position: Tensor) -> State:
+    # A proposal outside the support is NaN, which the model should never see.
+    finite = position.sum().isfinite()
+    with torch.no_grad():
+        log_density, log_jacobian, values = target.evaluate(torch.where(finite, position, 0.0))
+    log_density = torch.where(finite & log_density.isfinite(), log_density, -math.inf)
+    return State(position, log_density, position[:0], values, log_jacobian)
+
+
+def _with_gradient(target: Target, position: Tensor) -> State:
+    with torch.enable_grad():
+        variable = position.detach().requires_grad_()
+        log_density, log_jacobian, values = target.evaluate(variable)
+        (gradient,) = torch.autograd.grad(log_density, variable)
+    log_density = log_density.detach()
+    log_density = torch.where((log_density + gradient.sum()).isfinite(), log_density, -math.inf)
+    return State(position, log_density, gradient, values.detach(), log_jacobian.detach())
+
+
+def _guarded(
+    target: Target, evaluate: Callable[[Target, Tensor], State], position: Tensor
+) -> State:
+    """Where torch and NumPy raise, native code gives NaN. Both mean zero density."""
+    try:
+        return evaluate(target, position)
+    except (*FAILED_FACTORISATION, ArithmeticError):
+        gradient = torch.zeros_like(position if evaluate is _with_gradient else position[:0])
+        values = position.new_full((target.constrained.size,), math.nan)
+        impossible = position.new_full((), -math.inf)
+        return State(position, impossible, gradient, values, position.new_zeros(()))

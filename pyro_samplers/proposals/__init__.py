@@ -1,0 +1,24 @@
+"""Proposals for ``MetropolisHastings`` and ``SIR``. Subclass ``Proposal`` to write your own."""
+
+from .base import BaseProposal, Scope
+from .combine import Blocks, Mixture, as_proposal
+from .custom import Proposal
+from .guide import Guide
+from .independent import Independent, Prior
+from .learned import CrankNicolson, Fitted
+from .random_walk import RandomWalk
+
+__all__ = [
+    "BaseProposal",
+    "Blocks",
+    "CrankNicolson",
+    "Fitted",
+    "Guide",
+    "Independent",
+    "Mixture",
+    "Prior",
+    "Proposal",
+    "RandomWalk",
+    "Scope",
+    "as_proposal",
+]

@@ -1,0 +1,46 @@
+"""What every proposal has in common: it becomes a transition once it meets a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ..problem import Problem
+from ..transitions import Block, Move, Transition
+
+
+class Scope(NamedTuple):
+    """The sites that a proposal is to move, and what it may need to know of the run."""
+
+    problem: Problem
+    sites: tuple[str, ...]  #: sorted
+    rule: Callable[[Move], Transition]  #: a Metropolis test, or resampling
+    default: BaseProposal  #: for sites that are given none
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def block(self) -> Block:
+        spans: list[tuple[int, int]] = []
+        for name in self.sites:
+            span = self.problem.target.unconstrained.spans[name]
+            start = spans.pop()[0] if spans and spans[-1][1] == span.start else span.start
+            spans.append((start, span.stop))
+        return Block(tuple(spans))
+
+    @property
+    def example(self) -> Tensor:
+        """A position of these sites."""
+        return self.block.take(self.problem.examples[0])
+
+
+class BaseProposal(ABC):
+    #: Whether it ignores the current values of the sites that it moves, as SIR requires.
+    independent = False
+
+    @abstractmethod
+    def transition(self, scope: Scope) -> Transition:
+        """Build the transition as it is before any tuning."""

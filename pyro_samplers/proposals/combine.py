@@ -1,0 +1,85 @@
+"""Proposals made of others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch.distributions import Distribution
+
+from .. import options
+from ..target import listed
+from ..transitions import Cycle, Switch, Transition
+from .base import BaseProposal, Scope
+from .guide import Guide
+from .independent import Independent
+
+
+def as_proposal(given: Any) -> BaseProposal:
+    """A distribution, a dict of them, or a guide stands for the proposal that draws from it."""
+    if isinstance(given, BaseProposal):
+        return given
+    if isinstance(given, Distribution | Mapping):
+        return Independent(given)
+    if callable(given) and not isinstance(given, type):
+        return Guide(given)
+    raise ValueError(
+        "proposal must be an instance of a class in pyro_samplers.proposals, a distribution, a "
+        f"dict of distributions or a guide, not {given!r}."
+    )
+
+
+class Mixture(BaseProposal):
+    """At each transition, pick one of the proposals at random and apply the kernel's rule to it.
+
+    Without ``weights``, warm-up favours those that move the chain furthest.
+    """
+
+    def __init__(self, proposals: Sequence[Any], weights: Sequence[float] | None = None) -> None:
+        if not isinstance(proposals, Sequence) or not proposals:
+            raise ValueError(f"Mixture takes a list of proposals, not {proposals!r}.")
+        self.proposals = [as_proposal(proposal) for proposal in proposals]
+        self.weights = (
+            None if weights is None else [options.positive("weights", w) for w in weights]
+        )
+        if self.weights is not None and len(self.weights) != len(proposals):
+            raise ValueError(f"weights must have one entry for each of {len(proposals)} proposals.")
+        self.independent = all(proposal.independent for proposal in self.proposals)
+
+    def transition(self, scope: Scope) -> Transition:
+        parts = tuple(proposal.transition(scope) for proposal in self.proposals)
+        return Switch.of(parts, self.weights, scope.problem.examples[0])
+
+
+class Blocks(BaseProposal):
+    """Move one block of sites after another, each by its own proposal and with its own test.
+
+    Args:
+        blocks: A proposal for each site name, or tuple of names.
+        rest: The proposal for all other sites together. The default tunes itself.
+    """
+
+    def __init__(self, blocks: Mapping[Any, Any], rest: Any = None) -> None:
+        if not isinstance(blocks, Mapping) or not blocks or () in blocks:
+            raise ValueError(f"Blocks takes a dict from site names to proposals, not {blocks!r}.")
+        self.blocks = [
+            (
+                tuple(sorted(set(sites))) if isinstance(sites, tuple) else (sites,),
+                as_proposal(given),
+            )
+            for sites, given in blocks.items()
+        ]
+        self.rest = None if rest is None else as_proposal(rest)
+        parts = [proposal for _, proposal in self.blocks] + [self.rest]
+        self.independent = all(proposal.independent for proposal in parts if proposal)
+
+    def transition(self, scope: Scope) -> Transition:
+        named = [name for sites, _ in self.blocks for name in sites]
+        if unknown := [name for name in named if name not in scope.sites]:
+            raise ValueError(
+                f"Blocks names {listed(unknown)}. The latents are {listed(scope.sites)}."
+            )
+        blocks = list(self.blocks)
+        if others := tuple(name for name in scope.sites if name not in named):
+            blocks.append((others, self.rest or scope.default))
+        return Cycle(tuple(part.transition(scope._replace(sites=sites)) for sites, part in blocks))

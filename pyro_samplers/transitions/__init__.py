@@ -1,0 +1,32 @@
+"""The mathematics of each sampler, as pure torch functions. It knows nothing of Pyro."""
+
+from .compose import Cycle, Switch
+from .langevin import KineticLangevin, UnadjustedLangevin
+from .metropolis import Metropolis
+from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
+from .resampling import Interleaved, Resampling
+from .state import Density, State, Stats, Transition, adapt, scalar
+from .step_size import StepSize
+
+__all__ = [
+    "Block",
+    "CrankNicolsonMove",
+    "Cycle",
+    "Density",
+    "FittedMove",
+    "ForeignMove",
+    "Interleaved",
+    "KineticLangevin",
+    "Metropolis",
+    "Move",
+    "Resampling",
+    "State",
+    "Stats",
+    "StepSize",
+    "Switch",
+    "Transition",
+    "UnadjustedLangevin",
+    "WalkMove",
+    "adapt",
+    "scalar",
+]

@@ -1,0 +1,70 @@
+"""Transitions made of others. Each leaves the target invariant if its parts do."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..compiler import when
+from ..geometry import Fit
+from .state import State, Stats, Transition, advance
+
+# A part that seldom helps may still be the only way out of a tail.
+_LEAST_SHARE = 0.3
+
+
+class Cycle(NamedTuple):
+    """Each part in turn."""
+
+    parts: tuple[Transition, ...]
+
+    def step(self, state: State) -> tuple[Cycle, State, Stats]:
+        parts, stats = [], Stats()
+        for part in self.parts:
+            part, state, stats = advance((part, state, stats))
+            parts.append(part)
+        return Cycle(tuple(parts)), state, stats
+
+
+class Switch(NamedTuple):
+    """One part, picked at random. Learned weights follow how far each part moves the chain."""
+
+    parts: tuple[Transition, ...]
+    weights: Tensor
+    learns: bool
+    scale: Tensor  # of each coordinate
+    travel: Tensor  # the sum of each part's squared jumps
+    uses: Tensor
+
+    @staticmethod
+    def of(parts: tuple[Transition, ...], weights: Any, position: Tensor) -> Switch:
+        """``weights`` is None to learn them."""
+        given = position.new_tensor([1.0] * len(parts) if weights is None else weights)
+        unused = torch.zeros_like(given)
+        scale = torch.ones_like(position)
+        return Switch(parts, given / given.sum(), weights is None, scale, unused, unused)
+
+    def step(self, state: State) -> tuple[Switch, State, Stats]:
+        index = (torch.rand_like(state.log_density) >= self.weights.cumsum(0)[:-1]).sum()
+        picked = torch.arange(len(self.parts), device=index.device) == index
+        parts, moved, stats = [], state, Stats()
+        for part, is_picked in zip(self.parts, picked, strict=True):
+            part, moved, stats = when(is_picked, advance, (part, moved, stats))
+            parts.append(part)
+        jump = ((moved.position - state.position) / self.scale).square().mean()
+        travel, uses = self.travel + picked * jump, self.uses + picked
+        return self._replace(parts=tuple(parts), travel=travel, uses=uses), moved, stats
+
+    def fitted(self, fit: Fit) -> Switch:
+        return self._replace(scale=self.scale.new_tensor(fit.metric.scale))
+
+    def tuned(self, trace: Any) -> Switch:
+        if not self.learns:
+            return self
+        reach = self.travel.numpy(force=True) / np.maximum(self.uses.numpy(force=True), 1) + 1e-300
+        merit = (reach / reach.max()) ** 2
+        weights = (1 - _LEAST_SHARE) * merit / merit.sum() + _LEAST_SHARE / len(merit)
+        return self._replace(weights=self.weights.new_tensor(weights))

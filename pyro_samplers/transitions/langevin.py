@@ -1,0 +1,118 @@
+"""Langevin dynamics, with a Metropolis test and without."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..compiler import repeat
+from ..geometry import Fit, Metric, as_numpy, as_torch
+from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar, select
+from .step_size import StepSize
+
+DIVERGENT_ENERGY = 1000.0
+MAX_STEPS = 1024
+_PERSISTENCE = 0.3
+_DURATION = 1.8  # in standard deviations; a Gaussian forgets its start after π/2
+_ENDLESS = scalar(1e200)
+# Without a test, the variance along a direction of curvature c grows by 1 / (1 - h c / 2).
+PLAIN_STEP_TIMES_CURVATURE = 0.08
+
+
+def leapfrog(
+    density: Density, metric: Metric, epsilon: Tensor, steps: Tensor, state: State, momentum: Tensor
+) -> tuple[State, Tensor, Tensor, Tensor]:
+    """Returns the end, its momentum, the log acceptance ratio, and the evaluations made."""
+
+    def leap(carry: tuple[State, Tensor, Tensor, Tensor]) -> tuple[State, Tensor, Tensor, Tensor]:
+        point, momentum, force, count = carry
+        halfway = momentum + epsilon / 2 * force
+        point = density(point.position + epsilon * metric.colour(halfway))
+        force = metric.whiten_gradient(point.gradient)
+        return point, halfway + epsilon / 2 * force, force, count + 1
+
+    start = state, momentum, metric.whiten_gradient(state.gradient), ZERO
+    minus_energy = state.log_density - momentum.square().sum() / 2
+    hopeless = minus_energy - DIVERGENT_ENERGY
+    end, final, _, count = repeat(steps, leap, start, until=lambda c: c[0].log_density < hopeless)
+    return end, final, end.log_density - final.square().sum() / 2 - minus_energy, count
+
+
+def _stats(log_ratio: Tensor, acceptance: Tensor, evaluations: Tensor) -> Stats:
+    diverged = (log_ratio < -DIVERGENT_ENERGY) & (log_ratio > -math.inf)  # a wall is no divergence
+    return Stats(ONE, acceptance, evaluations, diverged.double())
+
+
+class KineticLangevin(NamedTuple):
+    """Refresh the momentum in part, take leapfrog steps, and test; a rejection turns back.
+
+    After Horowitz (Phys. Lett. B 268, 1991). With one step the refresh is whole and the proposal is
+    x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2, which is MALA. With more, the step and the duration
+    vary at random, so that no orbit closes on itself.
+    """
+
+    density: Density
+    metric: Metric
+    epsilon: StepSize
+    momentum: Tensor
+    max_steps: Tensor
+    duration: Tensor = _ENDLESS
+    learns_metric: bool = True
+    learns_duration: bool = True
+
+    def step(self, state: State) -> tuple[KineticLangevin, State, Stats]:
+        kinetic = (self.max_steps > 1).double()
+        persistence, noise = _PERSISTENCE * kinetic, torch.randn_like(self.momentum)
+        momentum = persistence * self.momentum + (1 - persistence**2).sqrt() * noise
+        shorter, longer = torch.rand(2, dtype=torch.float64)
+        epsilon = self.epsilon.value * (1 - 0.4 * kinetic * shorter)
+        duration = self.duration * (0.7 + 0.6 * longer)
+        steps = (duration / epsilon).ceil().minimum(self.max_steps)
+        end, final, log_ratio, count = leapfrog(
+            self.density, self.metric, epsilon.minimum(duration / steps), steps, state, momentum
+        )
+        acceptance = acceptance_of(log_ratio)
+        state, momentum = choose(acceptance, (end, final), (state, -momentum))
+        moved = self._replace(epsilon=self.epsilon.updated(acceptance), momentum=momentum)
+        return moved, state, _stats(log_ratio, acceptance, count)
+
+    def fitted(self, fit: Fit) -> KineticLangevin:
+        metric, epsilon, duration = self.metric, self.epsilon, self.duration
+        if self.learns_metric:
+            metric = as_torch(fit.metric, self.momentum.device)
+            epsilon = epsilon.restarted(fit.step, reversals=3)
+        if self.learns_duration:
+            widest = fit._replace(metric=as_numpy(metric)).widest()
+            duration = scalar(_DURATION * max(widest, float(self.learns_metric), 1e-100))
+            epsilon = epsilon if epsilon.is_frozen else epsilon._replace(ceiling=2 * duration)
+        return self._replace(metric=metric, epsilon=epsilon, duration=duration)
+
+
+class UnadjustedLangevin(NamedTuple):
+    """x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2 (Roberts and Tweedie, Bernoulli 2, 1996).
+
+    Only a step to zero density is refused. The statistics say what a test would have made of it.
+    """
+
+    density: Density
+    metric: Metric
+    epsilon: Tensor
+    learns: bool
+
+    def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
+        noise = torch.randn_like(state.position)
+        end, _, log_ratio, count = leapfrog(
+            self.density, self.metric, self.epsilon, ONE, state, noise
+        )
+        state = select(end.log_density > -math.inf, end, state)
+        return self, state, _stats(log_ratio, acceptance_of(log_ratio), count)
+
+    def fitted(self, fit: Fit) -> UnadjustedLangevin:
+        if not self.learns:
+            return self
+        epsilon = math.sqrt(2 * PLAIN_STEP_TIMES_CURVATURE / max(fit.stiffest(), 1.0))
+        metric = as_torch(fit.metric, self.metric[0].device)
+        return self._replace(metric=metric, epsilon=scalar(min(epsilon, fit.step / 2)))

@@ -1,0 +1,152 @@
+"""Proposals as the mathematics sees them: from one unconstrained position to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..geometry import Fit, Metric, as_torch
+from .state import ZERO, State
+from .step_size import StepSize
+from .student import Student, chi_squared, student_noise
+
+
+class Move(Protocol):
+    def propose(self, state: State) -> Tensor:
+        """Draw a position."""
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        """log q(proposed | current), up to a term that is symmetric in the two."""
+
+    def updated(self, acceptance: Tensor) -> Move:
+        """Learn from the acceptance probability of the last proposal."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """The coordinates that a move changes, as increasing (start, stop) spans."""
+
+    spans: tuple[tuple[int, int], ...]
+
+    @property
+    def columns(self) -> np.ndarray:
+        return np.concatenate([np.arange(*span) for span in self.spans])
+
+    def take(self, position: Tensor) -> Tensor:
+        if self.spans == ((0, len(position)),):
+            return position
+        return torch.cat([position[start:stop] for start, stop in self.spans])
+
+    def put(self, position: Tensor, part: Tensor) -> Tensor:
+        if len(part) == len(position):
+            return part
+        pieces, end = [], 0
+        for (start, stop), piece in zip(
+            self.spans, part.split([stop - start for start, stop in self.spans]), strict=True
+        ):
+            pieces += [position[end:start], piece]
+            end = stop
+        return torch.cat([*pieces, position[end:]])
+
+
+class WalkMove(NamedTuple):
+    """x + ε A ξ, with Gaussian ξ or, given ``df``, Student-t."""
+
+    block: Block
+    metric: Metric
+    epsilon: StepSize
+    df: Tensor | None
+    learns: bool
+
+    def propose(self, state: State) -> Tensor:
+        x = self.block.take(state.position)
+        noise = torch.randn_like(x) if self.df is None else student_noise(x, self.df)
+        return self.block.put(state.position, x + self.epsilon.value * self.metric.colour(noise))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return ZERO
+
+    def updated(self, acceptance: Tensor) -> WalkMove:
+        return self._replace(epsilon=self.epsilon.updated(acceptance)) if self.learns else self
+
+    def fitted(self, fit: Fit) -> WalkMove:
+        if not self.learns:
+            return self
+        metric = fit.restricted(self.block.columns).metric
+        return self._replace(metric=as_torch(metric, self.metric[0].device))
+
+
+class FittedMove(NamedTuple):
+    """An independent draw from a Student-t."""
+
+    block: Block
+    student: Student
+
+    def propose(self, state: State) -> Tensor:
+        noise = student_noise(self.student.centre, self.student.df)
+        return self.block.put(state.position, self.student.colour(noise))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return self.student.log_density(self.block.take(proposed.position))
+
+    def updated(self, acceptance: Tensor) -> FittedMove:
+        return self
+
+    def fitted(self, fit: Fit) -> FittedMove:
+        return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
+
+
+class CrankNicolsonMove(NamedTuple):
+    """√(1 - β²) z + β √s ξ, which is reversible for a Student-t (Grumitt et al., arXiv:2407.07781).
+
+    Here s is the Student-t's mixing variance, drawn given z. The test sees only how the target
+    departs from the Student-t, so steps stay long in high dimension.
+    """
+
+    block: Block
+    student: Student
+    beta: StepSize
+
+    def propose(self, state: State) -> Tensor:
+        z, df = self.student.whiten(self.block.take(state.position)), self.student.df
+        variance = (df + z.square().sum()) / chi_squared(df + len(z))
+        beta = self.beta.value
+        z = (1 - beta**2).sqrt() * z + beta * variance.sqrt() * torch.randn_like(z)
+        return self.block.put(state.position, self.student.colour(z))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return self.student.log_density(self.block.take(proposed.position))
+
+    def updated(self, acceptance: Tensor) -> CrankNicolsonMove:
+        return self._replace(beta=self.beta.updated(acceptance))
+
+    def fitted(self, fit: Fit) -> CrankNicolsonMove:
+        return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
+
+
+class ForeignMove(NamedTuple):
+    """A proposal given as functions of flat points: values if ``own_scale``, else positions."""
+
+    draw: Callable[[Tensor], Tensor]  # gives a position, NaN if outside the support
+    log_prob: Callable[[Tensor, Tensor], Tensor] | None  # None if symmetric
+    own_scale: bool
+
+    def propose(self, state: State) -> Tensor:
+        return self.draw(self._point(state))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        log_jacobian = proposed.log_jacobian if self.own_scale else ZERO
+        if self.log_prob is None:
+            return log_jacobian
+        return self.log_prob(self._point(proposed), self._point(current)) + log_jacobian
+
+    def updated(self, acceptance: Tensor) -> ForeignMove:
+        return self
+
+    def _point(self, state: State) -> Tensor:
+        return state.values if self.own_scale else state.position

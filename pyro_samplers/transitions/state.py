@@ -1,0 +1,91 @@
+"""What every transition takes and gives.
+
+A transition is a ``NamedTuple``. Its tensors are its tuning and memory, and may change freely;
+anything else in it is compiled in. Warm-up calls these methods, on whichever parts define them:
+
+- ``fitted(fit)``, once the posterior has been explored;
+- ``tuned(trace)``, after each round of the transition's own draws;
+- ``frozen()``, at the end.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..compiler import map_leaves
+
+Nest = TypeVar("Nest")
+
+
+def scalar(value: float) -> Tensor:
+    return torch.scalar_tensor(value, dtype=torch.float64)
+
+
+ZERO, ONE = scalar(0), scalar(1)
+
+
+class State(NamedTuple):
+    """The target at one position. The log density is finite or minus infinity."""
+
+    position: Tensor
+    log_density: Tensor
+    gradient: Tensor  #: empty if the density has none
+    values: Tensor  #: the position on the sites' own scale
+    log_jacobian: Tensor
+
+
+Density = Callable[[Tensor], State]
+
+
+class Stats(NamedTuple):
+    """Sums over the transitions of one draw."""
+
+    tests: Tensor = ZERO
+    acceptance: Tensor = ZERO
+    evaluations: Tensor = ZERO
+    divergences: Tensor = ZERO
+    resamplings: Tensor = ZERO
+    weight_ess: Tensor = ZERO
+
+    def plus(self, other: Stats) -> Stats:
+        return Stats(
+            *[a if b is ZERO else operator.add(a, b) for a, b in zip(self, other, strict=True)]
+        )
+
+
+class Transition(Protocol):
+    def step(self, state: State) -> tuple[Any, State, Stats]:
+        """Move once. Returns the transition too, with its memory brought up to date."""
+
+
+def advance(carry: tuple[Any, State, Stats]) -> tuple[Any, State, Stats]:
+    """One step as the body of a loop."""
+    transition, state, total = carry
+    transition, state, stats = transition.step(state)
+    return transition, state, total.plus(stats)
+
+
+def acceptance_of(log_ratio: Tensor) -> Tensor:
+    """min(1, ratio), and 0 for NaN."""
+    return torch.where(log_ratio.isnan(), 0.0, log_ratio.clamp(max=0).exp())
+
+
+def choose(probability: Tensor, this: Nest, otherwise: Nest) -> Nest:
+    return select(torch.rand_like(probability) < probability, this, otherwise)
+
+
+def select(condition: Tensor, this: Nest, otherwise: Nest) -> Nest:
+    return map_leaves(lambda a, b: torch.where(condition, a, b), this, otherwise)
+
+
+def adapt(nest: Nest, method: str, *args: Any) -> Nest:
+    """Replace each part that has the method with what the method returns, innermost first."""
+    if not isinstance(nest, tuple):
+        return nest
+    rebuilt: Any = tuple.__new__(type(nest), [adapt(part, method, *args) for part in nest])
+    return getattr(rebuilt, method)(*args) if hasattr(rebuilt, method) else rebuilt

@@ -1,0 +1,71 @@
+"""A multivariate Student-t, fitted to serve as a proposal."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import gammaln
+from torch import Tensor
+
+from ..geometry import Fit, Metric, as_torch, unit_metric
+from .state import ONE, scalar
+
+_FREEDOMS = np.array([3.0, 5.0, 8.0, 14.0, 25.0])
+_WIDTHS = np.array([0.9, 1.0, 1.1, 1.25, 1.45, 1.7, 2.1])
+
+
+def student_noise(like: Tensor, df: Tensor) -> Tensor:
+    return torch.randn_like(like) * (df / chi_squared(df)).sqrt()
+
+
+def chi_squared(df: Tensor) -> Tensor:
+    return 2 * torch._standard_gamma(df / 2)
+
+
+class Student(NamedTuple):
+    centre: Tensor
+    metric: Metric
+    df: Tensor
+    width: Tensor
+    learns_df: bool
+
+    @staticmethod
+    def standard(like: Tensor, df: float | None) -> Student:
+        metric = as_torch(unit_metric(np.ones(len(like))), like.device)
+        return Student(torch.zeros_like(like), metric, scalar(df or 5), ONE, df is None)
+
+    def colour(self, z: Tensor) -> Tensor:
+        return self.centre + self.width * self.metric.colour(z)
+
+    def whiten(self, x: Tensor) -> Tensor:
+        return self.metric.whiten(x - self.centre) / self.width
+
+    def log_density(self, x: Tensor) -> Tensor:
+        """Up to a constant."""
+        return -(self.df + len(x)) / 2 * torch.log1p(self.whiten(x).square().sum() / self.df)
+
+    def matching(self, fit: Fit) -> Student:
+        """Take the tails and width under which the draws' importance weights have least mean.
+
+        That mean estimates 1 + χ²(target, proposal), up to the target's normalising constant.
+        """
+        centre, size = fit.centre(), len(self.centre)
+        radii = np.square(fit.metric.whiten(fit.positions - centre)).sum(1)
+        freedoms = _FREEDOMS * max(1, size / 8) ** np.linspace(0, 1, len(_FREEDOMS))
+        df = (freedoms if self.learns_df else np.array([float(self.df)]))[:, None, None]
+        width = _WIDTHS[:, None]
+        log_constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * width**2)
+        log_weights = fit.log_densities - log_constant
+        log_weights += (df + size) / 2 * np.log1p(radii / (df * width**2))
+        peak = log_weights.max(-1)
+        cost = peak + np.log(np.exp(log_weights - peak[..., None]).sum(-1))
+        row, column = np.unravel_index(np.nan_to_num(cost, nan=math.inf).argmin(), cost.shape)
+        return self._replace(
+            centre=self.centre.new_tensor(centre),
+            metric=as_torch(fit.metric, self.centre.device),
+            df=scalar(df[row].item()),
+            width=scalar(_WIDTHS[column]),
+        )
