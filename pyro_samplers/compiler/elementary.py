@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import symbols
-from .nodes import ONE, ZERO, Node, Operand, apply, equal, maximum, minimum, number, where
+from .nodes import ONE, Node, Operand, apply, equal, maximum, minimum, number, where
 
 # log 2 in two parts, of which the first multiplies small integers exactly.
 _LOG2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
@@ -30,16 +29,29 @@ class Exponential(NamedTuple):
     exponent: Node
 
 
+class Mixture(NamedTuple):
+    """The inside of a logsumexp: its weights add up to ``mass``, which is from 1 to ``bound``."""
+
+    weights: tuple[tuple[Node, Node], ...]  # each term, with its weight
+    mass: Node
+    inverse_mass: Node
+    bound: float
+
+
 class Logarithm(NamedTuple):
     """The detail of a ``known`` node whose value is rest + log(1 + excess).
 
     The excess is small and at most barely negative, so a sum of such nodes can multiply instead.
-    For a logsumexp, ``shares`` holds each term x and the parts of the fraction exp(x - value).
+    For a logsumexp, ``mixture`` tells more.
     """
 
     rest: Node
     excess: Node
-    shares: tuple[tuple[Node, Node, Node], ...] = ()
+    mixture: Mixture | None = None
+
+
+def mixture_of(node: Node) -> Mixture | None:
+    return node.detail.mixture if isinstance(node.detail, Logarithm) else None
 
 
 def _economised(series: list[float], terms: int, low: float, high: float) -> list[float]:
@@ -89,10 +101,10 @@ def _exp_parts(x: Node, nonpositive: bool) -> tuple[Node, Node, Node]:
 
 
 def exp(x: Node, nonpositive: bool = False) -> Node:
-    if x.op == "sub" and isinstance(x.args[1].detail, Logarithm):  # the gradient of a logsumexp
-        for term, weight, inverse_mass in x.args[1].detail.shares:
+    if x.op == "sub" and (mixture := mixture_of(x.args[1])):  # the gradient of a logsumexp
+        for term, weight in mixture.weights:
             if term is x.args[0]:
-                return weight * inverse_mass
+                return weight * mixture.inverse_mass
     if x.domain:
         p, a, b = _exp_parts(x, nonpositive)
         value = apply("mul", p * a + a, b)
@@ -148,33 +160,13 @@ def log1p(x: Node) -> Node:
     return apply("known", log(rounded) + lost, detail=parts)
 
 
-def _log1p_of_fraction(x: Node) -> Node:
+def log1p_of_fraction(x: Node) -> Node:
     """For x between 0 and 1."""
     if not x.domain:
         return libm("log1p", x)
     high = x > math.sqrt(2) - 1
     s = (x - high) / (x + where(high, 3.0, 2.0))
     return _twice_artanh(s) + where(high, math.log(2), 0.0)
-
-
-def log_sum_exp(*terms: Node) -> Node:
-    """Of a few terms, which share their exponentials with the gradient."""
-    if len(terms) == 2:
-        x, y = terms
-        peak, lesser = where(x < y, y, x), exp(-abs(x - y), nonpositive=True)
-        greater = (peak - peak) + 1.0  # NaN at infinity, as in torch
-        weights = [where(x < y, lesser, greater), where(x < y, greater, lesser)]
-        excess = where(equal(x, y), 1.0, lesser)
-    else:
-        peak = reduce(maximum, terms)
-        weights = [exp(term - peak, nonpositive=True) for term in terms]
-        lesser = sum(weights, ZERO) - 1.0
-        excess = where(lesser > 0.0, lesser, 0.0)  # where it is NaN, the peak is the answer
-    fraction = len(terms) == 2 and peak.domain
-    value = peak + (_log1p_of_fraction(excess) if fraction else log(excess + 1.0))
-    inverse_mass = 1.0 / ((lesser if len(terms) == 2 else excess) + 1.0)
-    shares = tuple((term, w, inverse_mass) for term, w in zip(terms, weights, strict=True))
-    return apply("known", value, detail=Logarithm(peak, excess, shares))
 
 
 def sigmoid(x: Node) -> Node:
@@ -184,7 +176,7 @@ def sigmoid(x: Node) -> Node:
 
 def softplus(x: Node) -> Node:
     rest, small = maximum(x, 0.0), exp(-abs(x), nonpositive=True)
-    return apply("known", rest + _log1p_of_fraction(small), detail=Logarithm(rest, small))
+    return apply("known", rest + log1p_of_fraction(small), detail=Logarithm(rest, small))
 
 
 def log_add_exp(x: Node, y: Node) -> Node:

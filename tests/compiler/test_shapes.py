@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pyro_samplers.compiler import compile_function
 
-from .agreement import assert_agrees, assert_same, examples, normals, shapes, with_gradients
+from .agreement import assert_agrees, assert_same, examples, normals, shapes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 
@@ -73,8 +73,6 @@ def test_reductions_of_nan_and_infinity(name, length):
     def function(x):
         return REDUCTIONS[name](x, 1, False)
 
-    if name == "logsumexp":
-        function = with_gradients(function)
     x = normals(6, length)
     native = compile_function(function, (x,))
     x[0, 1], x[1, 0], x[2, -1], x[3] = math.nan, math.inf, -math.inf, -math.inf

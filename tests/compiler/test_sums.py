@@ -89,3 +89,26 @@ def test_data_that_are_exact_in_single_precision():
     x = torch.cat([normals(9001, 3).float().double(), normals(9001, 2, seed=1)], 1)
     function, b = with_gradients(lambda b: (x @ b).tanh().sum()), normals(5)
     assert_same(compile_function(function, (-b,))(b), function(b), tolerance=1e-12)
+
+
+@pytest.mark.parametrize("states, steps, batch", [(2, 70, ()), (3, 45, ()), (2, 4, (70,))])
+@pytest.mark.parametrize("spread", [0.0, 300.0])
+def test_the_forward_algorithm(states, steps, batch, spread):
+    forbidden = torch.zeros(states, states)
+    forbidden[0, 1] = -math.inf if spread else 0.0
+
+    def forward(transition, emissions):
+        state = emissions[0]
+        for emission in emissions[1:] * spread:
+            state = (state[..., None] + (transition + forbidden)).logsumexp(-2) + emission
+        return state.logsumexp(-1).sum()
+
+    assert_agrees(forward, (states, states), (steps, *batch, states))
+
+
+@pytest.mark.parametrize("terms", [2, 3])
+def test_the_gradient_of_logsumexp_with_impossible_terms(terms):
+    function, x = with_gradients(lambda x: x.logsumexp(1)), normals(9, terms)
+    native = compile_function(function, (x,))
+    x[0, 0], x[1], x[2, 1] = -math.inf, -math.inf, math.nan
+    assert_same(native(x), function(x))

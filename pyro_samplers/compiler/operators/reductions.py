@@ -13,8 +13,9 @@ import numpy as np
 
 from .. import memory
 from ..arrays import Array, Axes, elementwise, loop_axes
-from ..elementary import exp, log, log_add_exp, log_sum_exp, power, sqrt
+from ..elementary import exp, log, log_add_exp, power, sqrt
 from ..memory import IDENTITIES, Window
+from ..mixtures import log_sum_exp
 from ..nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
 from ..sums import add_all, total
 from .layout import cat
