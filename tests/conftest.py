@@ -1,0 +1,15 @@
+import pyro
+import pytest
+import torch
+
+pytest.register_assert_rewrite("tests.checks")
+torch.set_num_threads(1)  # the tensors are tiny, and a thread pool does not survive a fork
+
+
+@pytest.fixture(autouse=True)
+def fresh_global_state():
+    dtype = torch.get_default_dtype()
+    pyro.clear_param_store()
+    pyro.set_rng_seed(0)
+    yield
+    torch.set_default_dtype(dtype)
