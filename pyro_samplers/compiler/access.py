@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .assembly import VECTOR
 from .instructions import Scalars, Vectors
 from .memory import LANES, Window
@@ -65,7 +67,7 @@ class Access:
             )
         self.store_vector(address, value)
 
-    def gather(self, base: str, indices: list[int] | list[str]) -> str:
+    def gather(self, base: str, indices: Sequence[int | str]) -> str:
         code, result = self.code, "zeroinitializer"
         for lane, index in enumerate(indices):
             value = code.let(f"load double, ptr {self._element(base, index, lane, base)}")
@@ -73,7 +75,7 @@ class Access:
         return result
 
     def scatter(
-        self, base: str, indices: list[int] | list[str], value: str, combine: str | None
+        self, base: str, indices: Sequence[int | str], value: str, combine: str | None
     ) -> None:
         """Lane by lane, since indices may repeat."""
         spare = self.code.offset("%frame", self.code.reserve(1)) if self.mask else base

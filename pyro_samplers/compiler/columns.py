@@ -12,7 +12,7 @@ from .assembly import VECTOR, Assembly
 from .memory import LANES
 from .nodes import Node, column_values
 
-_DTYPES = {"double": np.dtype("f8"), "float": np.dtype("f4"), "i32": np.dtype("i4")}
+_DTYPES = {"double": "f8", "float": "f4", "i32": "i4"}
 _CACHED_BYTES = 2**18  # beyond this, reading costs more than converting or prefetching does
 _LINE_BYTES, _PREFETCH_BYTES = 64, 4096
 
@@ -39,7 +39,7 @@ class Columns:
             block = access.at(base, (len(nodes),), kind)
             for rank, node in enumerate(nodes):
                 self.places[node, kind == "i32"] = kind, block, rank * LANES
-            size = len(nodes) * LANES * _DTYPES[kind].itemsize
+            size = len(nodes) * LANES * np.dtype(_DTYPES[kind]).itemsize
             for line in range(0, size, _LINE_BYTES) if self.large else ():
                 ahead = ("ptr", self.code.offset(block, size + _PREFETCH_BYTES + line, "i8"))
                 self.code.intrinsic("prefetch.p0", "void", ahead, *[("i32", n) for n in "031"])
@@ -63,7 +63,7 @@ def _fits_float(node: Node) -> bool:
         return all((part.astype(np.float32) == part).all() for part in (values[:64], values))
 
 
-def _interleaved(nodes: list[Node], dtype: np.dtype) -> np.ndarray:
+def _interleaved(nodes: list[Node], dtype: str) -> np.ndarray:
     """For each pass, one vector of each column. The first value pads the last."""
     length = nodes[0].domain[0]
     data = np.empty((len(nodes), length + -length % LANES), dtype)

@@ -1,6 +1,6 @@
 """Elementary functions of nodes.
 
-A scalar calls the C library. In a loop, exp and log are spelled out as arithmetic, which runs on
+A scalar calls the C library. In a loop they are spelled out as arithmetic, which runs on
 all lanes at once; they are good to a few units in the last place.
 """
 
@@ -14,11 +14,26 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import symbols
-from .nodes import ONE, Node, Operand, apply, equal, maximum, minimum, number, where
+from .nodes import (
+    ONE,
+    Node,
+    Operand,
+    apply,
+    column,
+    column_values,
+    equal,
+    maximum,
+    minimum,
+    number,
+    shared,
+    unequal,
+    where,
+)
 
-# log 2 in two parts, of which the first multiplies small integers exactly.
+# Constants in parts, of which all but the last multiply small integers exactly.
 _LOG2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LOG2_LOW = 1.9082149292705877e-10
+_PI_PARTS = 3.14159265346825122833, 1.21542010126079319532e-10, 4.04453249759190126308e-21
 _OVERFLOW, _UNDERFLOW = 709.782712893384, -745.1332191019411  # of exp
 _ROUNDER = 1.5 * 2**52 + 1023  # adding it rounds, and leaves a biased exponent in the low bits
 
@@ -61,6 +76,7 @@ def _economised(series: list[float], terms: int, low: float, high: float) -> lis
 
 
 _EXP_SERIES = _economised([1 / math.factorial(n) for n in range(2, 18)], 10, -0.3466, 0.3466)
+_SIN_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 11)]
 _LOG_SERIES = _economised([2 / n for n in range(3, 31, 2)], 7, 0.0, 0.02944)
 
 
@@ -70,6 +86,12 @@ def libm(name: str, *args: Operand) -> Node:
 
 def special(name: str, *args: Operand) -> Node:
     return apply("function", *args, detail=symbols.special(name))
+
+
+def rarely(needed: Node, address: int, *args: Node) -> Node:
+    """A C function in the lanes that need it and zero in the others. Most passes skip the call."""
+    domain = max(arg.domain for arg in args)
+    return shared("rarely", (needed, *args), address, domain)
 
 
 def sqrt(x: Node) -> Node:
@@ -143,6 +165,9 @@ def log(x: Node) -> Node:
         return where(x > _OVERFLOW, math.inf, where(x < _UNDERFLOW, -math.inf, x))
     if not x.domain:
         return libm("log", x)
+    if x.op == "column":
+        with np.errstate(all="ignore"):
+            return column(np.log(column_values(x)))
     mantissa, k = _binary(x)
     high = mantissa > math.sqrt(2)
     centre = where(high, 2.0, 1.0)
@@ -193,10 +218,40 @@ def tanh(x: Node) -> Node:
 def power(x: Node, exponent: Node) -> Node:
     if exponent.op == "constant":
         n = exponent.detail
-        if n in (0, 1, 2, 3, 4):
+        if n in range(9):
             return math.prod([x] * int(n), start=number(1.0))
         if n in (-0.5, -1, -2, -3):
             return 1.0 / power(x, number(-n))
         if n == 0.5:
             return sqrt(x)
-    return libm("pow", x, exponent)
+        if n.is_integer():
+            return libm("pow", x, exponent)
+    if not x.domain and not exponent.domain:
+        return libm("pow", x, exponent)
+    # Whole exponents go to the C library, so that powers of integers stay exact.
+    ordinary = (x > 0.0) & (x < math.inf) & unequal(exponent - floor(exponent), 0.0)
+    ordinary &= abs(exponent) < math.inf
+    rare = rarely(~ordinary, symbols.libm("pow"), x, exponent)
+    return where(ordinary, exp(apply("mul", log(x), exponent)), rare)
+
+
+def _wave(name: str, x: Node, phase: float) -> Node:
+    """sin(x + phase·π)."""
+    if not x.domain:
+        return libm(name, x)
+    k = apply("rint", x * (1 / math.pi) + phase)
+    r = x
+    for part in _PI_PARTS:
+        r = r - (k - phase) * part
+    value = r + r * (r * r * polynomial(r * r, _SIN_SERIES))
+    signed = where(equal(k, 2.0 * floor(k * 0.5)), value, -value)
+    ordinary = abs(x) < 1e5
+    return where(ordinary, signed, rarely(~ordinary, symbols.libm(name), x))
+
+
+def sin(x: Node) -> Node:
+    return _wave("sin", x, 0.0)
+
+
+def cos(x: Node) -> Node:
+    return _wave("cos", x, 0.5)

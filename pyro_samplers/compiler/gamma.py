@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 from . import symbols
-from .elementary import libm, log, polynomial, special
-from .nodes import Node, apply, equal, where
+from .elementary import libm, log, polynomial, rarely, special
+from .nodes import Node, equal, where
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 
@@ -17,7 +17,7 @@ _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 
 def _split(name: str, x: Node) -> tuple[Node, Node, Node]:
     """Whether the series serves; an argument for it; and SciPy's value elsewhere, or zero."""
     ordinary = (x > 1e-300) & (x < 1e30)
-    rare = apply("rarely", ~ordinary, x, detail=symbols.special(name))
+    rare = rarely(~ordinary, symbols.special(name), x)
     return ordinary, where(ordinary, x, 1.0), rare
 
 

@@ -123,12 +123,13 @@ class Vectors(Scalars):
     def emit(self, node: Node) -> None:
         if node.op != "rarely":
             return super().emit(node)
-        code, flag, x = self.code, self.flag(node.args[0]), self.value(node.args[1])
+        code, flag = self.code, self.flag(node.args[0])
+        operands = [self.value(arg) for arg in node.args[1:]]
         before, rare, after = (code.name() for _ in range(3))
         needed = code.intrinsic(f"vector.reduce.or.v{LANES}i1", "i1", (self.boolean, flag))
         code.enter(before)
         code.enter(rare, f"i1 {needed}, label {rare}, label {after}, !prof {_UNLIKELY}")
-        value = self.select(flag, self.function(node.detail, [x]), "zeroinitializer")
+        value = self.select(flag, self.function(node.detail, operands), "zeroinitializer")
         code.enter(after)
         self.values[node] = code.let(f"phi {VECTOR} [zeroinitializer, {before}], [{value}, {rare}]")
 

@@ -35,6 +35,10 @@ def normals(*shape, seed=0):
     return torch.tensor(np.random.default_rng(seed).standard_normal(shape))
 
 
+def named(namespace, names):
+    return {name: getattr(namespace, name) for name in names.split()}
+
+
 def as_tuple(outputs):
     return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
 

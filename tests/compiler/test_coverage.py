@@ -11,7 +11,7 @@ from torch.distributions import biject_to, transform_to
 from pyro_samplers.compiler import Stream, compile_function
 from pyro_samplers.target import ModelTarget
 
-from .agreement import assert_agrees, assert_same, normals, with_gradients
+from .agreement import assert_agrees, assert_same, named, normals, with_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -142,6 +142,13 @@ def test_density_and_gradient(name):
     assert_same(compile_function(function, (first,))(second), expected)
 
 
+def test_a_float32_model_is_computed_in_float64():
+    torch.set_default_dtype(torch.float32)
+    target = ModelTarget(model_of(CONTINUOUS["StudentT"], True, normals(70).float()))
+    function, x = with_gradients(lambda x: target.evaluate(x).log_density), target.draw_start()
+    assert_same(compile_function(function, (-x,))(x), function(x), tolerance=1e-4)
+
+
 @pytest.mark.parametrize("name", sorted(CONTINUOUS.keys() - NO_NATIVE_SAMPLER - OBSERVED_ONLY))
 def test_drawing_from_the_prior(name):
     target = ModelTarget(model_of(CONTINUOUS[name], latent=True))
@@ -156,12 +163,9 @@ def test_drawing_from_the_prior(name):
 
 
 CONSTRAINTS = {
-    **{
-        name: getattr(constraints, name)
-        for name in """positive nonnegative unit_interval simplex corr_cholesky corr_matrix
-        lower_cholesky positive_definite ordered_vector positive_ordered_vector sphere
-        softplus_positive softplus_lower_cholesky unit_lower_cholesky""".split()
-    },
+    **named(constraints, "positive nonnegative unit_interval simplex corr_cholesky corr_matrix"),
+    **named(constraints, "lower_cholesky positive_definite ordered_vector positive_ordered_vector"),
+    **named(constraints, "sphere softplus_positive softplus_lower_cholesky unit_lower_cholesky"),
     "less_than": constraints.less_than(2.0),
     "interval": constraints.interval(-1.0, 2.0),
     "stack": constraints.stack([constraints.positive, constraints.real] * 3, -1),
@@ -179,10 +183,6 @@ def test_transforms_onto_constraints(name):
         return y, transform.log_abs_det_jacobian(x, y), transform.inv(y.detach())
 
     assert_agrees(function, (6, 6))
-
-
-def named(namespace, names):
-    return {name: getattr(namespace, name) for name in names.split()}
 
 
 def labels(x):

@@ -12,13 +12,9 @@ from torch import special
 
 from pyro_samplers.compiler import compile_function
 
-from .agreement import assert_agrees, assert_same, examples, normals, shapes
+from .agreement import assert_agrees, assert_same, examples, named, normals, shapes
 
 EXTREMES = [math.nan, math.inf, -math.inf, 0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-20, 45.0, -800.0]
-
-
-def named(namespace, names):
-    return {name: getattr(namespace, name) for name in names.split()}
 
 
 UNARY = {
@@ -28,7 +24,7 @@ UNARY = {
     **named(torch, "isnan isinf isposinf isneginf isfinite logical_not nan_to_num"),
     **named(special, "i1 i0e i1e erfcx ndtri log_ndtr ndtr"),
     **named(F, "softplus logsigmoid"),
-    **{f"power {n}": lambda x, n=n: x**n for n in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, -3, 1.7)},
+    **{f"power {n}": lambda x, n=n: x**n for n in (0, 1, 2, 3, 7, 11, 0.5, -0.5, -1, -3, 1.7)},
     "power of a number": lambda x: 2.5**x,
     "sharp softplus": lambda x: F.softplus(x, beta=3, threshold=4),
     "clamp": lambda x: x.clamp(-0.3, 0.7) + x.clamp_min(0.1) + x.clamp(max=0.2),

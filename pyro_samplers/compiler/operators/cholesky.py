@@ -81,7 +81,7 @@ def _unrolled_backward(grad: Array, lower: Array) -> Array:
 
 
 def _blocked_backward(grad: Array, lower: Array) -> list[Array]:
-    n, gemm = grad.shape[0], symbols.blas("dgemm")
+    n, gemm, trsm = grad.shape[0], symbols.blas("dgemm"), symbols.blas("dtrsm")
     if n < 2 * _MIN_BLOCK:
         return [_block_backward(grad, lower)]
     buffer, (factor, origin) = fortran.writable(tril(grad), lower), lower.region()
@@ -93,8 +93,7 @@ def _blocked_backward(grad: Array, lower: Array) -> list[Array]:
         left, block, corner, below = ((Input(factor, origin + at), n) for at in corners)
         d_left, d_block, d_corner, d_below = ((Output(at), n) for at in corners)
         if rest:
-            solve = symbols.blas("dtrsm"), buffer, *"LUNN", width, rest, 1.0, *block, *d_below
-            buffer = fortran.call(*solve)
+            buffer = fortran.call(trsm, buffer, *"LUNN", width, rest, 1.0, *block, *d_below)
             sizes = width, width, rest
             buffer = fortran.call(
                 gemm, buffer, *"NT", *sizes, -1.0, *below, *d_below, 1.0, *d_block

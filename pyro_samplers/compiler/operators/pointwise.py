@@ -10,6 +10,7 @@ from typing import Any
 
 from ..arrays import Array, elementwise
 from ..elementary import (
+    cos,
     exp,
     expm1,
     floor,
@@ -19,6 +20,7 @@ from ..elementary import (
     log_add_exp,
     power,
     sigmoid,
+    sin,
     softplus,
     special,
     sqrt,
@@ -76,6 +78,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "special_xlog1py": lambda x, y: _times_log(x, y, log1p(y)),
     "sigmoid": sigmoid,
     "sigmoid_backward": lambda grad, y: grad * (1.0 - y) * y,
+    "sin": sin,
+    "cos": cos,
     "tanh": tanh,
     "tanh_backward": lambda grad, y: grad * (1.0 - y * y),
     "log_sigmoid_backward": lambda grad, x, _: grad * sigmoid(-x),
@@ -122,7 +126,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "logical_not": operator.invert,
     "logical_xor": lambda x, y: unequal(truth(x), truth(y)),
 }
-for _name in "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc".split():
+for _name in "tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc".split():
     FORMULAS[_name] = partial(libm, _name)
 FORMULAS |= {"hypot": partial(libm, "hypot"), "fmod": partial(libm, "fmod")}
 for _name in "i1 i0e i1e erfcx ndtri log_ndtr".split():
