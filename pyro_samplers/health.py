@@ -40,14 +40,14 @@ class History:
             name: span[:: len(span) // share + 1] if share else span for name, span in spans.items()
         }
         self.sites = np.array([name for name, columns in picks.items() for _ in columns])
-        self._columns = np.array([column for columns in picks.values() for column in columns])
+        self.columns = np.array([column for columns in picks.values() for column in columns])
         self.count, self._stride = 0, 1
         self._positions: list[np.ndarray] = []
         self._statistics: list[np.ndarray] = []
 
     def add(self, trace: Trace) -> None:
         first = -self.count % self._stride
-        self._positions.append(trace.states.position[first :: self._stride, self._columns])
+        self._positions.append(trace.states.position[first :: self._stride, self.columns])
         self._statistics.append(np.stack([trace.states.log_density, *trace.stats]))
         self.count += len(trace.states.position)
         while self.count > _MOST_ROWS * self._stride:
