@@ -36,14 +36,24 @@ class Fit(NamedTuple):
         return self.positions.mean(0) + np.clip(shift, -self.metric.scale, self.metric.scale)
 
     def widest(self) -> float:
-        """The largest standard deviation of the draws in any direction, in the metric's units."""
-        offsets = self.positions - self.positions.mean(0)
-        marginal = (offsets.std(0) / self.metric.scale).max()
-        return max(marginal, math.sqrt(top_variance(self.metric.whiten(offsets))))
+        """The largest standard deviation in any direction, in the metric's units."""
+        return math.sqrt(_spreads(*self._whitened())[0].max())
 
     def stiffest(self) -> float:
         """The largest mean curvature of the log density in any direction, in the metric's units."""
-        return top_variance(self.metric.whiten_gradient(self.gradients))
+        return _spreads(*self._whitened()[::-1])[0].max()
+
+    def covering(self) -> Metric:
+        """The metric, widened to the draws' own spread where the posterior is not Gaussian."""
+        if not isinstance(self.metric, Dense):
+            return self.metric
+        variances, axes = _spreads(*self._whitened())
+        stretch = np.eye(len(axes)) + axes * (np.sqrt(np.maximum(variances, 1)) - 1) @ axes.T
+        return Dense.of(self.metric.factor @ stretch)
+
+    def _whitened(self) -> tuple[np.ndarray, np.ndarray]:
+        x, g = self.positions - self.positions.mean(0), self.gradients - self.gradients.mean(0)
+        return self.metric.whiten(x), self.metric.whiten_gradient(g)
 
     def restricted(self, columns: np.ndarray) -> Fit:
         """The fit to some of the coordinates."""
@@ -55,12 +65,19 @@ class Fit(NamedTuple):
         return Fit(positions, gradients, self.log_densities, metric, self.step)
 
 
-def top_variance(rows: np.ndarray) -> float:
-    """The largest eigenvalue of the rows' second moment, less what sampling noise adds to it."""
+def _spreads(rows: np.ndarray, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of the rows along their principal axes, and those axes as columns.
+
+    Positions and gradients have covariance -1 along any axis (Stein's identity). Where a sample
+    shows more, the axis is wide by chance, and its variance is deflated to match.
+    """
     count, size = rows.shape
-    gram = (rows.T @ rows if size <= count else rows @ rows.T) / count
-    noise = np.trace(gram) / size * (size / count + 2 * math.sqrt(size / count))
-    return max(np.linalg.eigvalsh(gram)[-1] - noise, np.trace(gram) / size)
+    if size <= count:
+        axes = np.linalg.eigh(rows.T @ rows)[1]
+    else:
+        axes = np.linalg.qr(_leading(rows, 8).T)[0]
+    rows, duals = rows @ axes, duals @ axes
+    return np.square(rows).sum(0) / np.maximum(-(rows * duals).sum(0), count), axes
 
 
 def fit_metric(
@@ -116,6 +133,6 @@ def _with_stretches(scale: np.ndarray, x: np.ndarray, g: np.ndarray) -> Metric:
     return LowRank(scale, directions.T[kept], stretch[kept])
 
 
-def _leading(rows: np.ndarray) -> np.ndarray:
+def _leading(rows: np.ndarray, count: int = _RANKS[-1]) -> np.ndarray:
     """Rows that span the leading principal components."""
-    return np.linalg.eigh(rows @ rows.T)[1].T[-_RANKS[-1] :] @ rows
+    return np.linalg.eigh(rows @ rows.T)[1].T[-count:] @ rows

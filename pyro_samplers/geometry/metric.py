@@ -25,8 +25,11 @@ class Diagonal(NamedTuple):
     def whiten(self, x: Array) -> Array:
         return x / self.scale
 
-    whiten_gradient = colour
-    colour_gradient = whiten
+    def whiten_gradient(self, g: Array) -> Array:
+        return g * self.scale
+
+    def colour_gradient(self, g: Array) -> Array:
+        return g / self.scale
 
     def log_volume(self) -> float:
         return np.log(self.scale).sum()
@@ -99,8 +102,8 @@ def unit_metric(scale: np.ndarray) -> Metric:
 
 
 def as_numpy(metric: Metric) -> Metric:
-    return metric._make([part.numpy(force=True) for part in metric])
+    return type(metric)(*[part.numpy(force=True) for part in metric])
 
 
 def as_torch(metric: Metric, device: torch.device) -> Metric:
-    return metric._make([torch.from_numpy(part).to(device) for part in metric])
+    return type(metric)(*[torch.from_numpy(part).to(device) for part in metric])

@@ -8,37 +8,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..compiler import repeat
 from ..geometry import Fit, Metric, as_numpy, as_torch
-from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar, select
+from .leapfrog import DIVERGENT_ENERGY, Dynamics
+from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar, select
 from .step_size import StepSize
 
-DIVERGENT_ENERGY = 1000.0
 MAX_STEPS = 1024
 _PERSISTENCE = 0.3
 _DURATION = 1.8  # in standard deviations; a Gaussian forgets its start after π/2
 _ENDLESS = scalar(1e200)
 # Without a test, the variance along a direction of curvature c grows by 1 / (1 - h c / 2).
 PLAIN_STEP_TIMES_CURVATURE = 0.08
-
-
-def leapfrog(
-    density: Density, metric: Metric, epsilon: Tensor, steps: Tensor, state: State, momentum: Tensor
-) -> tuple[State, Tensor, Tensor, Tensor]:
-    """Returns the end, its momentum, the log acceptance ratio, and the evaluations made."""
-
-    def leap(carry: tuple[State, Tensor, Tensor, Tensor]) -> tuple[State, Tensor, Tensor, Tensor]:
-        point, momentum, force, count = carry
-        halfway = momentum + epsilon / 2 * force
-        point = density(point.position + epsilon * metric.colour(halfway))
-        force = metric.whiten_gradient(point.gradient)
-        return point, halfway + epsilon / 2 * force, force, count + 1
-
-    start = state, momentum, metric.whiten_gradient(state.gradient), ZERO
-    minus_energy = state.log_density - momentum.square().sum() / 2
-    hopeless = minus_energy - DIVERGENT_ENERGY
-    end, final, _, count = repeat(steps, leap, start, until=lambda c: c[0].log_density < hopeless)
-    return end, final, end.log_density - final.square().sum() / 2 - minus_energy, count
 
 
 def _stats(log_ratio: Tensor, acceptance: Tensor, evaluations: Tensor) -> Stats:
@@ -71,12 +51,16 @@ class KineticLangevin(NamedTuple):
         epsilon = self.epsilon.value * (1 - 0.4 * kinetic * shorter)
         duration = self.duration * (0.7 + 0.6 * longer)
         steps = (duration / epsilon).ceil().minimum(self.max_steps)
-        end, final, log_ratio, count = leapfrog(
-            self.density, self.metric, epsilon.minimum(duration / steps), steps, state, momentum
+        (end, final, log_ratio, count, _), splits = Dynamics(self.density, self.metric).refined(
+            state, momentum, epsilon.minimum(duration / steps), steps, self.max_steps
         )
         acceptance = acceptance_of(log_ratio)
         state, momentum = choose(acceptance, (end, final), (state, -momentum))
-        moved = self._replace(epsilon=self.epsilon.updated(acceptance), momentum=momentum)
+        # Shorter steps would meet a wall all the same, unless the first one does.
+        blocked = (log_ratio == -math.inf) & (count > 1)
+        merit = torch.where(blocked, self.epsilon.target, acceptance) * (splits == 1)
+        tuned = self.epsilon.updated(merit)
+        moved = self._replace(epsilon=tuned, momentum=momentum)
         return moved, state, _stats(log_ratio, acceptance, count)
 
     def fitted(self, fit: Fit) -> KineticLangevin:
@@ -104,9 +88,8 @@ class UnadjustedLangevin(NamedTuple):
 
     def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
         noise = torch.randn_like(state.position)
-        end, _, log_ratio, count = leapfrog(
-            self.density, self.metric, self.epsilon, ONE, state, noise
-        )
+        dynamics = Dynamics(self.density, self.metric)
+        end, _, log_ratio, count, _ = dynamics.leapfrog(state, noise, self.epsilon, ONE, _ENDLESS)
         state = select(end.log_density > -math.inf, end, state)
         return self, state, _stats(log_ratio, acceptance_of(log_ratio), count)
 

@@ -52,8 +52,8 @@ class Student(NamedTuple):
 
         That mean estimates 1 + χ²(target, proposal), up to the target's normalising constant.
         """
-        centre, size = fit.centre(), len(self.centre)
-        radii = np.square(fit.metric.whiten(fit.positions - centre)).sum(1)
+        centre, metric, size = fit.centre(), fit.covering(), len(self.centre)
+        radii = np.square(metric.whiten(fit.positions - centre)).sum(1)
         freedoms = _FREEDOMS * max(1, size / 8) ** np.linspace(0, 1, len(_FREEDOMS))
         df = (freedoms if self.learns_df else np.array([float(self.df)]))[:, None, None]
         width = _WIDTHS[:, None]
@@ -65,7 +65,7 @@ class Student(NamedTuple):
         row, column = np.unravel_index(np.nan_to_num(cost, nan=math.inf).argmin(), cost.shape)
         return self._replace(
             centre=self.centre.new_tensor(centre),
-            metric=as_torch(fit.metric, self.centre.device),
+            metric=as_torch(metric, self.centre.device),
             df=scalar(df[row].item()),
             width=scalar(_WIDTHS[column]),
         )

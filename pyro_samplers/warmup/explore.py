@@ -15,8 +15,10 @@ from ..transitions import Density, KineticLangevin, StepSize, adapt, scalar
 from ..transitions.langevin import MAX_STEPS
 from .climb import climb_each
 from .differences import Differenced
+from .mixing import worst_autocorrelation_time
 
 _SCOUTING_STEPS = 3
+_MOST_THINNING = 4
 _MOST_CELLS_PER_FIT = 2**22
 _NEGLIGIBLE_LOG_MASS = 5.0
 
@@ -80,16 +82,19 @@ class Explorer:
     def refine(self, fit: Fit, counts: list[int]) -> Fit:
         """A round of full trajectories for each count, and more while the posterior proves wider."""
         self.mover = self.mover._replace(max_steps=scalar(MAX_STEPS if self.has_gradient else 8))
+        thinning = 1
         for index, count in enumerate([*counts, counts[-1], counts[-1]]):
             self._drive(adapt(self.mover, "fitted", fit))
-            old, fit = fit, self._round(count, fit.metric, mixed=True)
+            old, fit = fit, self._round(count, fit.metric, mixed=True, thinning=thinning)
+            time = thinning * worst_autocorrelation_time(fit.positions)
+            thinning = min(math.ceil(time / 3), _MOST_THINNING)
             if index + 1 >= len(counts) and (fit.metric.scale / old.metric.scale).max() < 1.5:
                 break
         return fit
 
-    def _round(self, count: int, metric: Metric, mixed: bool) -> Fit:
+    def _round(self, count: int, metric: Metric, mixed: bool, thinning: int = 1) -> Fit:
         kept = min(count, max(24, _MOST_CELLS_PER_FIT // self.size))
-        self.chain.thinning = count // kept
+        self.chain.thinning = thinning * count // kept
         states = self.run(kept).states
         self.mover = self.chain.transition  # type: ignore[assignment]
         late = slice(kept // 10 if mixed else kept // 3, None)

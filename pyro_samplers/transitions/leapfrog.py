@@ -1,0 +1,101 @@
+"""Leapfrog trajectories, with steps halved where the posterior is too stiff for them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..compiler import repeat
+from ..geometry import Metric
+from .state import ONE, ZERO, Density, State
+
+DIVERGENT_ENERGY = 1000.0
+_MOST_STRAIN = 4.0
+
+
+class Trajectory(NamedTuple):
+    end: State
+    momentum: Tensor
+    log_ratio: Tensor  #: of the Metropolis test
+    evaluations: Tensor
+    strained: Tensor  #: it was abandoned, as its steps were too long
+
+
+class _Leap(NamedTuple):
+    point: State
+    momentum: Tensor
+    force: Tensor
+    least: Tensor  # of |force|² so far
+    most: Tensor
+    count: Tensor
+
+
+class Dynamics(NamedTuple):
+    density: Density
+    metric: Metric
+
+    def leapfrog(
+        self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, most_strain: Tensor
+    ) -> Trajectory:
+        """The strain is the range of ε² |force|² / 8 along the way.
+
+        For a Gaussian that is the error in energy. Unlike that error it ignores jumps in the
+        density, which no shorter step would cure.
+        """
+
+        def leap(last: _Leap) -> _Leap:
+            halfway = last.momentum + epsilon / 2 * last.force
+            point = self.density(last.point.position + epsilon * self.metric.colour(halfway))
+            force = self.metric.whiten_gradient(point.gradient)
+            size = force.square().sum()
+            least, most = last.least.minimum(size), last.most.maximum(size)
+            return _Leap(point, halfway + epsilon / 2 * force, force, least, most, last.count + 1)
+
+        def strained(last: _Leap) -> Tensor:
+            return epsilon**2 / 8 * (last.most - last.least) > most_strain
+
+        force = self.metric.whiten_gradient(start.gradient)
+        size, minus_energy = force.square().sum(), start.log_density - momentum.square().sum() / 2
+        hopeless = minus_energy - DIVERGENT_ENERGY
+        last = repeat(
+            steps,
+            leap,
+            _Leap(start, momentum, force, size, size, ZERO),
+            until=lambda last: (last.point.log_density < hopeless) | strained(last),
+        )
+        log_ratio = last.point.log_density - last.momentum.square().sum() / 2 - minus_energy
+        return Trajectory(last.point, last.momentum, log_ratio, last.count, strained(last))
+
+    def refined(
+        self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, max_steps: Tensor
+    ) -> tuple[Trajectory, Tensor]:
+        """Halve the step until the trajectory is not strained. Also returns the splits of a step.
+
+        The move is reversible only if the way back would stop at the same step, so it is refused
+        otherwise (as in Bou-Rabee, Carpenter, Kleppe and Liu, arXiv:2506.18746).
+        """
+
+        def search(
+            start: State, momentum: Tensor, splits_below: Tensor
+        ) -> tuple[Trajectory, Tensor]:
+            def attempt(carry: tuple[Trajectory, Tensor]) -> tuple[Trajectory, Tensor]:
+                spent, splits = carry[0].evaluations, 2 * carry[1]
+                most_strain = torch.where(2 * splits * steps > max_steps, math.inf, _MOST_STRAIN)
+                path = self.leapfrog(start, momentum, epsilon / splits, steps * splits, most_strain)
+                return path._replace(evaluations=path.evaluations + spent), splits
+
+            untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0), ONE / 2
+            passes = (splits_below > 1) * max_steps
+            return repeat(
+                passes, attempt, untried, lambda c: ~c[0].strained | (2 * c[1] >= splits_below)
+            )
+
+        there, splits = search(start, momentum, 2 * max_steps)
+        plausible = there.log_ratio > -DIVERGENT_ENERGY
+        back, _ = search(there.end, -there.momentum, splits * plausible)
+        log_ratio = torch.where(back.strained, there.log_ratio, -math.inf)
+        evaluations = there.evaluations + back.evaluations
+        return there._replace(log_ratio=log_ratio, evaluations=evaluations), splits
