@@ -20,8 +20,10 @@ from .compiler import NotCompilable
 from .health import SamplingWarning, warn
 from .kernels import Kernel, Plan
 from .kernels.base import check_saved, sorted_names
+from .kernels.coverage import coverage_concerns
 from .kernels.feed import as_dicts, warmup_dicts
 from .kernels.run import ChainRun, concerns, one_blas_thread
+from .target import listed
 from .turns import Turn, take_turns
 
 
@@ -52,6 +54,10 @@ class MCMC(pyro.infer.MCMC):
         *,
         num_threads: int | None = None,
     ) -> None:
+        if isinstance(kernel, type) or not hasattr(kernel, "sample"):
+            raise ValueError(f"kernel must be an instance such as Langevin(model), not {kernel!r}.")
+        if hook_fn is not None and not callable(hook_fn):
+            raise ValueError(f"hook_fn must be callable, not {hook_fn!r}.")
         rest = hook_fn, mp_context, disable_progbar, disable_validation, transforms
         if not isinstance(kernel, Kernel):
             super().__init__(
@@ -91,7 +97,8 @@ class MCMC(pyro.infer.MCMC):
             message = f"Interrupted: each chain keeps {count} of {self.num_samples} draws."
             warnings.warn(message, SamplingWarning, stacklevel=3)
         else:
-            warn(concerns(runs, count))
+            gaps = (coverage_concerns(run, count) for run in runs)
+            warn(next(filter(None, gaps), []) + concerns(runs, count))
 
     def _sample(
         self, plan: Plan, starts: list[Any]
@@ -160,9 +167,17 @@ def _per_chain(params: Mapping[str, Any] | None, chains: int) -> list[Any] | Non
         return None
     if chains == 1 or not isinstance(params, Mapping):
         return [params] * chains
-    for name, value in params.items():
-        if tuple(value.shape if torch.is_tensor(value) else np.shape(value))[:1] != (chains,):
-            raise ValueError(
-                f"initial_params[{name!r}] needs a leading dimension of {chains}, one for each chain."
-            )
-    return [{name: value[chain] for name, value in params.items()} for chain in range(chains)]
+    rows = {name: _rows(value) for name, value in params.items()}
+    if misfits := [name for name in rows if len(rows[name]) != chains]:
+        raise ValueError(
+            f"initial_params needs a leading dimension of {chains} at {listed(misfits)}, "
+            "with one start for each chain."
+        )
+    return [{name: rows[name][chain] for name in rows} for chain in range(chains)]
+
+
+def _rows(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    array = value if torch.is_tensor(value) else np.asarray(value)  # pandas would go by labels
+    return list(array) if array.ndim else []

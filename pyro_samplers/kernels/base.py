@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from .. import options
 from ..health import warn
 from ..target import Layout, listed
 from ..transitions import Stats, Transition
+from .coverage import coverage_concerns
 from .feed import Feed, Sites
 from .plan import Params, Plan
 from .run import concerns
@@ -49,7 +51,13 @@ class Kernel(MCMCKernel):
         thinning: int | str = "auto",
         backend: str = "auto",
         init_strategy: Callable[..., Any] = init_to_uniform,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise TypeError(
+                f"{type(self).__name__} has no option {listed(unknown)}. Leave it out, or use one "
+                f"of {listed(_option_names(type(self)), limit=20)}."
+            )
         if (model is None) == (potential_fn is None):
             raise ValueError("Give exactly one of model and potential_fn.")
         for name, given in ("model", model), ("potential_fn", potential_fn):
@@ -127,7 +135,7 @@ class Kernel(MCMCKernel):
         if self._feed is None:
             return {}
         run, count = self._feed.run, max(self._feed.served, 0)
-        warn(concerns([run], count))
+        warn(coverage_concerns(run, count) + concerns([run], count))
         return run.report(count)
 
     def cleanup(self) -> None:
@@ -142,6 +150,16 @@ class Kernel(MCMCKernel):
         if not store.keys():
             store.set_state(carried)
         self.__dict__.update(state)
+
+
+def _option_names(kernel_class: type) -> list[str]:
+    return [
+        parameter.name
+        for base in kernel_class.__mro__
+        if issubclass(base, Kernel) and "__init__" in vars(base)
+        for parameter in inspect.signature(base).parameters.values()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
 
 
 def sorted_names(names: Iterable[str] | None) -> list[str] | None:

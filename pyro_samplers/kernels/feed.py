@@ -81,11 +81,17 @@ class Feed:
         self._warm = True
 
     def _remember(self, params: Sites) -> None:
-        self._last = [(name, tensor, tensor._version) for name, tensor in params.items()]
+        self._last = [(name, _contents(tensor)) for name, tensor in params.items()]
 
     def _is_last(self, params: Params) -> bool:
-        """Whether these are the tensors last handed out, and nothing has written to them since."""
-        for name, tensor, version in self._last:
-            if params.get(name) is not tensor or tensor._version != version:
+        """Go by values, since a write through NumPy or ``.data`` leaves no other trace."""
+        for name, contents in self._last:
+            tensor = params.get(name)
+            if not isinstance(tensor, Tensor) or _contents(tensor) != contents:
                 return False
         return True
+
+
+def _contents(tensor: Tensor) -> object:
+    """A copy that is quick to make and to compare."""
+    return tensor.tolist() if tensor.numel() <= 64 else tensor.numpy(force=True).tobytes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch.distributions import Distribution
 
 from .. import options
@@ -39,11 +40,11 @@ class Mixture(BaseProposal):
         if not isinstance(proposals, Sequence) or not proposals:
             raise ValueError(f"Mixture takes a list of proposals, not {proposals!r}.")
         self.proposals = [as_proposal(proposal) for proposal in proposals]
+        if weights is not None and np.shape(weights) != (len(proposals),):
+            raise ValueError(f"weights must have one entry for each of {len(proposals)} proposals.")
         self.weights = (
             None if weights is None else [options.positive("weights", w) for w in weights]
         )
-        if self.weights is not None and len(self.weights) != len(proposals):
-            raise ValueError(f"weights must have one entry for each of {len(proposals)} proposals.")
         self.independent = all(proposal.independent for proposal in self.proposals)
 
     def transition(self, scope: Scope) -> Transition:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..target import isolated, listed
+from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
 
@@ -51,9 +52,21 @@ class Proposal(BaseProposal):
 
     def transition(self, scope: Scope) -> Transition:
         log_prob = None if self.symmetric else self.log_prob
+        name = type(self).__name__
         return site_transition(
-            scope, type(self).__name__, self.sample, log_prob, self.unconstrained
+            scope, name, self.sample, log_prob, self.unconstrained, self.independent
         )
+
+
+@dataclass(frozen=True)
+class IndependentDensity:
+    """Marks a proposal that can never reach a point where this is minus infinity."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    sites: tuple[str, ...]
+
+    def __call__(self, proposed: Tensor, current: Tensor) -> Tensor:
+        return self.function(proposed, current)
 
 
 def site_transition(
@@ -62,6 +75,7 @@ def site_transition(
     sample: Callable[[Sites], Mapping[str, Tensor]],
     log_prob: Callable[[Sites, Sites], Any] | None,
     unconstrained: bool = False,
+    independent: bool = True,
 ) -> Transition:
     """Make a transition of two functions of sites. Errors call the proposal ``name``."""
     problem, target = scope.problem, scope.problem.target
@@ -85,12 +99,11 @@ def site_transition(
     first, second = (
         x if unconstrained else problem.density(x).values.nan_to_num() for x in problem.examples
     )
-    move = ForeignMove(
-        problem.prepare(draw, (first,), (second,)),
-        log_prob and problem.prepare(log_density, (first, second), (second, first)),
-        own_scale=not unconstrained,
-    )
-    return scope.rule(move)
+    prepared_draw, density = problem.prepare(draw, (first,), (second,)), None
+    if log_prob is not None:
+        density = problem.prepare(log_density, (first, second), (second, first))
+        density = IndependentDensity(density, scope.sites) if independent else density
+    return scope.rule(ForeignMove(prepared_draw, density, own_scale=not unconstrained))
 
 
 def _checked(drawn: Any, sites: tuple[str, ...], shapes: Mapping[str, Any], name: str) -> Sites:
@@ -103,7 +116,7 @@ def _checked(drawn: Any, sites: tuple[str, ...], shapes: Mapping[str, Any], name
             f"{name} does not propose {listed(missing)}, which would never move. "
             "Propose it too, or assign proposals to sites with Blocks."
         )
-    tensors = {site: torch.as_tensor(value) for site, value in drawn.items()}
+    tensors = {site: as_tensor(value) for site, value in drawn.items()}
     for site, value in tensors.items():
         if value.shape != shapes[site]:
             raise ValueError(

@@ -109,6 +109,8 @@ def _spread(name: str, scales: np.ndarray, shape: tuple[int, ...]) -> np.ndarray
 
 def _cholesky(covariance: Any) -> np.ndarray:
     matrix = np.atleast_2d(_array("covariance", covariance))
+    if not np.isfinite(matrix).all():
+        raise ValueError("covariance must be finite.")
     try:
         factor = np.linalg.cholesky(matrix)
         sizes = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))

@@ -3,7 +3,7 @@
 from .base import Evaluation, Target
 from .density import distribution_log_density
 from .errors import ModelError, listed
-from .layout import Layout
+from .layout import Layout, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
@@ -18,6 +18,7 @@ __all__ = [
     "ModelTarget",
     "PotentialTarget",
     "Target",
+    "as_tensor",
     "distribution_log_density",
     "isolated",
     "listed",

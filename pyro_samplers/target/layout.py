@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,7 +69,7 @@ class Layout:
 
     def _checked(self, name: str, value: Any, what: str) -> Tensor:
         try:
-            tensor = torch.as_tensor(value, dtype=torch.float64, device=self.device)
+            tensor = as_tensor(value, dtype=torch.float64, device=self.device)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"{what}[{name!r}] must be a tensor of numbers: {error}") from None
         if tensor.shape != self.shapes[name]:
@@ -79,6 +80,12 @@ class Layout:
         if not tensor.isfinite().all():
             raise ValueError(f"{what}[{name!r}] holds NaN or infinity. Give finite values.")
         return tensor
+
+
+def as_tensor(value: Any, **options: Any) -> Tensor:
+    """Also takes what torch refuses: pandas objects, and arrays that are reversed or read-only."""
+    is_array = hasattr(value, "__array__") and not isinstance(value, Tensor)
+    return torch.as_tensor(np.array(value) if is_array else value, **options)
 
 
 def _flattened(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from .base import Evaluation, Target
 from .errors import ModelError
 from .explain import explain
-from .layout import Layout
+from .layout import Layout, as_tensor
 from .program import isolated
 
 
@@ -74,7 +74,7 @@ class PotentialTarget(Target):
 
 def _as_float_tensor(name: str, value: Any) -> Tensor:
     try:
-        tensor = torch.as_tensor(value)
+        tensor = as_tensor(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ModelError(f"initial_params[{name!r}] must be a tensor of numbers: {error}") from None
     return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())

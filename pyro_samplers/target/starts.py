@@ -12,6 +12,7 @@ from .base import START_RADIUS
 from .bijections import Circle, wrap_angle
 from .errors import ModelError
 from .latent import Latent
+from .layout import as_tensor
 from .site import Site
 
 InitStrategy = Callable[..., Any]
@@ -34,7 +35,7 @@ def init_messenger(strategy: InitStrategy) -> InitMessenger:
             value = strategy(msg)
         except NotImplementedError:  # no sampler, as for ImproperUniform, or no transform_to
             return None
-        return value if value is None else torch.as_tensor(value)
+        return value if value is None else as_tensor(value)
 
     return InitMessenger(suggest)
 

@@ -1,0 +1,73 @@
+"""Notices an independent proposal that gives zero density to part of the posterior.
+
+The chain then samples the rest, and looks healthy. So random steps are taken from its draws, to see
+whether a Metropolis test would accept one that the proposal could never have made.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..proposals.custom import IndependentDensity
+from ..target import listed
+from ..transitions import Cycle, Metropolis, Resampling, State, Switch
+from .run import ChainRun
+
+_PROBES = 200
+_TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into the gap
+
+
+def coverage_concerns(run: ChainRun, count: int) -> list[str]:
+    transition = run.chain.transition
+    if not count or not _may_have_gaps(transition):
+        return []
+    density, flow, missed = run.plan.problem.density, 0.0, set()
+    for start, end in zip(*_steps(run, count), strict=True):
+        there = density(run.chain.state.position.new_tensor(end))
+        if there.log_density > -math.inf and (sites := _unreachable(transition, there)):
+            here = density(there.position.new_tensor(start))
+            flow += float((there.log_density - here.log_density).clamp(max=0).exp()) / _PROBES
+            missed |= sites
+    if flow <= _TOLERATED_FLOW:
+        return []
+    return [
+        f"The proposal for {listed(sorted(missed))} has zero density where the posterior has mass, "
+        "so the draws are wrong. Widen its support, or add local moves: with Mixture in "
+        "MetropolisHastings, or local_moves in SIR."
+    ]
+
+
+def _steps(run: ChainRun, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws, and each plus a multiple of the difference of two others."""
+    watched = run.history.positions(count)
+    starts, first, second = watched[
+        np.random.default_rng(0).integers(len(watched), size=(3, _PROBES))
+    ]
+    ends = starts + (first - second) / math.sqrt(starts.shape[1])
+    points = np.tile(run.chain.state.position.numpy(force=True), (2, _PROBES, 1))
+    points[..., run.history.columns] = starts, ends
+    return points[0], points[1]
+
+
+def _may_have_gaps(transition: Any) -> bool:
+    if isinstance(transition, Switch):
+        return all(map(_may_have_gaps, transition.parts))
+    if isinstance(transition, Cycle):
+        return any(map(_may_have_gaps, transition.parts))
+    return isinstance(transition, Metropolis | Resampling) and isinstance(
+        getattr(transition.move, "log_prob", None), IndependentDensity
+    )
+
+
+def _unreachable(transition: Any, state: State) -> set[str]:
+    """The sites that no part of the transition could give their values in ``state``."""
+    if not _may_have_gaps(transition):
+        return set()
+    if isinstance(transition, Switch | Cycle):
+        parts = [_unreachable(part, state) for part in transition.parts]
+        return set.intersection(*parts) if isinstance(transition, Switch) else set.union(*parts)
+    move = transition.move
+    return set() if move.log_density(state, state) > -math.inf else set(move.log_prob.sites)
