@@ -4,7 +4,6 @@ Draws have shape (chains, draws, ...), and expected values broadcast against the
 """
 
 import torch
-from pyro.ops.stats import effective_sample_size
 
 MAX_STANDARD_ERRORS = 4.5
 # A chain that hardly moves has standard errors wide enough to hide any fault.
@@ -51,10 +50,13 @@ def _standard_error(draws, name):
 
 
 def _ess(draws, name):
-    total = draws.shape[0] * draws.shape[1]
-    ess = effective_sample_size(draws)
-    # Antithetic chains give estimates that are huge or negative, and too noisy to rely on.
-    ess = torch.where(ess < 0, total, ess.clamp(max=total))
+    """By Geyer's initial monotone sequence. Pyro's own takes time quadratic in the draws."""
+    chains, count = draws.shape[:2]
+    power = torch.fft.rfft(draws - draws.mean((0, 1)), 2 * count, dim=1).abs().square()
+    covariances = torch.fft.irfft(power.mean(0), dim=0)[: count // 2 * 2]
+    pairs = (covariances[::2] + covariances[1::2]) / covariances[0]
+    time = 2 * pairs.clamp(min=0).cummin(0).values.sum(0) - 1
+    ess = chains * count / time.clamp(min=1)  # less than 1 is too noisy to rely on
     assert (ess >= LEAST_ESS).all(), f"{name}: an ESS of {ess} is too small to judge by"
     return ess
 

@@ -1,0 +1,1 @@
+"""The kernels, their proposals and their drivers, as users meet them."""
