@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import random
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..compiler import NotCompilable
 from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
 
 Sites = dict[str, Tensor]
+_REPLAYS = 64
 
 
 class Proposal(BaseProposal):
@@ -53,9 +57,30 @@ class Proposal(BaseProposal):
     def transition(self, scope: Scope) -> Transition:
         log_prob = None if self.symmetric else self.log_prob
         name = type(self).__name__
-        return site_transition(
+        transition = site_transition(
             scope, name, self.sample, log_prob, self.unconstrained, self.independent
         )
+        if scope.problem.native and not self._draws_only_from_torch(scope):
+            raise NotCompilable(f"{name} draws random numbers that are not torch's")
+        return transition
+
+    def _draws_only_from_torch(self, scope: Scope) -> bool:
+        """Two recordings of a coin tossed in Python may well agree, and freeze its outcome."""
+        target, position = scope.problem.target, scope.problem.examples[0]
+        layout = target.unconstrained if self.unconstrained else target.constrained
+        point = position if self.unconstrained else scope.problem.density(position).values
+        before, torch_state, outcomes = _foreign_generators(), torch.get_rng_state(), set()
+        with isolated():
+            for _ in range(_REPLAYS):
+                drawn = self.sample(layout.unpack(point.clone())).values()
+                outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
+                torch.set_rng_state(torch_state)
+        return len(outcomes) == 1 and _foreign_generators() == before
+
+
+def _foreign_generators() -> object:
+    _, key, *place = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), place
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from pyro import poutine
 from pyro.distributions import Delta
-from pyro.infer.autoguide import AutoContinuous, AutoGuideList, AutoNormal
+from pyro.infer.autoguide import AutoContinuous, AutoGuideList, AutoLaplaceApproximation, AutoNormal
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import biject_to
@@ -87,21 +87,25 @@ def _check(wanted: tuple[str, ...], values: Sites, drawn: list[str], guide: Any)
             f"The guide does not sample {listed(missing)}. "
             "Add it to the guide, or assign proposals to sites with Blocks."
         )
-    auxiliaries = _auxiliaries(guide, values)
-    if extra := [name for name in drawn if name not in wanted and name not in auxiliaries]:
+    auxiliaries, transformed = _auxiliaries(guide, values), _transformed_sites(guide)
+    sampled = [name for name in drawn if name not in auxiliaries] + transformed
+    if extra := [name for name in sampled if name not in wanted]:
         raise ValueError(
             f"The guide also samples {listed(extra)}, so its density for {listed(wanted)} is "
             "unknown. Use a guide that samples only those."
         )
-    derived = [name for name in wanted if name not in drawn]
-    if not _covers(guide, derived):
+    if points := [name for name in wanted if name not in sampled]:
         raise ValueError(
-            f"The guide gives {listed(derived)} a point mass, which has no density. "
+            f"The guide gives {listed(points)} a point mass, which has no density. "
             "Use a guide with a spread, such as AutoNormal."
         )
 
 
-def _covers(guide: Any, names: list[str]) -> bool:
-    parts = guide if isinstance(guide, AutoGuideList) else [guide]
-    known = [part for part in parts if isinstance(part, AutoNormal | AutoContinuous)]
-    return all(any(name in part.prototype_trace.nodes for part in known) for name in names)
+def _transformed_sites(guide: Any) -> list[str]:
+    """Those that an autoguide computes from its auxiliary draws."""
+    if isinstance(guide, AutoGuideList):
+        return [name for part in guide for name in _transformed_sites(part)]
+    is_point = isinstance(guide, AutoLaplaceApproximation)  # until laplace_approximation()
+    if is_point or not isinstance(guide, AutoNormal | AutoContinuous):
+        return []
+    return [name for name, _ in guide.prototype_trace.iter_stochastic_nodes()]

@@ -23,16 +23,27 @@ class StopModel(BaseException):
     """Raised by a callback that has seen enough. A model's ``except Exception`` lets it pass."""
 
 
+class _NeverValidate:
+    """Outranks an instance's own flag, which ``expand`` copies from the default of its day."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> bool:
+        return False
+
+    def __set__(self, instance: Any, value: bool) -> None:
+        vars(instance)["_validate_args"] = value
+
+
 @contextmanager
 def isolated() -> Iterator[None]:
     """Hold the lock, hide the caller's handlers and plates, and turn validation off."""
     with PYRO_LOCK:
         handlers, plates = _PYRO_STACK[:], _DIM_ALLOCATOR._stack
-        torch_validates = Distribution._validate_args
+        torch_validates = vars(Distribution)["_validate_args"]
         _PYRO_STACK.clear()
         _DIM_ALLOCATOR._stack = []
         try:
             with pyro.validation_enabled(False):
+                Distribution._validate_args = _NeverValidate()  # type: ignore[assignment]
                 yield
         finally:
             _PYRO_STACK[:], _DIM_ALLOCATOR._stack = handlers, plates

@@ -1,6 +1,8 @@
 """Proposals that users write, on either scale, whether or not they compile."""
 
 import math
+import random
+from functools import partial
 
 import numpy as np
 import pyro
@@ -103,6 +105,16 @@ class AllNumPy(Walk):
         return {"rate": np.random.normal(current["rate"].numpy(), 1.5)}
 
 
+class RareCoin(Walk):
+    """Nearly every recording of it is the same."""
+
+    def __init__(self, toss):
+        self.toss = toss
+
+    def sample(self, current):
+        return {"rate": current["rate"] + (5.0 if self.toss() else 1.0) * torch.randn(())}
+
+
 class PyroNoise(Walk):
     def sample(self, current):
         return {"rate": pyro.sample("noise", dist.Normal(current["rate"], 1.5))}
@@ -143,6 +155,21 @@ def test_what_does_not_compile_runs_in_torch(proposal_class):
     assert kernel.backend == "torch" and "cannot be compiled" in kernel.backend_reason
     with pytest.raises(ModelError, match='backend="native" failed'):
         run(MetropolisHastings(gamma, proposal=proposal_class(), backend="native"))
+
+
+@pytest.mark.parametrize(
+    "toss",
+    [
+        lambda: random.random() < 1e-4,
+        lambda: np.random.rand() < 1e-4,
+        partial(np.random.default_rng(0).binomial, 1, 0.1),
+    ],
+    ids=["Python", "NumPy", "own generator"],
+)
+def test_coin_tossed_outside_torch_is_not_frozen_into_native_code(toss):
+    kernel = MetropolisHastings(gamma, proposal=RareCoin(toss))
+    run(kernel, draws=1, warmup=0)
+    assert kernel.backend == "torch"
 
 
 @each_driver
