@@ -70,7 +70,7 @@ class MCMC(pyro.infer.MCMC):
         )
         self.warmup_steps: int = options.count("warmup_steps", self.warmup_steps, least=0)
         self.num_chains = options.count("num_chains", num_chains)
-        threads = os.cpu_count() or 1 if num_threads is None else num_threads
+        threads = _cores() if num_threads is None else num_threads
         self.num_threads = options.count("num_threads", threads)
         self._starts = _per_chain(initial_params, self.num_chains)
         self._save_params = sorted_names(save_params)
@@ -89,8 +89,9 @@ class MCMC(pyro.infer.MCMC):
             plan.fall_back(error)
             runs, samples, count = self._sample(plan, starts)
         if self.kernel.model is None:  # a model's draws are on its own scale already
-            for name in samples.keys() & (self.transforms or {}).keys():
-                samples[name] = self.transforms[name].inv(samples[name])
+            transforms = self.kernel.transforms if self.transforms is None else self.transforms
+            for name in samples.keys() & transforms.keys():
+                samples[name] = transforms[name].inv(samples[name])
         self._samples, self._args, self._kwargs = samples, args, kwargs
         self._diagnostics = [run.report(count) for run in runs]
         if count < self.num_samples:
@@ -160,6 +161,10 @@ class MCMC(pyro.infer.MCMC):
                 hook(self.kernel, params, "Warmup" + suffix, step)
         for step, params in enumerate(as_dicts(run.plan.target.constrained, turn.values), first):
             hook(self.kernel, params, "Sample" + suffix, step)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _per_chain(params: Mapping[str, Any] | None, chains: int) -> list[Any] | None:

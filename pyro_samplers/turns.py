@@ -65,7 +65,9 @@ def take_turns(
                 finished, pending = wait(pending, _TURN_SECONDS, FIRST_COMPLETED)
                 turns = [future.result() for future in finished]
                 pending |= {pool.submit(work, *job) for turn in turns for job in follow(turn)}
-                yield from turns or [None]
+                yield from turns
+                if not turns:
+                    yield None
         finally:
             for run in runs:
                 run.chain.stream.stop()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyro
@@ -35,6 +35,8 @@ class Kernel(MCMCKernel):
         backend: "native" compiles the model and the transition, "torch" calls them, and "auto"
             compiles if it can.
         init_strategy: One of Pyro's, as for NUTS.
+        transforms: With ``potential_fn``, those that ``initialize_model`` gave with it. Draws are
+            mapped back through them.
 
     Attributes:
         backend: After a run, "native" or "torch".
@@ -51,6 +53,7 @@ class Kernel(MCMCKernel):
         thinning: int | str = "auto",
         backend: str = "auto",
         init_strategy: Callable[..., Any] = init_to_uniform,
+        transforms: Mapping[str, Any] | None = None,
         **unknown: Any,
     ) -> None:
         if unknown:
@@ -65,6 +68,11 @@ class Kernel(MCMCKernel):
                 raise ValueError(f"{name} must be callable, not {given!r}.")
         if not callable(init_strategy):
             raise ValueError(f"init_strategy must be callable, not {init_strategy!r}.")
+        if transforms is not None and (model is not None or not isinstance(transforms, Mapping)):
+            raise ValueError(
+                "transforms must be a dict, and goes only with potential_fn. A model's follow from "
+                "its supports; change them with poutine.reparam."
+            )
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {listed(BACKENDS)}, not {backend!r}.")
         self.model: Any = model
@@ -73,8 +81,8 @@ class Kernel(MCMCKernel):
         self.thinning = options.count_or_auto("thinning", thinning)
         self.backend = self.requested_backend = backend
         self.backend_reason = "it has not run yet"
-        # Draws leave on the sites' own scale, because a support may depend on other latents.
-        self.transforms: dict[str, Any] = {}
+        # A model's draws leave on its own scale, because a support may depend on other latents.
+        self.transforms = dict(transforms or {})
         self.given_params: Params | None = None
         self._save_params: list[str] | None = None
         self._feed: Feed | None = None
@@ -113,7 +121,7 @@ class Kernel(MCMCKernel):
     def save_params(self, names: Iterable[str] | None) -> None:
         self._save_params = sorted_names(names)
 
-    def setup(self, warmup_steps: int, /, *args: Any, **kwargs: Any) -> None:
+    def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
         self._feed = None
         warmup_steps = options.count("warmup_steps", warmup_steps, least=0)
         plan = Plan(self, args, kwargs, self.given_params)

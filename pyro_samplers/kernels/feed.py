@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from .plan import Params, Plan
 from .run import ChainRun, one_blas_thread
 
 Sites = dict[str, Tensor]
+_LONGEST_QUICK_LIST = 64
 
 
 def as_dicts(layout: Layout, values: np.ndarray) -> Iterator[Sites]:
@@ -41,6 +42,8 @@ class Feed:
         self._ahead: Iterator[Sites] = iter(())
         self._warm = False
         self._streak = 0  # draws since the caller last moved the chain
+        is_small = self.layout.size <= _LONGEST_QUICK_LIST * len(self.layout.shapes)
+        self._contents: Callable[[Tensor], object] = Tensor.tolist if is_small else _as_bytes
         self._remember(self.start)
 
     def after(self, params: Params) -> Sites:
@@ -81,17 +84,15 @@ class Feed:
         self._warm = True
 
     def _remember(self, params: Sites) -> None:
-        self._last = [(name, _contents(tensor)) for name, tensor in params.items()]
+        self._last = list(map(self._contents, params.values()))
 
     def _is_last(self, params: Params) -> bool:
         """Go by values, since a write through NumPy or ``.data`` leaves no other trace."""
-        for name, contents in self._last:
-            tensor = params.get(name)
-            if not isinstance(tensor, Tensor) or _contents(tensor) != contents:
-                return False
-        return True
+        try:
+            return [self._contents(params[name]) for name in self.layout.shapes] == self._last
+        except (KeyError, TypeError):  # not a tensor for each site
+            return False
 
 
-def _contents(tensor: Tensor) -> object:
-    """A copy that is quick to make and to compare."""
-    return tensor.tolist() if tensor.numel() <= 64 else tensor.numpy(force=True).tobytes()
+def _as_bytes(tensor: Tensor) -> bytes:
+    return Tensor.numpy(tensor, force=True).tobytes()

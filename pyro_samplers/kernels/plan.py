@@ -83,7 +83,7 @@ class Plan:
                 if state.log_density.isfinite():
                     return self.problem.gradient_fault(state)
         except RuntimeError as error:
-            return f"The gradient is missing: {error}"
+            return f"The gradient is missing: {str(error).rstrip('.')}."
         return self.target.explain(self.example) or "The gradient is not finite."
 
     def _starts(self, initial_params: Params | None) -> Iterator[Tensor]:

@@ -16,6 +16,7 @@ from ..compiler import NotCompilable
 from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
+from .lkj import exact_lkj_draws
 
 Sites = dict[str, Tensor]
 _REPLAYS = 64
@@ -110,7 +111,7 @@ def site_transition(
         return layout.unpack(point.clone())  # the functions may write to what they are given
 
     def draw(point: Tensor) -> Tensor:
-        with isolated():
+        with isolated(), exact_lkj_draws():
             drawn = _checked(sample(sites_of(point)), scope.sites, layout.shapes, name)
         proposed = layout.pack(layout.unpack(point) | drawn).detach()
         return proposed if unconstrained else target.unconstrain(proposed).detach()

@@ -22,8 +22,8 @@ from .custom import Sites, site_transition
 class Guide(BaseProposal):
     """Draw from a guide, called with the model's arguments. Its parameters stay as they are.
 
-    It may be hand-written, ``AutoNormal``, any ``AutoContinuous`` (``AutoMultivariateNormal`` and
-    the flows among them), or an ``AutoGuideList`` of those.
+    It may be hand-written, a messenger guide, ``AutoNormal``, any ``AutoContinuous``
+    (``AutoMultivariateNormal`` and invertible flows among them), or an ``AutoGuideList`` of those.
     """
 
     independent = True
@@ -45,7 +45,8 @@ class Guide(BaseProposal):
             }
 
         with isolated():
-            sites = run({})
+            # A messenger guide runs the model, and so shows its data too.
+            sites = {name: site for name, site in run({}).items() if not site["is_observed"]}
         values = {name: site["value"] for name, site in sites.items()}
         drawn = [name for name, site in sites.items() if not isinstance(site["fn"], Delta)]
         _check(scope.sites, values, drawn, self.guide)
@@ -56,14 +57,22 @@ class Guide(BaseProposal):
         def log_prob(proposed: Sites, current: Sites) -> Any:
             own = {name: proposed[name].to(values[name].dtype) for name in scope.sites}
             known = own | _auxiliaries(self.guide, own)
-            return sum(
-                site["fn"].log_density.sum()  # the Jacobian of a site computed from the others
-                if isinstance(site["fn"], Delta)
-                else distribution_log_density(site["fn"], site["value"])
-                for site in run({name: known[name] for name in drawn}).values()
-            )
+            try:
+                scored = run({name: known[name] for name in drawn})
+                return sum(_log_density(scored[name]) for name in sites)
+            except (KeyError, NotImplementedError) as error:
+                raise ValueError(
+                    f"The guide cannot give the density of a value that it did not draw: {error}. "
+                    "If it is a flow, use transforms that have an inverse."
+                ) from error
 
         return site_transition(scope, "The guide", sample, log_prob)
+
+
+def _log_density(site: Mapping[str, Any]) -> Tensor:
+    if isinstance(site["fn"], Delta):  # the Jacobian of a site computed from the others
+        return site["fn"].log_density.sum()
+    return distribution_log_density(site["fn"], site["value"])
 
 
 def _auxiliaries(guide: Any, values: Mapping[str, Tensor]) -> Sites:
@@ -92,7 +101,8 @@ def _check(wanted: tuple[str, ...], values: Sites, drawn: list[str], guide: Any)
     if extra := [name for name in sampled if name not in wanted]:
         raise ValueError(
             f"The guide also samples {listed(extra)}, so its density for {listed(wanted)} is "
-            "unknown. Use a guide that samples only those."
+            "unknown. Use one that samples only those, or AutoNormal or AutoMultivariateNormal "
+            "for them."
         )
     if points := [name for name in wanted if name not in sampled]:
         raise ValueError(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..target import Layout, distribution_log_density, isolated, listed
+from ..target import Layout, declared_support, distribution_log_density, isolated, listed
 from ..transitions import Transition
 from .base import BaseProposal, Scope
 from .custom import Sites, site_transition
@@ -75,7 +75,7 @@ class _Part:
                 f"The proposal for {listed(shapes)} has shape {tuple(own)}. "
                 f"Give it shape {tuple(self.shape)}."
             )
-        if fn.support.is_discrete:
+        if getattr(declared_support(fn), "is_discrete", False):
             raise ValueError(
                 f"The proposal for {listed(shapes)} is discrete. Give a continuous one."
             )

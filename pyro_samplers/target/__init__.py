@@ -7,6 +7,7 @@ from .layout import Layout, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
+from .supports import declared_support
 from .survey import FAILED_FACTORISATION
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "PotentialTarget",
     "Target",
     "as_tensor",
+    "declared_support",
     "distribution_log_density",
     "isolated",
     "listed",

@@ -21,6 +21,13 @@ class Inspection:
         self.conditions: dict[str, tuple[Tensor, Any]] = {}
         try:
             self.terms = log_terms(site, self._note)
+        except (AttributeError, TypeError) as error:
+            if isinstance(site.value, Tensor):
+                raise
+            raise ModelError(
+                f"The data observed at site {site.name!r} are a {type(site.value).__name__}, and "
+                "Pyro needs a tensor. Convert them with torch.as_tensor(numpy.asarray(data))."
+            ) from error
         except (IndexError, RuntimeError):
             # Categorical raises on data outside its support.
             if VALUE in self.conditions:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_uniform
 from torch import Tensor
 

@@ -100,6 +100,12 @@ def test_bad_initial_params(driver, given, message):
         run(Langevin(mean_and_rate), Y, driver=driver, initial_params=tensors)
 
 
+@pytest.mark.parametrize("wrap", [list, np.array, pd.Series])
+def test_data_that_are_no_tensor(wrap):
+    with pytest.raises(ModelError, match="site 'y' are a .*torch.as_tensor"):
+        run(Langevin(normal_mean), wrap([1.0, 2.0]))
+
+
 @each_driver
 def test_potential_needs_initial_params(driver):
     with pytest.raises(ModelError, match="Pass MCMC initial_params"):
@@ -126,6 +132,7 @@ def test_start_outside_the_support():
         (Langevin, "backend", "cuda"),
         (Langevin, "init_strategy", "median"),
         (Langevin, "potential_fn", standard_normal),
+        (Langevin, "transforms", {}),
         (PlainLangevin, "step_size", -1.0),
         (MetropolisHastings, "proposal", "walk"),
         (MetropolisHastings, "proposal", RandomWalk),
@@ -196,6 +203,7 @@ def test_kernel_class_in_place_of_a_kernel():
         (lambda: lambda y: pyro.sample("mu", NORMAL), "guide does not sample 'rate'"),
         (lambda: autoguide.AutoDelta(mean_and_rate), "point mass.*AutoNormal"),
         (lambda: autoguide.AutoLaplaceApproximation(mean_and_rate), "point mass.*AutoNormal"),
+        (lambda: autoguide.AutoNormalizingFlow(mean_and_rate, dist.transforms.planar), "inverse"),
         (lambda: Blocks({"mu": autoguide.AutoNormal(mean_and_rate)}), "guide also samples 'rate"),
     ],
 )

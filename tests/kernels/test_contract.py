@@ -269,6 +269,16 @@ class TestSampleMovesFromItsArgument:
         assert len(kernel.diagnostics()["sample stats"]["lp"]) == 31
 
 
+@pytest.mark.parametrize("wrap", [torch.tensor, np.array, list])
+def test_sample_moves_from_a_long_vector_of_any_kind(wrap):
+    kernel = PlainLangevin(potential_fn=lambda params: params["x"].square().sum(), step_size=1e-9)
+    kernel.initial_params = {"x": torch.zeros(100)}
+    kernel.setup(0)
+    kernel.sample(kernel.initial_params)
+    moved = kernel.sample({"x": wrap([5.0] * 100)})
+    torch.testing.assert_close(moved["x"], torch.full((100,), 5.0), rtol=0, atol=1e-3)
+
+
 def shifted_by_a_param(y):
     normal_mean(y)
     pyro.sample("shifted", dist.Uniform(pyro.param("low"), pyro.param("low") + 1))

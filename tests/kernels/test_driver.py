@@ -47,6 +47,14 @@ def assert_same(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+def assert_workers_end():
+    # Ctrl-C may land while a worker is being started, and the pool then does not wait for it.
+    for thread in threading.enumerate():
+        if thread.name.startswith("ThreadPoolExecutor"):
+            thread.join(timeout=60)
+            assert not thread.is_alive()
+
+
 def test_arguments_are_pyros():
     def described(driver):
         return [(p.name, p.default) for p in inspect.signature(driver).parameters.values()]
@@ -155,10 +163,9 @@ def test_error_in_a_hook_leaves_no_thread_running():
     def hook(*call):
         raise RuntimeError("from the hook")
 
-    before = threading.active_count()
     with pytest.raises(RuntimeError, match="from the hook"):
         run(Langevin(standard_normal), draws=10**6, num_chains=2, hook_fn=hook)
-    assert threading.active_count() <= before
+    assert_workers_end()
 
 
 def test_save_params_keeps_the_same_draws_and_does_not_linger():
@@ -175,6 +182,13 @@ def test_each_chain_starts_from_its_own_initial_params():
     mcmc = run(kernel, Y, draws=1, warmup=0, num_chains=2, initial_params=starts)
     expected = {"mu": starts["mu"], "rate": starts["rate"].exp()}
     torch.testing.assert_close(mcmc.get_samples(), expected)
+
+
+@each_driver
+def test_transforms_given_to_the_kernel(driver):
+    start, potential_fn, transforms, _ = initialize_model(mean_and_rate, (Y,))
+    kernel = Langevin(potential_fn=potential_fn, transforms=transforms)
+    assert_posterior(run(kernel, draws=1000, driver=driver, initial_params=start), MEAN_AND_RATE)
 
 
 def test_potential_with_its_transforms():
@@ -223,10 +237,9 @@ class TestCtrlC:
         # Unless native code stops in mid-call, this much thinning never ends.
         kernel = Langevin(standard_normal, backend=backend, thinning=10**15)
         press_ctrl_c_on(monkeypatch, Chain, "run", lambda chain: True)
-        before = threading.active_count()
         with pytest.raises(KeyboardInterrupt):
             run(kernel, num_chains=3, num_threads=2)
-        assert threading.active_count() <= before
+        assert_workers_end()
         assert not pyro.poutine.runtime._PYRO_STACK
 
     def test_in_sampling_the_draws_so_far_are_kept(self, backend, monkeypatch):

@@ -1,4 +1,4 @@
-"""Every built-in proposal leaves a known posterior invariant, and its options mean what they say."""
+"""Every built-in proposal samples a known posterior, and its options mean what they say."""
 
 import math
 
@@ -76,6 +76,7 @@ INDEPENDENT = {
     "AutoMultivariateNormal": lambda: autoguide.AutoMultivariateNormal(
         mean_and_rate, init_scale=1.5
     ),
+    "messenger": lambda: autoguide.AutoNormalMessenger(mean_and_rate, init_scale=1.5),
     "AutoGuideList": guide_list,
     "independent mixture": lambda: Mixture([Prior(), WIDE]),
     "independent blocks": lambda: Blocks({"mu": Prior()}),
@@ -128,6 +129,17 @@ def test_simplex_and_plated_sites(kernel_class, kind):
     mean = torch.tensor([1.0, 2.0, 3.0]) / 6
     answer = {"shares": (mean, (mean * (1 - mean) / 7).sqrt()), "x": (0.0, 1.0)}
     assert_posterior(run(kernel_class(model, proposal=proposal, backend="native")), answer)
+
+
+@each_gradient_free_kernel
+@pytest.mark.parametrize("proposal", [Prior(), dist.LKJCholesky(4, 1.0)], ids=["prior", "flatter"])
+def test_lkj_proposal_follows_its_own_density(kernel_class, proposal):
+    def model():
+        pyro.sample("factor", dist.LKJCholesky(4, 2.0))
+
+    factor = draws_of(run(kernel_class(model, proposal=proposal, backend="native")), "factor")
+    rows, columns = torch.tril_indices(4, 4, -1)
+    assert_moments((factor @ factor.mT)[..., rows, columns], 0.0, math.sqrt(1 / 7))
 
 
 def test_sir_with_local_moves():
