@@ -45,7 +45,8 @@ class Chain:
         columns = (
             blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks, strict=True)))
         )
-        return Trace(State(*columns[: len(State._fields)]), Stats(*columns[len(State._fields) :]))
+        split = len(State._fields)
+        return Trace(State._make(columns[:split]), Stats._make(columns[split:]))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a pure function on this chain's back end, with this chain's random numbers."""
@@ -62,7 +63,7 @@ class Chain:
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
     def draw(carry: Any) -> Any:
-        transition, state, stats = repeat(thinning, advance, (*carry, Stats()))
+        transition, state, stats = repeat(thinning, advance, (carry[0], carry[1], Stats()))
         return (transition, state), (*state, *stats)
 
     return scan(count, capacity, draw, carry)

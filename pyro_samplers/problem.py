@@ -14,7 +14,8 @@ from .compiler import NotCompilable, Stream, compile_function, run_compiled
 from .target import FAILED_FACTORISATION, ModelError, Target
 from .transitions import Density, State
 
-_PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8)
+_PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
+_DOUBLE_PRECISION = torch.finfo(torch.float64).eps
 
 
 class Problem:
@@ -22,7 +23,8 @@ class Problem:
 
     def __init__(self, target: Target, example: Tensor, native: bool) -> None:
         self.target, self.native = target, native
-        self.direction = torch.empty_like(example).uniform_(-1, 1)
+        offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
+        self.direction = offsets + offsets.sign() / 2  # no coordinate is near zero
         #: A recording that differs between these two positions has missed something.
         self.examples = example, example + 1e-3 * self.direction
         self.precision = max(
@@ -46,27 +48,27 @@ class Problem:
         """Call a function that depends on nothing but its arguments."""
         return run_compiled(function, *args, stream=stream) if self.native else function(*args)
 
-    def gradient_fault(self, state: State) -> str:
+    def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:
         """Compare the gradient with differences, which also see what autograd was not shown."""
-        slope = float(state.gradient @ self.direction)
-        noise = 100 * self.precision * (1 + abs(float(state.log_density)))
-        compared = False
+        direction = self.direction if direction is None else direction
+        slope, fault = float(state.gradient @ direction), ""
+        precision = _DOUBLE_PRECISION if self.native else self.precision
+        noise = 4 * precision * (1 + abs(float(state.log_density)))
         for step in _PROBE_STEPS:
             ahead, behind = (
-                float(self.density_and_gradient(state.position + by * self.direction).log_density)
+                float(self.density_and_gradient(state.position + by * direction).log_density)
                 for by in (step, -step)
             )
             rise, expected = ahead - behind, 2 * step * slope
-            if math.isfinite(rise) and abs(rise) + abs(expected) > 100 * noise:
-                compared = True
-                if abs(rise - expected) <= 0.01 * (abs(rise) + abs(expected)):
+            size = abs(rise) + abs(expected)
+            if 100 * noise < size < math.inf:
+                if abs(rise - expected) <= 0.01 * size + noise:
                     return ""
-        if not compared:
-            return ""
-        return (
-            "The gradient is missing in part: it disagrees with finite differences, as when a "
-            "latent passes through NumPy, detach() or item()."
-        )
+                fault = (
+                    "The gradient is missing in part: it disagrees with finite differences, as "
+                    "when a latent passes through NumPy, detach() or item()."
+                )
+        return fault
 
     def verify(self, state: State) -> None:
         """Hold native code to torch at one of the chain's own points."""

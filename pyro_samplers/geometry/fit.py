@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .metric import MAX_DENSE_SIZE, Dense, Diagonal, LowRank, Metric, unit_metric
+from .metric import Dense, Diagonal, LowRank, Metric, unit_metric
 
 # Added to both covariances, in units of the chain's step. It holds a direction that the chain has
 # not explored to the old scale, and limits how fast a flat one grows.
@@ -30,10 +30,17 @@ class Fit(NamedTuple):
     metric: Metric
     step: float  #: a leapfrog step that suits the metric
 
-    def centre(self) -> np.ndarray:
-        """The mean, with the gradient as a control variate."""
+    def mode(self) -> np.ndarray:
+        """Of the Gaussian with this metric and the draws' mean gradient at their mean."""
         shift = self.metric.colour(self.metric.whiten_gradient(self.gradients.mean(0)))
-        return self.positions.mean(0) + np.clip(shift, -self.metric.scale, self.metric.scale)
+        return self.positions.mean(0) + shift
+
+    def centre(self) -> np.ndarray:
+        """The mean, with the gradient as a control variate as far as the mean's error allows."""
+        mean = self.positions.mean(0)
+        shift = self.mode() - mean
+        excess = math.sqrt(np.square(self.metric.whiten(shift)).mean() * len(self.positions)) / 4
+        return mean + shift / max(excess, 1.0)
 
     def widest(self) -> float:
         """The largest standard deviation in any direction, in the metric's units."""
@@ -95,12 +102,21 @@ def fit_metric(
         change = _geometric_mean(old.whiten(x) / step, old.whiten_gradient(g) * step, floor)
         return Dense.of(step * old.factor @ change)
     unit = step * old.scale
+    scale = _diagonal(x, g, unit, mixed)
+    if count < 16:
+        return Diagonal(scale)
+    # A very wide or stiff direction shows in every coordinate, so the diagonal is fitted without.
+    strongest = [_leading_scores(rows, min(count // 8, 8)) for rows in (x / scale, g * scale)]
+    scores = np.linalg.qr(np.hstack(strongest))[0]
+    rest = [rows - scores @ (scores.T @ rows) for rows in (x, g)]
+    scale = _diagonal(rest[0], rest[1], np.minimum(unit, scale), mixed)
+    return _with_stretches(scale, x / scale, g * scale)
+
+
+def _diagonal(x: np.ndarray, g: np.ndarray, unit: np.ndarray, mixed: bool) -> np.ndarray:
     spread = np.square(x).mean(0) + _RIDGE * unit**2
     curvature = np.square(g).mean(0) + _RIDGE / unit**2
-    scale = (spread / np.maximum(curvature, mixed / 4 / spread)) ** 0.25
-    if size <= MAX_DENSE_SIZE or count < 12:
-        return Diagonal(scale)
-    return _with_stretches(scale, x / scale, g * scale)
+    return (spread / np.maximum(curvature, mixed / 4 / spread)) ** 0.25
 
 
 def _geometric_mean(x: np.ndarray, g: np.ndarray, floor: float = 0.0) -> np.ndarray:
@@ -135,4 +151,8 @@ def _with_stretches(scale: np.ndarray, x: np.ndarray, g: np.ndarray) -> Metric:
 
 def _leading(rows: np.ndarray, count: int = _RANKS[-1]) -> np.ndarray:
     """Rows that span the leading principal components."""
-    return np.linalg.eigh(rows @ rows.T)[1].T[-count:] @ rows
+    return _leading_scores(rows, count).T @ rows
+
+
+def _leading_scores(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.linalg.eigh(rows @ rows.T)[1][:, -count:]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ import torch
 
 from .. import options
 from ..geometry import as_torch, unit_metric
-from ..transitions import KineticLangevin, StepSize, scalar
+from ..transitions import KineticLangevin, Stats, StepSize, scalar
 from ..transitions.langevin import MAX_STEPS
 from .base import Kernel
 from .plan import Plan
+
+_TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
 
 
 class Langevin(Kernel):
@@ -73,3 +75,11 @@ class Langevin(Kernel):
 
     def step_size_of(self, transition: KineticLangevin) -> float:
         return transition.epsilon.value.item() ** 2 / 2
+
+    def concerns(self, transitions: Sequence[KineticLangevin], totals: Stats) -> list[str]:
+        if totals.divergences <= _TOLERATED_DIVERGENCES * totals.tests:
+            return []
+        return [
+            f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
+            "the posterior may be missed. Raise target_accept_prob, or reparameterise."
+        ]

@@ -11,7 +11,7 @@ import numpy as np
 from .. import options
 from ..geometry import Diagonal, as_torch, unit_metric
 from ..transitions import Stats, UnadjustedLangevin, scalar
-from ..transitions.langevin import PLAIN_STEP_TIMES_CURVATURE
+from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .base import Kernel
 from .plan import Plan
 
@@ -42,11 +42,21 @@ class PlainLangevin(Kernel):
     def transition(self, plan: Plan) -> UnadjustedLangevin:
         learns, ones = self.step_size is None, np.ones(len(plan.example))
         metric = as_torch(unit_metric(ones) if learns else Diagonal(ones), plan.target.device)
-        epsilon = math.sqrt(2 * (self.step_size or PLAIN_STEP_TIMES_CURVATURE))
+        epsilon = math.sqrt(2 * (self.step_size or STEP_TIMES_CURVATURE))
         return UnadjustedLangevin(plan.density, metric, scalar(epsilon), learns)
 
     def step_size_of(self, transition: UnadjustedLangevin) -> float:
         return transition.epsilon.item() ** 2 / 2
 
     def concerns(self, transitions: Sequence[UnadjustedLangevin], totals: Stats) -> list[str]:
+        if self.step_size is None and transitions[0].strays(totals, tolerance=3):
+            return [
+                "The posterior's curvature varies too much for PlainLangevin, so its standard "
+                "deviations may be off by more than 5%. Use Langevin, which is exact."
+            ]
+        if totals.divergences > 0.01 * totals.tests:
+            return [
+                f"step_size={self.step_size:g} is too long for this posterior: many steps overshot. "
+                "Shorten it, or use Langevin, which is exact."
+            ]
         return []

@@ -20,7 +20,6 @@ from ..warmup import MAX_THINNING, WarmUp
 from .plan import Params, Plan
 
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
-_TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
 
 
 class ChainRun:
@@ -84,13 +83,9 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     """What to warn of, given the first ``count`` draws of each chain."""
     kernel = runs[0].plan.kernel
     found = mixing_concerns([run.history for run in runs], count)
-    totals = Stats(*sum(np.sum(run.history.statistics(count)[1], axis=1) for run in runs))
-    if totals.divergences > _TOLERATED_DIVERGENCES * totals.tests:
-        found.append(
-            f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
-            "the posterior may be missed. Raise target_accept_prob, or reparameterise."
-        )
-    if kernel.thinning is None and any(run.chain.thinning == MAX_THINNING for run in runs):
+    totals = Stats(*np.sum([run.history.statistics(count)[1] for run in runs], axis=(0, 2)))
+    slowest = max(run.warmup.autocorrelation_time for run in runs)
+    if kernel.thinning is None and slowest > 2 * MAX_THINNING:
         found.append(
             f"Thinning reached its cap of {MAX_THINNING}, so the draws are correlated. Give a "
             "larger thinning, or use Langevin if the model has a gradient."

@@ -23,11 +23,12 @@ class Fitted(BaseProposal):
 class CrankNicolson(BaseProposal):
     """A local move that would leave the fitted Student-t invariant, with a learned length.
 
-    In many dimensions it goes much further than a random walk.
+    In many dimensions it goes much further than a random walk. Heavy tails cost it little, and
+    bring it back from the posterior's own.
     """
 
-    def __init__(self, df: float | None = None) -> None:
-        self.df = None if df is None else options.positive("df", df)
+    def __init__(self, df: float = 3.0) -> None:
+        self.df = options.positive("df", df)
 
     def transition(self, scope: Scope) -> Transition:
         student = Student.standard(scope.example, self.df)

@@ -1,12 +1,13 @@
 """The mathematics of each sampler, as pure torch functions. It knows nothing of Pyro."""
 
 from .compose import Cycle, Switch
-from .langevin import KineticLangevin, UnadjustedLangevin
+from .langevin import KineticLangevin
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
 from .resampling import Interleaved, Resampling
 from .state import Density, State, Stats, Transition, adapt, scalar
 from .step_size import StepSize
+from .unadjusted import UnadjustedLangevin
 
 __all__ = [
     "Block",

@@ -1,4 +1,4 @@
-"""Langevin dynamics, with a Metropolis test and without."""
+"""Langevin dynamics with a Metropolis test."""
 
 from __future__ import annotations
 
@@ -10,20 +10,13 @@ from torch import Tensor
 
 from ..geometry import Fit, Metric, as_numpy, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics
-from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar, select
+from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
 MAX_STEPS = 1024
 _PERSISTENCE = 0.3
 _DURATION = 1.8  # in standard deviations; a Gaussian forgets its start after π/2
 _ENDLESS = scalar(1e200)
-# Without a test, the variance along a direction of curvature c grows by 1 / (1 - h c / 2).
-PLAIN_STEP_TIMES_CURVATURE = 0.08
-
-
-def _stats(log_ratio: Tensor, acceptance: Tensor, evaluations: Tensor) -> Stats:
-    diverged = (log_ratio < -DIVERGENT_ENERGY) & (log_ratio > -math.inf)  # a wall is no divergence
-    return Stats(ONE, acceptance, evaluations, diverged.double())
 
 
 class KineticLangevin(NamedTuple):
@@ -57,11 +50,12 @@ class KineticLangevin(NamedTuple):
         acceptance = acceptance_of(log_ratio)
         state, momentum = choose(acceptance, (end, final), (state, -momentum))
         # Shorter steps would meet a wall all the same, unless the first one does.
-        blocked = (log_ratio == -math.inf) & (count > 1)
-        merit = torch.where(blocked, self.epsilon.target, acceptance) * (splits == 1)
+        blocked = log_ratio == -math.inf
+        merit = torch.where(blocked & (count > 1), self.epsilon.target, acceptance) * (splits == 1)
         tuned = self.epsilon.updated(merit)
         moved = self._replace(epsilon=tuned, momentum=momentum)
-        return moved, state, _stats(log_ratio, acceptance, count)
+        diverged = (log_ratio < -DIVERGENT_ENERGY) & ~blocked
+        return moved, state, Stats(ONE, acceptance, count, diverged.double())
 
     def fitted(self, fit: Fit) -> KineticLangevin:
         metric, epsilon, duration = self.metric, self.epsilon, self.duration
@@ -73,29 +67,3 @@ class KineticLangevin(NamedTuple):
             duration = scalar(_DURATION * max(widest, float(self.learns_metric), 1e-100))
             epsilon = epsilon if epsilon.is_frozen else epsilon._replace(ceiling=2 * duration)
         return self._replace(metric=metric, epsilon=epsilon, duration=duration)
-
-
-class UnadjustedLangevin(NamedTuple):
-    """x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2 (Roberts and Tweedie, Bernoulli 2, 1996).
-
-    Only a step to zero density is refused. The statistics say what a test would have made of it.
-    """
-
-    density: Density
-    metric: Metric
-    epsilon: Tensor
-    learns: bool
-
-    def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
-        noise = torch.randn_like(state.position)
-        dynamics = Dynamics(self.density, self.metric)
-        end, _, log_ratio, count, _ = dynamics.leapfrog(state, noise, self.epsilon, ONE, _ENDLESS)
-        state = select(end.log_density > -math.inf, end, state)
-        return self, state, _stats(log_ratio, acceptance_of(log_ratio), count)
-
-    def fitted(self, fit: Fit) -> UnadjustedLangevin:
-        if not self.learns:
-            return self
-        epsilon = math.sqrt(2 * PLAIN_STEP_TIMES_CURVATURE / max(fit.stiffest(), 1.0))
-        metric = as_torch(fit.metric, self.metric[0].device)
-        return self._replace(metric=metric, epsilon=scalar(min(epsilon, fit.step / 2)))

@@ -10,7 +10,7 @@ anything else in it is compiled in. Warm-up calls these methods, on whichever pa
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -26,7 +26,7 @@ def scalar(value: float) -> Tensor:
     return torch.scalar_tensor(value, dtype=torch.float64)
 
 
-ZERO, ONE = scalar(0), scalar(1)
+ZERO, ONE, NEVER = scalar(0), scalar(1), scalar(math.inf)
 
 
 class State(NamedTuple):
@@ -53,9 +53,7 @@ class Stats(NamedTuple):
     weight_ess: Tensor = ZERO
 
     def plus(self, other: Stats) -> Stats:
-        return Stats(
-            *[a if b is ZERO else operator.add(a, b) for a, b in zip(self, other, strict=True)]
-        )
+        return Stats(*[a if b is ZERO else a + b for a, b in zip(self, other, strict=True)])
 
 
 class Transition(Protocol):

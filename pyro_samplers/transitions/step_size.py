@@ -8,11 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .state import ZERO, scalar
+from .state import NEVER, ZERO, scalar
 
 # Near the usual targets, acceptance falls by about 1/2 for each unit of log step size.
 _GAIN = 2.0
-_NEVER = scalar(math.inf)
 
 
 class StepSize(NamedTuple):
@@ -52,4 +51,4 @@ class StepSize(NamedTuple):
         return self._replace(value=scalar(value), reversals=scalar(reversals))
 
     def frozen(self) -> StepSize:
-        return self._replace(reversals=_NEVER)
+        return self._replace(reversals=NEVER)

@@ -7,13 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..compiler import scan
+from ..compiler import repeat, scan
 from ..geometry import Fit, Metric, as_torch
-from ..transitions import Density, State, scalar
-from ..transitions.state import ZERO
-
-# In standard deviations. A long step smooths over rounding, solver noise and small jumps.
-_STEP = 0.1
+from ..transitions import Block, Density, Metropolis, State, Stats, StepSize, WalkMove, scalar
+from ..transitions.state import ZERO, advance
 
 
 class Differenced(NamedTuple):
@@ -21,19 +18,43 @@ class Differenced(NamedTuple):
 
     density: Density
     metric: Metric
+    step: Tensor
 
     def __call__(self, position: Tensor) -> State:
-        state, size = self.density(position), len(position)
-        axes = torch.arange(size, dtype=torch.float64, device=position.device)
+        return self.add_gradient(self.density(position))
+
+    def add_gradient(self, state: State) -> State:
+        size = len(state.position)
+        axes = torch.arange(size, dtype=torch.float64, device=state.position.device)
 
         def probe(axis: Tensor) -> tuple[Tensor, Tensor]:
-            shift = self.metric.colour((axes == axis).double() * _STEP)
-            return axis + 1, self.density(position + shift).log_density
+            shift = self.metric.colour((axes == axis) * self.step)
+            return axis + 1, self.density(state.position + shift).log_density
 
         _, ahead = scan(scalar(size), size, probe, ZERO)
-        slopes = (ahead - state.log_density) / _STEP + _STEP / 2  # the curvature is about 1
+        slopes = (ahead - state.log_density) / self.step + self.step / 2  # curvature is about 1
         slopes = torch.where(slopes.isfinite(), slopes, 0.0)
         return state._replace(gradient=self.metric.colour_gradient(slopes))
 
-    def fitted(self, fit: Fit) -> Differenced:
-        return Differenced(self.density, as_torch(fit.metric, self.metric[0].device))
+
+class ProbingWalk(NamedTuple):
+    """Some random-walk moves, then a gradient for the fit. The moves never rely on it."""
+
+    density: Density
+    metric: Metric
+    epsilon: StepSize
+    moves: Tensor
+
+    def step(self, state: State) -> tuple[ProbingWalk, State, Stats]:
+        size = len(state.position)
+        move = WalkMove(Block(((0, size),)), self.metric, self.epsilon, df=None, learns=True)
+        start = Metropolis(self.density, move), state._replace(gradient=state.position[:0]), Stats()
+        walk, state, stats = repeat(self.moves, advance, start)
+        epsilon = walk.move.epsilon
+        # A step this long smooths over rounding, a solver's noise and small jumps.
+        state = Differenced(self.density, self.metric, epsilon.value / 5).add_gradient(state)
+        return self._replace(epsilon=epsilon), state, stats
+
+    def fitted(self, fit: Fit) -> ProbingWalk:
+        metric = as_torch(fit.metric, self.metric[0].device)
+        return self._replace(metric=metric, epsilon=self.epsilon.restarted(fit.step, reversals=3))

@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from ..chain import Chain, Trace
+from ..geometry import Fit
 from ..transitions import Density, adapt
 from .explore import Explorer
-from .settle import settle
+from .settle import MAX_THINNING, settle, thinning_for
 
 _CELLS_SHOWN_PER_ROUND = 2**17
 
@@ -19,25 +20,44 @@ class WarmUp:
     def __init__(self, chain: Chain, steps: int) -> None:
         self.chain, self.steps = chain, steps
         self.draws_made = 0
+        self.autocorrelation_time = 0.0  #: of the tuned transition
         self._values: list[np.ndarray] = []
 
+    @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
     def run(
         self, own: Density, with_gradient: Density | None, rivals: Tensor, thinning: int | None
     ) -> None:
         """``own`` is the density that the chain's transition uses."""
         chain, transition, steps = self.chain, self.chain.transition, self.steps
-        explorer = Explorer(chain, self._round, with_gradient or own, with_gradient is not None)
-        fit = explorer.scout(chain.state.position, budget=4 * steps)
+        start = chain.state
+        explorer = Explorer(chain, self._round, with_gradient or own)
+        fit = explorer.scout(chain.state, budget=4 * steps)
+        if with_gradient and own is not with_gradient and self._gradient_misleads(fit):
+            chain.state = start
+            explorer = Explorer(chain, self._round, own)
+            fit = explorer.scout(chain.state, budget=4 * steps)
         fit = explorer.challenge(fit, rivals, budget=2 * steps)
         # A gradient by differences costs an evaluation for each dimension.
-        count = max(steps // (10 if with_gradient else 30), min(steps, 24 + explorer.size // 2), 12)
+        count = max(
+            steps // (10 if explorer.has_gradient else 20),
+            min(steps, 24 + min(explorer.size, 150) // 2),
+            12,
+        )
         fit = explorer.refine(fit, [count, 3 * count])
         chain.transition, chain.state = adapt(transition, "fitted", fit), own(chain.state.position)
-        settle(chain, self._round, max(steps // 4, min(steps, 100), 20), thinning)
+        count = max(steps // 4, min(steps, 100), 20)
+        self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
+        chain.thinning = thinning or thinning_for(self.autocorrelation_time, own is with_gradient)
 
     def draws(self) -> np.ndarray:
         """Values from all the rounds in order, ending where the chain now is."""
         return np.concatenate([*self._values, self.chain.state.values.numpy(force=True)[None]])
+
+    def _gradient_misleads(self, fit: Fit) -> bool:
+        """At the start, one steep coordinate may have hidden that another's gradient is missing."""
+        problem, state = self.chain.problem, self.chain.state
+        direction = fit.metric.colour(problem.direction.numpy(force=True))
+        return bool(problem.gradient_fault(state, state.position.new_tensor(direction)))
 
     def _round(self, count: int) -> Trace:
         trace = self.chain.run(count)

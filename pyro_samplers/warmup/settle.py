@@ -11,20 +11,25 @@ from .mixing import worst_autocorrelation_time
 
 MAX_THINNING = 1024
 _MEASURABLE_TIME = 3.0  # a short round underestimates a longer one
-_TIME_AIMED_AT = 1.15
 
 
-def settle(chain: Chain, run: Callable[[int], Trace], count: int, thinning: int | None) -> None:
-    """``thinning`` is None to choose it."""
+def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning: int) -> float:
+    """Run rounds of ``count`` draws. Returns the worst autocorrelation time, in transitions."""
     chain.thinning = 1
-    chain.transition = adapt(chain.transition, "tuned", run(count // 2 + 1))
+    trace = run(count // 2 + 1)
     while True:
-        trace = run(count)
-        time = worst_autocorrelation_time(trace.states.position)
-        most = thinning or MAX_THINNING
-        if time <= _MEASURABLE_TIME or chain.thinning * time / _MEASURABLE_TIME > most:
-            break
         chain.transition = adapt(chain.transition, "tuned", trace)
-        chain.thinning = min(math.ceil(chain.thinning * time / 2), most)
-    needed = math.ceil(chain.thinning * time / _TIME_AIMED_AT - 0.25)
-    chain.thinning = thinning or min(max(needed, 1), MAX_THINNING)
+        trace = run(count)
+        time = chain.thinning * worst_autocorrelation_time(trace.states.position)
+        if time <= _MEASURABLE_TIME * chain.thinning or time > _MEASURABLE_TIME * most_thinning:
+            return time
+        chain.thinning = min(math.ceil(time / 2), most_thinning)
+
+
+def thinning_for(time: float, uses_gradient: bool) -> int:
+    """With a margin for rare, long stays in the tails, which warm-up is too short to see.
+
+    They are likelier the slower the chain, and where no gradient leads back from a tail.
+    """
+    margin = min(max(time / 2, 0.85), 1.5) * (1 if uses_gradient else 1.8)
+    return min(math.ceil(time * margin - 0.25), MAX_THINNING)

@@ -1,0 +1,57 @@
+"""Langevin dynamics with no test (Roberts and Tweedie, Bernoulli 2, 1996)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..geometry import Fit, Metric, as_torch
+from .leapfrog import Dynamics
+from .state import NEVER, ONE, Density, State, Stats, acceptance_of, scalar, select
+
+#: Along a direction of curvature c the variance grows by 1 / (1 - h c / 2). This h c gives 4%.
+STEP_TIMES_CURVATURE = 0.08
+
+
+class UnadjustedLangevin(NamedTuple):
+    """x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2.
+
+    Only a step to zero density is refused. The statistics say what a test would have made of it.
+    """
+
+    density: Density
+    metric: Metric
+    epsilon: Tensor
+    learns: bool
+
+    def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
+        noise = torch.randn_like(state.position)
+        dynamics = Dynamics(self.density, self.metric)
+        end, _, log_ratio, count, _ = dynamics.leapfrog(state, noise, self.epsilon, ONE, NEVER)
+        possible = end.log_density > -math.inf
+        overshot = possible & (log_ratio < -10 - len(noise) / 100)
+        stats = Stats(ONE, acceptance_of(log_ratio), count, overshot.double())
+        return self, select(possible, end, state), stats
+
+    def fitted(self, fit: Fit) -> UnadjustedLangevin:
+        if not self.learns:
+            return self
+        epsilon = math.sqrt(2 * STEP_TIMES_CURVATURE / max(fit.stiffest(), 1.0))
+        metric = as_torch(fit.metric, self.metric[0].device)
+        return self._replace(metric=metric, epsilon=scalar(min(epsilon, fit.step / 2)))
+
+    def tuned(self, trace: Any) -> UnadjustedLangevin:
+        totals = Stats(*[column.sum() for column in trace.stats])
+        if self.learns and self.strays(totals, tolerance=2):
+            return self._replace(epsilon=0.7 * self.epsilon)
+        return self
+
+    def strays(self, totals: Stats, tolerance: float) -> bool:
+        """Whether a test would have refused more steps than a Gaussian's, at the step aimed at."""
+        spread = math.sqrt(len(self.metric[0])) * (2 * STEP_TIMES_CURVATURE) ** 1.5 / 4
+        gaussian = math.erf(spread / math.sqrt(8))
+        refused = 1 - totals.acceptance / max(float(totals.tests), 1)
+        return bool(totals.divergences > 0 or refused > tolerance * gaussian)
