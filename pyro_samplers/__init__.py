@@ -1,6 +1,7 @@
 """Fast, trustworthy MCMC kernels for Pyro."""
 
 from . import proposals
+from .ancestral import ancestral_sample
 from .export import to_arviz
 from .health import SamplingWarning
 from .kernels import SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
@@ -16,6 +17,7 @@ __all__ = [
     "ModelError",
     "PlainLangevin",
     "SamplingWarning",
+    "ancestral_sample",
     "proposals",
     "to_arviz",
 ]
