@@ -2,22 +2,28 @@
 
 from . import proposals
 from .ancestral import ancestral_sample
+from .comparison import Comparison, compare
 from .export import to_arviz
 from .health import SamplingWarning
 from .kernels import SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
 from .mcmc import MCMC
 from .target import ModelError
+from .univariate import NotLogConcave, adaptive_rejection_sample
 
 __all__ = [
     "MCMC",
     "SIR",
+    "Comparison",
     "Kernel",
     "Langevin",
     "MetropolisHastings",
     "ModelError",
+    "NotLogConcave",
     "PlainLangevin",
     "SamplingWarning",
+    "adaptive_rejection_sample",
     "ancestral_sample",
+    "compare",
     "proposals",
     "to_arviz",
 ]

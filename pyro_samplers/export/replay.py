@@ -74,7 +74,7 @@ class Replay:
                 self._restore_dtype(site, narrow)
                 site.value = self.draws[site.name][index, index]
             elif site.is_latent:
-                site.value = _any_value(site)
+                site.value = any_value(site)
 
         self._program.run(on_site)
         return sites
@@ -144,7 +144,7 @@ def _pointwise(site: Site) -> Tensor:
     return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
 
 
-def _any_value(site: Site) -> Tensor:
+def any_value(site: Site) -> Tensor:
     """A stand-in for a latent with no draws, so that the rest of the model can be seen."""
     try:
         return site.fn.sample()

@@ -1,0 +1,54 @@
+"""Whether two runs drew from one distribution, as far as Monte Carlo error can tell."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..convergence import Elements, effective_sizes, varies
+
+_FALSE_ALARMS = 1e-4  # for all the elements together
+_LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run
+
+
+class Agreement(NamedTuple):
+    agrees: bool | None = None  #: None if there is too little to go by
+    z: float = math.nan  #: the largest difference, in standard errors
+    element: str = ""  #: where that is
+
+
+def agreement(ours: Elements, theirs: Elements) -> Agreement:
+    """Compare each element's location and spread, on the normal scores of the pooled ranks.
+
+    Ranks make the test valid for heavy tails, where means and variances need not exist.
+    """
+    from scipy.stats import rankdata  # slow to import
+
+    labels, series = [], []
+    for label in (label for label in ours if label in theirs):
+        pooled = np.concatenate([ours[label], theirs[label]])
+        if varies(pooled):
+            scores = ndtri((rankdata(pooled).reshape(pooled.shape) - 0.5) / pooled.size)
+            labels += [label, label]
+            series += [scores, scores**2]
+    if not labels:
+        return Agreement()
+    runs = np.split(np.stack(series), [len(ours[labels[0]])], axis=1)
+    means = [run.mean((1, 2)) for run in runs]
+    sizes = [_sizes(run) for run in runs]
+    spread = np.stack(series).std((1, 2))
+    z = np.abs(means[0] - means[1]) / (spread * np.sqrt(1 / sizes[0] + 1 / sizes[1]) + 1e-9)
+    worst = int(z.argmax())
+    if z[worst] > -ndtri(_FALSE_ALARMS / (2 * len(z))):
+        return Agreement(False, float(z[worst]), labels[worst])
+    enough = min(size.min() for size in sizes) >= _LEAST_ESS
+    return Agreement(True if enough else None, float(z[worst]), labels[worst])
+
+
+def _sizes(series: np.ndarray) -> np.ndarray:
+    """A constant, such as a rare value that was never drawn, gets the smallest ESS of the rest."""
+    sizes, moved = effective_sizes(list(series), "mean"), np.ptp(series, axis=(1, 2)) > 0
+    return np.where(moved, sizes, sizes[moved].min() if moved.any() else 1)

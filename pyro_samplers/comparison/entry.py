@@ -1,0 +1,84 @@
+"""One kernel's run in a comparison, and what it cost."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
+
+from ..health import SamplingWarning
+from ..kernels import Kernel
+from ..mcmc import MCMC
+from ..target.program import Program
+from .supports import support_faults
+
+
+class Entry(NamedTuple):
+    mcmc: Any  #: None if it failed
+    notes: list[str]
+    seconds: float = math.nan
+    evaluations: float = math.nan  #: of the density, after warm-up
+    is_wrong: bool = False  #: known to be, whatever its diagnostics say
+
+
+def enter(
+    kernel: Any,
+    model: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    sizes: tuple[int, int, int],
+    on_step: Callable[[], Any],
+) -> Entry:
+    """``sizes`` are the numbers of draws, warm-up steps and chains."""
+    counter = _Counter(on_step)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", SamplingWarning)
+            kernel = kernel if isinstance(kernel, MCMCKernel) else kernel(model)
+            mcmc = _on_one_core(kernel, *sizes, counter)
+            start = time.perf_counter()
+            mcmc.run(*args, **kwargs)
+            seconds = time.perf_counter() - start
+    except Exception as error:  # Pyro refuses a model with errors of many types
+        reason = " ".join(str(error).split("Trace Shapes")[0].split())
+        return Entry(None, [f"{type(error).__name__}: {reason}"])
+    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    if isinstance(kernel, Kernel):
+        steps = sum(report["sample stats"]["n_steps"].sum() for report in mcmc._diagnostics)
+        return Entry(mcmc, notes, seconds, float(steps) or math.nan)
+    program = Program(kernel.model, args, kwargs) if getattr(kernel, "model", None) else None
+    faults = support_faults(program, mcmc.get_samples()) if program else []
+    return Entry(mcmc, faults + notes, seconds, counter.total or math.nan, bool(faults))
+
+
+def _on_one_core(kernel: Any, draws: int, warmup: int, chains: int, hook: _Counter) -> MCMC:
+    if isinstance(kernel, Kernel):
+        return MCMC(kernel, draws, warmup, num_chains=chains, disable_progbar=True, num_threads=1)
+    # Told of several chains, Pyro would use processes if there are cores for them.
+    mcmc = MCMC(kernel, draws, warmup, hook_fn=hook, disable_progbar=True)
+    mcmc.num_chains = mcmc.sampler.num_chains = chains
+    mcmc._diagnostics = [{}] * chains
+    return mcmc
+
+
+class _Counter:
+    """A hook that counts how often one of Pyro's kernels calls its potential after warm-up."""
+
+    def __init__(self, on_step: Callable[[], Any]) -> None:
+        self.total = self._in_step = 0
+        self._on_step = on_step
+
+    def __call__(self, kernel: Any, params: Any, stage: str, step: int) -> None:
+        if getattr(kernel, "potential_fn", None) not in (None, self._counted):
+            self._potential, kernel.potential_fn = kernel.potential_fn, self._counted
+        self.total += self._in_step if stage.startswith("Sample") else 0
+        self._in_step = 0
+        self._on_step()
+
+    def _counted(self, params: Any) -> Any:
+        self._in_step += 1
+        return self._potential(params)

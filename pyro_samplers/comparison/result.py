@@ -1,0 +1,141 @@
+"""What ``compare`` returns: a table, and the runs behind it."""
+
+from __future__ import annotations
+
+import html
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..convergence import elements, largest_r_hat, smallest_ess
+from ..export import to_arviz
+from ..target import listed
+from . import plots
+from .agreement import Agreement, agreement
+from .entry import Entry
+
+_COLUMNS = {  # name: heading, format
+    "seconds": ("seconds", ".2f"),
+    "ess": ("ESS", ".0f"),
+    "ess_per_second": ("ESS/s", ".0f"),
+    "ess_per_evaluation": ("ESS/eval", ".3g"),
+    "r_hat": ("R-hat", ".3f"),
+    "acceptance": ("accept", ".2f"),
+    "divergences": ("diverged", ".0f"),
+}
+_HEADINGS = ["", *(heading for heading, _ in _COLUMNS.values()), "agrees"]
+Names = Sequence[str] | str | None
+
+
+class Comparison:
+    """Prints as a table, in a terminal and in a notebook.
+
+    Each plot returns a Matplotlib figure. ``names`` are sites or elements, such as ``"theta"`` or
+    ``"theta[0]"``; the default is up to six elements, spread over the sites.
+
+    Attributes:
+        runs: The ``MCMC`` object of each kernel that ran, by label.
+        reference: The label of the kernel that the others are held to.
+    """
+
+    def __init__(self, entries: Mapping[str, Entry], reference: str | None) -> None:
+        self.runs = {label: entry.mcmc for label, entry in entries.items() if entry.mcmc}
+        self.reference = reference
+        self._elements = {label: elements(_draws(mcmc)) for label, mcmc in self.runs.items()}
+        self._rows = {label: self._row(label, entry) for label, entry in entries.items()}
+
+    def to_dataframe(self) -> Any:
+        """A pandas row for each kernel. ``agrees`` is missing where it could not be judged."""
+        import pandas
+
+        frame = pandas.DataFrame.from_dict(self._rows, orient="index").rename_axis("kernel")
+        return frame.astype({"agrees": "boolean", "divergences": "Int64"})
+
+    def to_arviz(self, label: str, **options: Any) -> Any:
+        """One kernel's run. The options are those of ``to_arviz``."""
+        if label not in self.runs:
+            raise ValueError(f"There is no run of {label!r}. Those that ran: {listed(self.runs)}.")
+        return to_arviz(self.runs[label], **options)
+
+    def plot_marginals(self, names: Names = None) -> Any:
+        """The kernels' histograms, overlaid."""
+        return plots.marginals(self._elements, names, self.reference)
+
+    def plot_traces(self, names: Names = None) -> Any:
+        """Every chain, with a column for each kernel."""
+        return plots.traces(self._elements, names)
+
+    def plot_autocorrelation(self, names: Names = None, max_lag: int = 30) -> Any:
+        """Between the returned draws, averaged over chains."""
+        return plots.autocorrelation(self._elements, names, self.reference, max_lag)
+
+    def plot_speed(self) -> Any:
+        """ESS per second and per evaluation."""
+        return plots.speed({label: self._rows[label] for label in self.runs}, self.reference)
+
+    def __repr__(self) -> str:
+        table = [_HEADINGS, *map(self._cells, self._rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in table
+        ]
+        notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in self._notes()]
+        return "\n".join(lines + [""] * bool(notes) + notes)
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Any) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        rows = [
+            tagged("th", [label]) + tagged("td", self._cells(label)[1:]) for label in self._rows
+        ]
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        head = f"<thead><tr>{tagged('th', _HEADINGS)}</tr></thead>"
+        return f"<table>{head}<tbody>{body}</tbody></table>{tagged('p', self._notes())}"
+
+    def _row(self, label: str, entry: Entry) -> dict[str, Any]:
+        row: dict[str, Any] = dict.fromkeys(_COLUMNS, math.nan)
+        verdict, notes = Agreement(), list(entry.notes)
+        if entry.mcmc and self.reference:
+            draws, reports = _draws(entry.mcmc), [r or {} for r in entry.mcmc._diagnostics]
+            ess = smallest_ess(draws)
+            row = {
+                "seconds": entry.seconds,
+                "ess": ess,
+                "ess_per_second": ess / entry.seconds,
+                "ess_per_evaluation": ess / entry.evaluations,
+                "r_hat": largest_r_hat(draws),
+                "acceptance": np.mean([r.get("acceptance rate", math.nan) for r in reports]),
+                "divergences": sum(len(r.get("divergences", ())) for r in reports),
+            }
+            if label != self.reference:
+                verdict = agreement(self._elements[label], self._elements[self.reference])
+        if verdict.agrees is False:
+            notes.append(
+                f"It differs from {self.reference} by {verdict.z:.1f} standard errors at "
+                f"{verdict.element}."
+            )
+        agrees = label == self.reference or (False if entry.is_wrong else verdict.agrees)
+        return row | {"agrees": agrees, "z": verdict.z, "note": " ".join(notes)}
+
+    def _cells(self, label: str) -> list[str]:
+        row = self._rows[label]
+        verdict = {True: "yes", False: "NO", None: "unsure"}[row["agrees"]]
+        if label == self.reference or label not in self.runs:
+            verdict = "reference" if label == self.reference else "failed"
+        figures = [
+            "-" if math.isnan(row[name]) else format(row[name], style)
+            for name, (_, style) in _COLUMNS.items()
+        ]
+        return [label, *figures, verdict]
+
+    def _notes(self) -> Iterator[str]:
+        return (f"{label}: {row['note']}" for label, row in self._rows.items() if row["note"])
+
+
+def _draws(mcmc: Any) -> Any:
+    return mcmc.get_samples(group_by_chain=True)

@@ -1,0 +1,1 @@
+"""Comparing, warning, resuming, scaling out, and the examples that teach them."""
