@@ -33,7 +33,7 @@ def ancestral_sample(
     return_sites: Iterable[str] | None = None,
     **kwargs: Any,
 ) -> Sites:
-    """Draw from the prior predictive of ``model(*args, **kwargs)``, or with ``given`` the posterior's.
+    """Prior predictive draws of ``model(*args, **kwargs)``, or with ``given`` posterior ones.
 
     Observed sites are drawn afresh, in the shape of their data. Factors, masks and scales play no
     part. The model need not broadcast, and its sites may differ from run to run.
@@ -67,7 +67,7 @@ def _rows(given: Mapping[str, Any] | None, num_samples: int | None) -> tuple[Sit
     count = None if num_samples is None else options.count("num_samples", num_samples)
     if given is not None and not isinstance(given, Mapping):
         raise ValueError(
-            f"given must be a dict of draws, such as mcmc.get_samples(), not {type(given).__name__}."
+            f"given must be a dict of draws, like mcmc.get_samples(), not {type(given).__name__}."
         )
     if not given:
         return {}, count or _DEFAULT_COUNT

@@ -20,7 +20,7 @@ _FILLS = {"normal_", "uniform_", "exponential_", "cauchy_", "geometric_", "log_n
 
 
 def draws_only_from_torch(function: Callable[[], Mapping[str, Any]]) -> bool:
-    """A recording or a batch would freeze a coin tossed in Python, and two tosses may well agree."""
+    """A recording or a batch would freeze a coin tossed in Python, and two tosses may agree."""
     before, torch_state, outcomes = _foreign_generators(), torch.get_rng_state(), set()
     for _ in range(REPLAYS):
         drawn = function().values()
