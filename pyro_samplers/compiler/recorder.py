@@ -18,6 +18,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .chance import call_with
 from .collector import collector_paused
 from .escapes import EscapeWatch
 from .operators import RULES
@@ -68,6 +69,7 @@ class Recorder(TorchDispatchMode):
         self._storages: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._storage_count = self._operation_count = 0
         self._data: dict[Data, Data] = {}
+        self._generator = torch.Generator()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -135,7 +137,7 @@ class Recorder(TorchDispatchMode):
             with self:
                 return operator._op_dk(_COMPOSITE, *args, **kwargs)
         if is_view or self.failure or name in _SHAPE_ONLY:
-            return operator(*args, **kwargs)
+            return self._call(is_random, operator, args, kwargs)
         if name in _UNINITIALISED:
             return operator(*args, **kwargs).zero_()  # so that equal programs give equal tapes
         if not (is_random or self.varies(args) or (kwargs and self.varies(list(kwargs.values())))):
@@ -147,7 +149,7 @@ class Recorder(TorchDispatchMode):
             self._adopt(args[0])
         described = self.describe(args)
         keywords = tuple([(key, self.describe(value)) for key, value in kwargs.items()])
-        result = operator(*args, **kwargs)
+        result = self._call(is_random, operator, args, kwargs)
         tensors = result if isinstance(result, tuple | list) else (result,)
         outputs = tuple([None if tensor is None else self.track(tensor) for tensor in tensors])
         self.entries.append(Operation(name, described, keywords, outputs))
@@ -155,6 +157,11 @@ class Recorder(TorchDispatchMode):
         if self._operation_count > MAX_OPERATIONS:
             self._give_up(f"it has more than {MAX_OPERATIONS:,} operations")
         return result
+
+    def _call(self, is_random: bool, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if is_random:
+            return call_with(self._generator, operator, args, kwargs)
+        return operator(*args, **kwargs)
 
     def _adopt(self, tensor: Tensor) -> None:
         """Data are about to be overwritten in part, so the tape needs the rest of them."""
@@ -173,7 +180,7 @@ class Recorder(TorchDispatchMode):
                 self.failure = f"the operator {name} has no native version"
             return result
         self.fail(f"the operator {name} has no native version")
-        return operator(*args, **kwargs)
+        return call_with(self._generator, operator, args, kwargs)
 
 
 def active_recorder() -> Recorder | None:
@@ -182,18 +189,16 @@ def active_recorder() -> Recorder | None:
 
 @collector_paused()
 def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Tape:
-    """The tape of one call. Torch's generator is left as it was."""
+    """The tape of one call. It draws nothing from torch's global generator."""
     recorder = Recorder()
     inputs = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in inputs]
     views = tuple(recorder.track(tensor) for tensor in inputs)
-    generator_state = torch.get_rng_state()
     outer, _local.recorder = active_recorder(), recorder
     try:
         with EscapeWatch(recorder.varies, recorder.fail), recorder:
             outputs = list(function(*inputs))
     finally:
         _local.recorder = outer
-        torch.set_rng_state(generator_state)
     tape = Tape(views, tuple(recorder.entries), recorder.describe(outputs))
     if recorder.failure:
         raise NotCompilable(recorder.failure)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import NotCompilable
+from ..compiler.chance import SameDraws
 from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
@@ -70,12 +71,12 @@ class Proposal(BaseProposal):
         target, position = scope.problem.target, scope.problem.examples[0]
         layout = target.unconstrained if self.unconstrained else target.constrained
         point = position if self.unconstrained else scope.problem.density(position).values
-        before, torch_state, outcomes = _foreign_generators(), torch.get_rng_state(), set()
+        before, outcomes = _foreign_generators(), set()
         with isolated():
             for _ in range(_REPLAYS):
-                drawn = self.sample(layout.unpack(point.clone())).values()
+                with SameDraws():
+                    drawn = self.sample(layout.unpack(point.clone())).values()
                 outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
-                torch.set_rng_state(torch_state)
         return len(outcomes) == 1 and _foreign_generators() == before
 
 
