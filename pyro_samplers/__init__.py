@@ -5,13 +5,14 @@ from .ancestral import ancestral_sample
 from .comparison import Comparison, compare
 from .export import to_arviz
 from .health import SamplingWarning
-from .kernels import SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
+from .kernels import SGLD, SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
 from .mcmc import MCMC
 from .target import ModelError
 from .univariate import NotLogConcave, adaptive_rejection_sample
 
 __all__ = [
     "MCMC",
+    "SGLD",
     "SIR",
     "Comparison",
     "Kernel",

@@ -12,9 +12,11 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
+from ..chain import Chain
 from ..health import warn
 from ..target import Layout, listed
 from ..transitions import Stats, Transition
+from ..warmup import WarmUp
 from .coverage import coverage_concerns
 from .feed import Feed, Sites
 from .plan import Params, Plan
@@ -90,6 +92,14 @@ class Kernel(MCMCKernel):
     @abstractmethod
     def transition(self, plan: Plan) -> Transition:
         """Build the transition, before any tuning, around ``plan.density``."""
+
+    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
+        """The warm-up of one chain. Only here may it draw from torch's generator."""
+        return WarmUp(chain, steps)
+
+    def diagnostics_of(self, transition: Any) -> dict[str, Any]:
+        """Diagnostics of the kernel's own, as plain numbers and lists."""
+        return {}
 
     def step_size_of(self, transition: Any) -> float | None:
         """For the diagnostics, if the kernel has a step size."""

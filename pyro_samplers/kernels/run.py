@@ -16,7 +16,7 @@ from ..chain import Chain
 from ..health import History, mixing_concerns
 from ..problem import first_finite
 from ..transitions import Stats, adapt
-from ..warmup import MAX_THINNING, WarmUp
+from ..warmup import MAX_THINNING
 from .plan import Params, Plan
 
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
@@ -30,7 +30,7 @@ class ChainRun:
         seed = int(torch.randint(2**62, ()))
         self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
         self.history = History(plan.target.unconstrained)
-        self.warmup = WarmUp(self.chain, warmup_steps)
+        self.warmup = plan.kernel.warm_up_of(plan, self.chain, warmup_steps)
         rivals = _RIVALS if plan.with_gradient else _RIVALS_WITHOUT_GRADIENT
         self._rivals = plan.target.draw_dispersed(rivals if warmup_steps else 0)
 
@@ -76,7 +76,7 @@ class ChainRun:
         if sums.resamplings.any():
             report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
             per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
-        return report
+        return report | self.plan.kernel.diagnostics_of(self.chain.transition)
 
 
 def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:

@@ -82,7 +82,8 @@ class _SiteMessenger(Messenger):
         elif msg["value"] is None and fn.subsample_size is not None and fn.subsample_size < fn.size:
             raise ModelError(
                 f"Plate {msg['name']!r} subsamples {fn.subsample_size} of {fn.size} entries, so "
-                "the density differs from call to call. Remove subsample_size to use all the data."
+                "the density differs from call to call. Remove subsample_size to use all the data, "
+                "or use SGLD, which samples approximately from minibatches."
             )
 
     def _postprocess_message(self, msg: Any) -> None:

@@ -1,0 +1,67 @@
+"""Langevin dynamics on gradients that are estimated from minibatches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..geometry import Metric
+from .state import ONE, ZERO, State, Stats, select
+
+
+class Estimate(NamedTuple):
+    """An unbiased estimate of the density and its gradient, from rows drawn with replacement.
+
+    With an anchor a, the gradient is ∇log p(a) + g(x) - g(a) for one minibatch's g, so its noise
+    depends on the distance from a and not on the size of the data (Baker, Fearnhead, Fox and
+    Nemeth, arXiv:1706.05439).
+    """
+
+    on_rows: Callable[..., State]  #: takes a position, and the rows of each plate
+    plates: tuple[tuple[str, int, int], ...]  #: each one's name, size and batch size
+    anchor: State | None  #: on the whole data
+
+    def __call__(self, position: Tensor) -> State:
+        rows = [torch.randint(size, (n,), device=position.device) for _, size, n in self.plates]
+        here, anchor = self.on_rows(position, *rows), self.anchor
+        if anchor is None:
+            return here
+        there = self.on_rows(anchor.position, *rows)
+        tilt = anchor.gradient - there.gradient
+        shift = anchor.log_density - there.log_density + (tilt * (position - anchor.position)).sum()
+        return here._replace(log_density=here.log_density + shift, gradient=here.gradient + tilt)
+
+
+class StochasticLangevin(NamedTuple):
+    """x + h Σ g + √(2h Σ) ξ for the estimate g. Only a step to zero density is refused."""
+
+    estimate: Estimate
+    metric: Metric
+    step_size: Tensor
+    schedule: Callable[[Tensor], Tensor] | None
+    strain: Tensor  #: for each whitened coordinate, the sum of h g² / 2 since warm-up
+    count: Tensor = ZERO  #: steps since warm-up
+    is_warm: Tensor = ZERO
+
+    def step(self, state: State) -> tuple[StochasticLangevin, State, Stats]:
+        h = self.step_size if self.schedule is None else self.step_size * self.schedule(self.count)
+        force = self.metric.whiten_gradient(state.gradient)
+        move = h * force + (2 * h).sqrt() * torch.randn_like(force)
+        end = self.estimate(state.position + self.metric.colour(move))
+        possible = (end.log_density.abs() < math.inf) & (h > 0)
+        strain = self.strain + self.is_warm * h / 2 * force.square()
+        moved = self._replace(strain=strain, count=self.count + self.is_warm)
+        stats = Stats(ONE, possible.double(), ONE, (~possible).double())
+        return moved, select(possible, end, state), stats
+
+    def frozen(self) -> StochasticLangevin:
+        return self._replace(strain=torch.zeros_like(self.strain), is_warm=ONE)
+
+    @property
+    def excess_variance(self) -> float:
+        """The largest share by which the step and the noise widen a Gaussian's variance."""
+        return float(self.strain.max() / self.count.clamp(min=1))
