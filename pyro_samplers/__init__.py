@@ -2,19 +2,22 @@
 
 from . import proposals
 from .ancestral import ancestral_sample
+from .checkpoint import CheckpointError
 from .comparison import Comparison, compare
 from .export import to_arviz
 from .health import SamplingWarning
 from .kernels import SGLD, SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
 from .mcmc import MCMC
 from .target import ModelError
-from .univariate import NotLogConcave, adaptive_rejection_sample
+from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
 
 __all__ = [
     "MCMC",
     "SGLD",
     "SIR",
+    "CheckpointError",
     "Comparison",
+    "InverseCDF",
     "Kernel",
     "Langevin",
     "MetropolisHastings",

@@ -2,5 +2,6 @@
 
 from .adaptive_rejection import adaptive_rejection_sample
 from .envelope import NotLogConcave
+from .inverse_cdf import InverseCDF
 
-__all__ = ["NotLogConcave", "adaptive_rejection_sample"]
+__all__ = ["InverseCDF", "NotLogConcave", "adaptive_rejection_sample"]
