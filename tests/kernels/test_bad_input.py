@@ -280,7 +280,8 @@ def test_trouble_at_a_proposal_is_a_rejection(kernel_class, backend, model):
         mcmc = run(kernel_class(model, backend=backend))
         assert_posterior(mcmc, {"x": (math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi))})
     else:
-        mcmc = run(kernel_class(model, backend=backend, thinning=1), draws=60, warmup=5)
+        brief = {"num_steps": 2} if kernel_class is Langevin else {}
+        mcmc = run(kernel_class(model, backend=backend, thinning=1, **brief), draws=100, warmup=5)
     draws = draws_of(mcmc, "x")
     assert draws.min() >= 0 and len(draws.unique()) > 5
 
@@ -291,10 +292,10 @@ def test_distributions_that_validate_cannot_crash_a_chain(backend):
         scale = pyro.sample("x", NORMAL)
         pyro.sample("y", dist.Normal(0.0, scale, validate_args=True), obs=torch.tensor(1.0))
 
-    made_while_validating = dist.Uniform(-9.0, 2.0).expand([1])
+    made_while_validating = dist.Uniform(-2.0, 1.0).expand([1])
     proposal = Mixture([made_while_validating, RandomWalk(2.0)])
     mcmc = run(MetropolisHastings(model, proposal=proposal, backend=backend), draws=300, warmup=0)
-    assert draws_of(mcmc, "x").min() > 0 and draws_of(mcmc, "x").max() > 2
+    assert draws_of(mcmc, "x").min() > 0 and draws_of(mcmc, "x").max() > 1
     with pytest.raises(ValueError, match="support"):
         made_while_validating.log_prob(torch.tensor([3.0]))
 

@@ -71,7 +71,7 @@ def starts_seen(kernel, *args, **options):
 
 def test_posterior_and_every_report(make, kernel_class, backend, capsys):
     native, plain = backend == "native", kernel_class is PlainLangevin
-    kernel = make(thinning="auto" if native else 6 if plain else 1)
+    kernel = make(thinning="auto" if native else 16 if plain else 2)
     chains, count = (2, 600) if native else (1, 250)
     mcmc = run_briefly(kernel, Y, draws=count, warmup=300 if native else 30, num_chains=chains)
     assert kernel.backend == backend

@@ -96,7 +96,8 @@ def test_native_posterior(kernel_class, build):
 
 @pytest.mark.parametrize(("kernel_class", "build"), CASES)
 def test_torch_back_end_moves_every_site(kernel_class, build):
-    kernel = kernel_class(mean_and_rate, proposal=build(), backend="torch")
+    thinning = 1 if kernel_class is SIR else 4  # as many evaluations for each
+    kernel = kernel_class(mean_and_rate, proposal=build(), backend="torch", thinning=thinning)
     for draws in run(kernel, Y, draws=30, warmup=0).get_samples().values():
         assert draws.isfinite().all() and len(draws.unique()) > 1
 
