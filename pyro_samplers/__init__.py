@@ -6,7 +6,8 @@ from .checkpoint import CheckpointError
 from .comparison import Comparison, compare
 from .export import to_arviz
 from .health import SamplingWarning
-from .kernels import SGLD, SIR, Kernel, Langevin, MetropolisHastings, PlainLangevin
+from .kernels import SGLD, SIR, Gibbs, Kernel, Langevin, MetropolisHastings, PlainLangevin
+from .kernels import Tempered
 from .mcmc import MCMC
 from .target import ModelError
 from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
@@ -18,6 +19,7 @@ __all__ = [
     "CheckpointError",
     "Comparison",
     "InverseCDF",
+    "Gibbs",
     "Kernel",
     "Langevin",
     "MetropolisHastings",
@@ -25,6 +27,7 @@ __all__ = [
     "NotLogConcave",
     "PlainLangevin",
     "SamplingWarning",
+    "Tempered",
     "adaptive_rejection_sample",
     "ancestral_sample",
     "compare",

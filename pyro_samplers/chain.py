@@ -38,6 +38,27 @@ class Chain:
         cells = len(state.position) + len(state.values)
         self.capacity = max(1, min(_MOST_DRAWS_PER_CALL, _MOST_CELLS_PER_CALL // cells))
 
+    @property
+    def random_state(self) -> dict[str, Any]:
+        """As plain values and a tensor. Setting it also undoes a stop."""
+        state: Any = self.stream.generator.bit_generator.state
+        words = [*state["state"]["state"].tolist(), state["has_uint32"], state["uinteger"]]
+        generator = self._torch_generator
+        return {"sfc64": words, "torch": None if generator is None else generator.get_state()}
+
+    @random_state.setter
+    def random_state(self, state: dict[str, Any]) -> None:
+        *words, has_half, half = state["sfc64"]
+        self.stream = Stream(0)
+        self.stream.generator.bit_generator.state = {
+            "bit_generator": "SFC64",
+            "state": {"state": np.array(words, dtype=np.uint64)},
+            "has_uint32": has_half,
+            "uinteger": half,
+        }
+        if self._torch_generator is not None and state["torch"] is not None:
+            self._torch_generator.set_state(state["torch"])
+
     def run(self, count: int) -> Trace:
         blocks = [
             self._block(min(self.capacity, count - done)) for done in range(0, count, self.capacity)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import chdtri
 
 from .chain import Trace
@@ -18,6 +22,7 @@ _BATCHES = 10  # in each chain
 _LEAST_DRAWS = 40
 _HEALTHY_TIME = 2.5  # an autocorrelation time that must not raise a false alarm
 _FALSE_ALARMS = 1e-3
+_LIBRARIES = {"pyro_samplers", "pyro", "torch", "contextlib"}
 
 
 class SamplingWarning(UserWarning):
@@ -25,8 +30,13 @@ class SamplingWarning(UserWarning):
 
 
 def warn(concerns: Sequence[str]) -> None:
-    if concerns:
-        warnings.warn(" ".join(concerns), SamplingWarning, stacklevel=3)
+    """As one warning, at the user's own line."""
+    if not concerns:
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(" ".join(concerns), SamplingWarning, stacklevel=level)
 
 
 class History:
@@ -61,6 +71,39 @@ class History:
             self._statistics = [np.concatenate(self._statistics, axis=1)[:, :count]]
             self.count = count
 
+    def copy(self) -> History:
+        twin = copy.copy(self)
+        twin._positions, twin._statistics = self._positions[:], self._statistics[:]
+        return twin
+
+    def record(self) -> dict[str, Any]:
+        """As tensors and plain values, under names that checkpoints rely on."""
+        log_density, stats = self.statistics(self.count)
+        named = {"log_density": log_density, **stats._asdict()}
+        return {
+            "count": self.count,
+            "stride": self._stride,
+            "columns": self.columns.tolist(),
+            "positions": torch.tensor(self.positions(self.count)),
+            "statistics": {name: torch.tensor(values) for name, values in named.items()},
+        }
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any], layout: Layout) -> History:
+        history, stored = History(layout), record["statistics"]
+        history.count, history._stride = record["count"], record["stride"]
+        history.columns = np.array(record["columns"])
+        ends = [span.stop for span in layout.spans.values()]
+        history.sites = np.array(list(layout.spans))[
+            np.searchsorted(ends, history.columns, "right")
+        ]
+        history._positions = [record["positions"].numpy()]
+        absent = np.zeros(history.count)
+        history._statistics = [
+            np.stack([stored.get(n, absent) for n in ("log_density", *Stats._fields)])
+        ]
+        return history
+
     def positions(self, count: int) -> np.ndarray:
         """Those kept of the first ``count`` draws."""
         return np.concatenate(self._positions)[: -(-count // self._stride)]
@@ -72,7 +115,9 @@ class History:
         return log_density, Stats(*stats)
 
 
-def mixing_concerns(histories: Sequence[History], count: int) -> list[str]:
+def mixing_concerns(
+    histories: Sequence[History], count: int, discrete: Sequence[str] = ()
+) -> list[str]:
     """Split R-hat and ESS, of the coordinates and of their spreads, beyond what chance explains."""
     if count < _LEAST_DRAWS:
         return []
@@ -80,6 +125,8 @@ def mixing_concerns(histories: Sequence[History], count: int) -> list[str]:
     rows = min(map(len, chains)) // _BATCHES * _BATCHES
     draws = np.stack([chain[:rows].T for chain in chains], axis=1)  # column, chain, draw
     stuck = (draws.min(2) == draws.max(2)).any(1)
+    if discrete:  # its value may be all but certain
+        stuck &= ~np.isin(sites, discrete)
     if stuck.any():
         return [
             f"A chain never moved at {_named(sites, stuck)}. Give it more warm-up, a smaller step, "

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,53 @@ import pyro.infer
 import torch
 from pyro import poutine
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
-from torch import Tensor
-from tqdm.auto import tqdm
 
 from . import options
+from .checkpoint import Checkpoint
 from .compiler import NotCompilable
-from .health import SamplingWarning, warn
-from .kernels import Kernel, Plan
-from .kernels.base import check_saved, sorted_names
+from .ensemble import Ensemble, Recipe
+from .goal import Goal
+from .health import warn
+from .kernels import Kernel
+from .kernels.base import sorted_names
 from .kernels.coverage import coverage_concerns
-from .kernels.feed import as_dicts, warmup_dicts
-from .kernels.run import ChainRun, concerns, one_blas_thread
+from .kernels.run import concerns, one_blas_thread
+from .progress import call_hook, shown
+from .remote import send_chains
 from .target import listed
-from .turns import Turn, take_turns
+from .turns import take_turns
 
 
 class MCMC(pyro.infer.MCMC):
     """``pyro.infer.MCMC`` without its cost for each draw. Other kernels take Pyro's own path.
 
-    Nothing is pickled, and a seed gives the same draws on any number of threads. ``hook_fn`` is
-    called on the caller's thread, after the draw that it sees. Ctrl-C ends the run and keeps the
-    draws that every chain has made.
+    A seed gives the same draws on any number of threads, on an executor, and however the run is
+    split. ``hook_fn`` is called on the caller's thread, after the draw that it sees. Ctrl-C ends
+    the run and keeps the draws that every chain has made.
+
+    >>> import pyro, pyro.distributions as dist
+    >>> from pyro_samplers import MCMC, Langevin
+    >>> def model():
+    ...     pyro.sample("rate", dist.Gamma(3.0, 2.0))
+    >>> mcmc = MCMC(Langevin(model), num_samples=500, num_chains=4, disable_progbar=True)
+    >>> mcmc.run()
+    >>> mcmc.extend(250)
+    >>> mcmc.get_samples(group_by_chain=True)["rate"].shape
+    torch.Size([4, 750])
 
     Args:
         num_threads: How many native chains run at once. The default is one for each core.
+        executor: A ``concurrent.futures.Executor`` to send whole chains to. Only then are the
+            kernel, the model and its arguments pickled.
+        target_ess: Go on past ``num_samples`` until every element of every saved site has this
+            bulk ESS, over all chains.
+        max_samples: The most draws in a chain for ``target_ess``. The default is 20 times
+            ``num_samples``. A run that stops there warns.
+        checkpoint: A file that ``run`` continues from if it exists, and that is kept up to date.
+        checkpoint_every: The least time between two writes while sampling, in seconds.
+
+    Attributes:
+        num_samples: After a run, the number of draws that each chain holds.
     """
 
     def __init__(
@@ -53,13 +77,21 @@ class MCMC(pyro.infer.MCMC):
         save_params: Iterable[str] | None = None,
         *,
         num_threads: int | None = None,
+        executor: Executor | None = None,
+        target_ess: float | None = None,
+        max_samples: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: float = 60.0,
     ) -> None:
         if isinstance(kernel, type) or not hasattr(kernel, "sample"):
             raise ValueError(f"kernel must be an instance such as Langevin(model), not {kernel!r}.")
         if hook_fn is not None and not callable(hook_fn):
             raise ValueError(f"hook_fn must be callable, not {hook_fn!r}.")
         rest = hook_fn, mp_context, disable_progbar, disable_validation, transforms
+        self._ensemble: Ensemble | None = None
         if not isinstance(kernel, Kernel):
+            if any(x is not None for x in (executor, target_ess, max_samples, checkpoint)):
+                raise _only_ours("executor, target_ess, max_samples and checkpoint need", kernel)
             super().__init__(
                 kernel, num_samples, warmup_steps, initial_params, num_chains, *rest, save_params
             )
@@ -74,93 +106,109 @@ class MCMC(pyro.infer.MCMC):
         self.num_threads = options.count("num_threads", threads)
         self._starts = _per_chain(initial_params, self.num_chains)
         self._save_params = sorted_names(save_params)
+        if executor is not None and not isinstance(executor, Executor):
+            raise ValueError(
+                f"executor must be a concurrent.futures.Executor, not {executor!r}. For Dask, "
+                "pass client.get_executor()."
+            )
+        self.executor = executor
+        self._goal = Goal.checked(self.num_samples, target_ess, max_samples)
+        interval = options.positive("checkpoint_every", checkpoint_every)
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, interval)
+        self._any_warmup = warmup_steps is None
 
     @poutine.block
     def run(self, *args: Any, **kwargs: Any) -> None:
+        """Warm up and draw. The arguments are the model's."""
         if not isinstance(self.kernel, Kernel):
             return super().run(*args, **kwargs)
         starts = self._starts or [self.kernel.given_params] * self.num_chains
-        detached = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
-        plan = Plan(self.kernel, detached, kwargs, starts[0])
-        check_saved(self._save_params, plan.target.constrained)
+        saved, random_state = self._save_params, torch.get_rng_state()
+        recipe = Recipe(self.kernel, args, kwargs, starts, self.warmup_steps, saved, random_state)
+        file = self._checkpoint
+        ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
         try:
-            runs, samples, count = self._sample(plan, starts)
+            self._reach(ensemble, self._goal)
         except NotCompilable as error:
-            plan.fall_back(error)
-            runs, samples, count = self._sample(plan, starts)
+            self._reach(ensemble.on_torch(error), self._goal)
+
+    @poutine.block
+    def extend(self, num_samples: int) -> None:
+        """Add draws to each chain with no new warm-up, as if the run had been that much longer."""
+        ensemble = self._finished("extend")
+        self._reach(ensemble, Goal(self.num_samples + options.count("num_samples", num_samples)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint now. ``MCMC(..., checkpoint=path)`` continues from it."""
+        Checkpoint(path).write(self._finished("save"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The draws go along, and the live chains stay behind."""
+        return {**self.__dict__, "_ensemble": None, "executor": None}
+
+    def _finished(self, method: str) -> Ensemble:
+        if not isinstance(self.kernel, Kernel):
+            raise _only_ours(f"{method} needs", self.kernel)
+        if self._ensemble is None:
+            raise RuntimeError(f"Call run before {method}. A copy of an MCMC has no live chains.")
+        return self._ensemble
+
+    def _reach(self, ensemble: Ensemble, goal: Goal) -> None:
+        count = goal.draws
+        shortfall: list[str] = []
+        try:
+            self._draw(ensemble, count)
+            while goal.ess:
+                drawn = count
+                count, shortfall = goal.after(ensemble.samples(drawn), drawn)
+                if count == drawn:
+                    break
+                self._draw(ensemble, count)
+        except KeyboardInterrupt:
+            if not (kept := min(*ensemble.counts, count)):
+                raise
+            self._publish(ensemble, kept)
+            return warn([f"Interrupted: each chain keeps {kept} of {count} draws."])
+        finally:
+            if self._checkpoint:
+                self._checkpoint.update(ensemble, wait=False)
+        self._publish(ensemble, count)
+        gaps = (coverage_concerns(run, count) for run in ensemble.runs)
+        warn(shortfall + next(filter(None, gaps), []) + concerns(ensemble.runs, count))
+
+    def _draw(self, ensemble: Ensemble, draws: int) -> None:
+        ensemble.reserve(draws)
+        ensemble.rewind()
+        if self.executor:
+            turns = send_chains(ensemble, draws, self.executor)
+        else:
+            turns = take_turns(ensemble.runs, draws, self.num_threads)
+        is_quiet, hook = self.sampler.disable_progbar, self.sampler.hook
+        with one_blas_thread(), closing(turns):
+            for turn in filter(None, turns) if is_quiet else shown(turns, ensemble, draws):
+                ensemble.accept(turn)
+                if self._checkpoint:
+                    self._checkpoint.update(ensemble, wait=True)
+                if hook:
+                    call_hook(hook, ensemble, turn)
+
+    def _publish(self, ensemble: Ensemble, count: int) -> None:
+        samples = ensemble.samples(count)
         if self.kernel.model is None:  # a model's draws are on its own scale already
             transforms = self.kernel.transforms if self.transforms is None else self.transforms
             for name in samples.keys() & transforms.keys():
                 samples[name] = transforms[name].inv(samples[name])
-        self._samples, self._args, self._kwargs = samples, args, kwargs
-        self._diagnostics = [run.report(count) for run in runs]
-        if count < self.num_samples:
-            message = f"Interrupted: each chain keeps {count} of {self.num_samples} draws."
-            warnings.warn(message, SamplingWarning, stacklevel=3)
-        else:
-            gaps = (coverage_concerns(run, count) for run in runs)
-            warn(next(filter(None, gaps), []) + concerns(runs, count))
+        if any(
+            run.history.count != n for run, n in zip(ensemble.runs, ensemble.counts, strict=True)
+        ):
+            ensemble.rewind()  # they ran elsewhere, or were interrupted
+        self._ensemble, self._samples, self.num_samples = ensemble, samples, count
+        self._args, self._kwargs = ensemble.recipe.args, ensemble.recipe.kwargs
+        self._diagnostics = [run.report(count) for run in ensemble.runs]
 
-    def _sample(
-        self, plan: Plan, starts: list[Any]
-    ) -> tuple[list[ChainRun], dict[str, Tensor], int]:
-        layout = plan.target.constrained
-        runs = [ChainRun(plan, start, self.warmup_steps) for start in starts]
-        names = list(layout.shapes) if self._save_params is None else self._save_params
-        shape = self.num_chains, self.num_samples
-        kept = {n: torch.empty(shape + layout.shapes[n], dtype=layout.dtypes[n]) for n in names}
-        flat = {name: draws.numpy().reshape(*shape, -1) for name, draws in kept.items()}
-        counts = [0] * self.num_chains
-        turns = take_turns(runs, self.num_samples, self.num_threads)
-        try:
-            with one_blas_thread():
-                for turn in self._shown(turns, runs):
-                    end = counts[turn.chain] + len(turn.values)
-                    for name, draws in flat.items():
-                        draws[turn.chain, counts[turn.chain] : end] = turn.values[
-                            :, layout.spans[name]
-                        ]
-                    first, counts[turn.chain] = counts[turn.chain], end
-                    self._call_hook(runs[turn.chain], turn, first)
-        except KeyboardInterrupt:
-            if not min(counts):
-                raise
-        finally:
-            turns.close()
-        count = min(counts)
-        return (
-            runs,
-            {n: x[:, :count].contiguous().to(layout.device) for n, x in kept.items()},
-            count,
-        )
 
-    def _shown(self, turns: Iterator[Turn | None], runs: list[ChainRun]) -> Iterator[Turn]:
-        if self.sampler.disable_progbar:
-            yield from filter(None, turns)
-            return
-        steps = self.warmup_steps
-        with tqdm(total=len(runs) * (steps + self.num_samples), desc="Warmup") as bar:
-            for turn in turns:
-                if turn:
-                    yield turn
-                drawn = [run.history.count for run in runs]
-                warmed = [
-                    steps if run.history.count else min(run.warmup.draws_made, steps)
-                    for run in runs
-                ]
-                bar.set_description("Sample" if any(drawn) else "Warmup", refresh=False)
-                bar.update(sum(drawn) + sum(warmed) - bar.n)
-
-    def _call_hook(self, run: ChainRun, turn: Turn, first: int) -> None:
-        hook = self.sampler.hook
-        if hook is None:
-            return
-        suffix = f" [{turn.chain}]" if self.num_chains > 1 else ""
-        if first == 0:
-            for step, params in enumerate(warmup_dicts(run)):
-                hook(self.kernel, params, "Warmup" + suffix, step)
-        for step, params in enumerate(as_dicts(run.plan.target.constrained, turn.values), first):
-            hook(self.kernel, params, "Sample" + suffix, step)
+def _only_ours(subject: str, kernel: MCMCKernel) -> ValueError:
+    return ValueError(f"{subject} a kernel of pyro_samplers, not {type(kernel).__name__}.")
 
 
 def _cores() -> int:

@@ -10,23 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .kernels.mark import Mark
 from .kernels.run import ChainRun
+from .target import Layout
 
-_TURN_SECONDS = 0.1
+TURN_SECONDS = 0.1
 _MOST_CELLS_PER_TURN = 2**20
 _TORCH_DRAWS_PER_TURN = 8  # not by the clock, as users' code may share a generator between chains
 
 
 class Turn(NamedTuple):
     chain: int
+    layout: Layout  #: of the values
     values: np.ndarray  #: a draw in each row
-    seconds_per_draw: float
+    mark: Mark  #: the chain after them
+    seconds_per_draw: float = 0.0
 
 
 def take_turns(
     runs: Sequence[ChainRun], draws: int, threads: int
 ) -> Generator[Turn | None, None, None]:
-    """Warm each chain up and draw from it. Yields None now and then while nothing has finished."""
+    """Bring each chain to ``draws``. Yields None now and then while nothing has finished."""
 
     def work(chain: int, count: int) -> Turn:
         run = runs[chain]
@@ -36,13 +40,13 @@ def take_turns(
             count = next_count(chain, (time.perf_counter() - start) / max(run.warmup.draws_made, 1))
             count = count if run.warmup.steps and run.chain.thinning <= 4 else 1
         start = time.perf_counter()
-        return Turn(chain, run.draw(count), (time.perf_counter() - start) / count)
+        values = run.draw(count)
+        seconds = (time.perf_counter() - start) / count
+        return Turn(chain, run.plan.target.constrained, values, Mark.of(run), seconds)
 
     def next_count(chain: int, seconds_per_draw: float) -> int:
         run = runs[chain]
-        fitting = (
-            int(_TURN_SECONDS / (seconds_per_draw + 1e-9)) if native else _TORCH_DRAWS_PER_TURN
-        )
+        fitting = int(TURN_SECONDS / (seconds_per_draw + 1e-9)) if native else _TORCH_DRAWS_PER_TURN
         most = min(draws - run.history.count, _MOST_CELLS_PER_TURN // len(run.chain.state.values))
         return max(1, min(fitting, most))
 
@@ -51,7 +55,7 @@ def take_turns(
         return [] if done else [(turn.chain, next_count(turn.chain, turn.seconds_per_draw))]
 
     native = runs[0].plan.problem.native
-    waiting = deque((chain, 1) for chain in range(len(runs)))
+    waiting = deque((chain, 1) for chain, run in enumerate(runs) if run.history.count < draws)
     if not native:  # torch holds the GIL and Pyro's handlers are global, so threads would not help
         while waiting:
             turn = work(*waiting.popleft())
@@ -62,7 +66,7 @@ def take_turns(
         try:
             pending = {pool.submit(work, *job) for job in waiting}
             while pending:
-                finished, pending = wait(pending, _TURN_SECONDS, FIRST_COMPLETED)
+                finished, pending = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
                 turns = [future.result() for future in finished]
                 pending |= {pool.submit(work, *job) for turn in turns for job in follow(turn)}
                 yield from turns

@@ -125,7 +125,7 @@ def _subplots(rows: int, columns: int, size: tuple[float, float], **shared: Any)
 
 
 def _with_legend(figure: Any) -> Any:
-    lines = {}
+    lines: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         lines.update(zip(labels, handles, strict=True))

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .. import options
 from ..target.errors import listed
 from ..target.program import Program
 from .assemble import Variable, assemble
 from .replay import Replay, preserved_random_state
+from .simulate import SIMULATED, simulate
 
 
 def to_arviz(
@@ -19,6 +21,10 @@ def to_arviz(
     coords: Mapping[str, Any] | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     log_likelihood: bool = True,
+    prior: bool = False,
+    prior_predictive: bool = False,
+    posterior_predictive: bool = False,
+    num_prior_samples: int = 1000,
 ) -> Any:
     """Export a finished ``MCMC`` run, of any kernel, to ArviZ.
 
@@ -29,11 +35,15 @@ def to_arviz(
             dimension takes the name of its plate.
         log_likelihood: Whether to compute the pointwise log likelihood, which ``az.loo`` needs.
             It holds one number for each draw and observation.
+        prior: Whether to add draws of the latent and deterministic sites from the prior.
+        prior_predictive: Whether to add data simulated from those draws.
+        posterior_predictive: Whether to add data simulated from each draw of the run.
+        num_prior_samples: The draws in the two prior groups, which have one chain.
 
     Returns:
         An ``InferenceData`` with ArviZ 0.23 and a ``DataTree`` with 1.x. Its groups are
         ``posterior`` (with deterministic sites), ``sample_stats``, ``log_likelihood`` and
-        ``observed_data``, less any that would be empty.
+        ``observed_data``, less any that would be empty, and those asked for.
     """
     draws = _draws_of(mcmc)
     chains, count = next(iter(draws.values())).shape[:2]
@@ -42,10 +52,18 @@ def to_arviz(
         "sample_stats": _sample_stats(mcmc._diagnostics, chains, count),
     }
     model = getattr(mcmc.kernel, "model", None)
+    num_prior_samples = options.count("num_prior_samples", num_prior_samples)
+    flags = prior, prior_predictive, posterior_predictive
+    asked = [group for group, flag in zip(SIMULATED, flags, strict=True) if flag]
+    if model is None and asked:
+        raise ValueError(f"{listed(asked)} needs a model, and this run had a potential_fn.")
     if model is not None:
         program = Program(model, mcmc._args or (), mcmc._kwargs or {})
         with preserved_random_state(next(iter(draws.values())).device):
-            groups |= _model_groups(Replay(program, draws), log_likelihood)
+            replay = Replay(program, draws)
+            groups |= _model_groups(replay, log_likelihood)
+        for group, sites in simulate(program, replay, asked, num_prior_samples).items():
+            groups[group] = _variables(replay, sites, 2)
     attrs = {"inference_library": "pyro", "sampler": type(mcmc.kernel).__name__}
     return assemble(groups, coords or {}, dims or {}, attrs)
 
@@ -76,20 +94,21 @@ def _model_groups(replay: Replay, log_likelihood: bool) -> dict[str, dict[str, V
         name: computed[name] for name in replay.deterministic if name in computed
     }
 
-    def variables(tensors: Mapping[str, Tensor], leading: int) -> dict[str, Variable]:
-        return {
-            name: Variable(_array(value), replay.plates(name, value.shape[leading:]))
-            for name, value in tensors.items()
-        }
-
     pointwise = {name: computed[name] for name in replay.likelihoods if name in computed}
     return {
-        "posterior": variables(posterior, 2),
+        "posterior": _variables(replay, posterior, 2),
         "log_likelihood": {
             name: Variable(_array(value), replay.plates(name, value.shape[2:], pointwise=True))
             for name, value in pointwise.items()
         },
-        "observed_data": variables(replay.data, 0),
+        "observed_data": _variables(replay, replay.data, 0),
+    }
+
+
+def _variables(replay: Replay, tensors: Mapping[str, Tensor], leading: int) -> dict[str, Variable]:
+    return {
+        name: Variable(_array(value), replay.plates(name, value.shape[leading:]))
+        for name, value in tensors.items()
     }
 
 

@@ -37,7 +37,8 @@ class Replay:
         draws: The draws, each in its site's dtype, which Pyro's driver may have widened.
         missing: Latent sites that have no draws.
         deterministic: Deterministic sites.
-        likelihoods: Observed sites that have a density; factors are not among them.
+        observed: Observed sites; factors are not among them.
+        likelihoods: Those of them that have a density.
         data: The observed values that do not depend on latents.
     """
 
@@ -57,6 +58,7 @@ class Replay:
             for name, site in others.items()
             if not (site.is_latent or site.is_deterministic or site.is_factor)
         }
+        self.observed = list(observed)
         self.likelihoods = [name for name, site in observed.items() if site.mask is not False]
         self.data = {
             name: torch.as_tensor(site.value).clone()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from .. import options
 from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk, as_proposal
-from ..transitions import Interleaved, Resampling, Transition, scalar
+from ..proposals.combine import with_sweeps
+from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
 from .base import Kernel
 from .metropolis_hastings import metropolis_scope
 from .plan import Plan
+
+_LEAST_WEIGHT_ESS = 1.1  # it is 1 if one point has all the weight
 
 
 class SIR(Kernel):
@@ -30,6 +33,8 @@ class SIR(Kernel):
             a proposal that you give, and more the poorer the fitted one proves.
     """
 
+    takes_discrete = picks_sites = True
+
     def __init__(
         self,
         model: Callable[..., Any] | None = None,
@@ -47,6 +52,7 @@ class SIR(Kernel):
                 f"SIR needs an independent proposal, and this {type(self.proposal).__name__} "
                 "depends on the current point. Use it in MetropolisHastings."
             )
+        self.moves_discrete = not self.proposal.continuous
         self.num_candidates = options.count("num_candidates", num_candidates)
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
         if self.local_moves is None and proposal is not None:
@@ -58,6 +64,16 @@ class SIR(Kernel):
         resampling = self.proposal.transition(scope._replace(rule=rule, default=Fitted()))
         if self.local_moves == 0:
             return resampling
-        local = Mixture([CrankNicolson(), RandomWalk()]).transition(scope)
+        local = with_sweeps(Mixture([CrankNicolson(), RandomWalk()]), scope)
         moves = scalar(self.local_moves or 1)
         return Interleaved(resampling, local, moves, learns=self.local_moves is None)
+
+    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
+        """Local moves that warm-up tuned take over from poor weights, so those need no warning."""
+        if self.local_moves is None or totals.weight_ess >= _LEAST_WEIGHT_ESS * totals.resamplings:
+            return []
+        return [
+            f"The weights are degenerate: their ESS is {totals.weight_ess / totals.resamplings:.2f} "
+            f"of {self.num_candidates + 1}. Use a proposal nearer the posterior, more "
+            "num_candidates, or local_moves."
+        ]

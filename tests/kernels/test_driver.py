@@ -59,7 +59,8 @@ def test_arguments_are_pyros():
     def described(driver):
         return [(p.name, p.default) for p in inspect.signature(driver).parameters.values()]
 
-    assert described(MCMC) == [*described(pyro.infer.MCMC), ("num_threads", None)]
+    theirs = described(pyro.infer.MCMC)
+    assert described(MCMC)[: len(theirs)] == theirs
 
 
 def test_inherited_methods(capsys):

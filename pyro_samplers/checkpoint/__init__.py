@@ -1,0 +1,6 @@
+"""A run on disk. Every later release must open these files, so names in them are never reused."""
+
+from .file import CheckpointError
+from .whole import Checkpoint
+
+__all__ = ["Checkpoint", "CheckpointError"]

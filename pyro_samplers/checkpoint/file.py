@@ -1,0 +1,83 @@
+"""Writes a nest of tensors and plain values atomically, and reads it back only if it is intact."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+FORMAT = "pyro_samplers checkpoint"
+VERSION = 1  # raise it only with code that still reads the older ones
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, or belongs to another run. The file is left as it was."""
+
+    @classmethod
+    def at(cls, path: Path, fault: str) -> CheckpointError:
+        return cls(f"Cannot continue from {path}: {fault}. To start afresh, give another path.")
+
+
+def write(path: Path, run: dict[str, Any]) -> None:
+    partial = path.with_name(path.name + ".partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            torch.save(
+                {"format": FORMAT, "version": VERSION, "sha256": digest(run), "run": run}, file
+            )
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        try:
+            contents = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception:  # of many types, and torch's advice to trust the file would mislead
+            raise CheckpointError.at(path, "it is damaged, or is not a checkpoint") from None
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise CheckpointError.at(path, "it is not a checkpoint of pyro_samplers")
+    if (version := contents.get("version")) not in range(1, VERSION + 1):
+        raise CheckpointError.at(
+            path, f"it has format version {version}, which needs a newer release of pyro_samplers"
+        )
+    if "run" not in contents or digest(contents["run"]) != contents.get("sha256"):
+        raise CheckpointError.at(path, "it is damaged, as its checksum shows")
+    return contents["run"]
+
+
+def digest(nest: Any) -> str:
+    """Of arrays and plain values in dicts and lists. Other objects count for nothing."""
+    sha = hashlib.sha256()
+    for piece in _pieces(nest):
+        sha.update(piece)
+    return sha.hexdigest()
+
+
+def _pieces(nest: Any) -> Iterator[Any]:
+    if isinstance(nest, Mapping):
+        yield from _pieces([[key, nest[key]] for key in sorted(nest, key=str)])
+    elif isinstance(nest, list | tuple):
+        yield f"[{len(nest)}".encode()
+        for item in nest:
+            yield from _pieces(item)
+    elif torch.is_tensor(nest) and nest.layout != torch.strided:
+        entries = nest.detach().to_sparse_coo().coalesce()
+        yield from _pieces([entries.indices(), entries.values()])
+    elif torch.is_tensor(nest) and nest.dtype == torch.bfloat16:  # which NumPy lacks
+        yield from _pieces(nest.float())
+    elif hasattr(nest, "__array__") and not isinstance(nest, type):
+        array = nest.numpy(force=True) if torch.is_tensor(nest) else np.asarray(nest)
+        yield f"{array.dtype.str}{array.shape}".encode()
+        yield from _pieces(array.tolist()) if array.dtype.hasobject else [array.tobytes()]
+    elif nest is None or isinstance(nest, int | float | str):
+        yield f"{nest!r},".encode()

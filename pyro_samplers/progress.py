@@ -1,0 +1,40 @@
+"""What the user sees of a run while it goes on: the bar, and the hook."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from .ensemble import Ensemble
+from .kernels.feed import as_dicts, warmup_dicts
+from .turns import Turn
+
+
+def shown(turns: Iterator[Turn | None], ensemble: Ensemble, draws: int) -> Iterator[Turn]:
+    steps, runs = ensemble.recipe.warmup_steps, ensemble.runs
+
+    def done() -> int:
+        return sum(
+            steps + min(count, draws) if count else min(run.warmup.draws_made, steps)
+            for run, count in zip(runs, ensemble.counts, strict=True)
+        )
+
+    with tqdm(total=len(runs) * (steps + draws), initial=done(), desc="Warmup") as bar:
+        for turn in turns:
+            if turn:
+                yield turn
+            bar.set_description("Sample" if any(ensemble.counts) else "Warmup", refresh=False)
+            bar.update(done() - bar.n)
+
+
+def call_hook(hook: Callable[..., Any], ensemble: Ensemble, turn: Turn) -> None:
+    run, kernel = ensemble.runs[turn.chain], ensemble.recipe.kernel
+    suffix = f" [{turn.chain}]" if len(ensemble.runs) > 1 else ""
+    first = turn.mark.history.count - len(turn.values)
+    if first == 0 and run.history.count:  # an executor keeps the draws of warm-up to itself
+        for step, params in enumerate(warmup_dicts(run)):
+            hook(kernel, params, "Warmup" + suffix, step)
+    for step, params in enumerate(as_dicts(turn.layout, turn.values), first):
+        hook(kernel, params, "Sample" + suffix, step)
