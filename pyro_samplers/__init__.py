@@ -6,9 +6,20 @@ from .checkpoint import CheckpointError
 from .comparison import Comparison, compare
 from .export import to_arviz
 from .health import SamplingWarning
-from .kernels import SGLD, SIR, Gibbs, Kernel, Langevin, MetropolisHastings, PlainLangevin
-from .kernels import Tempered
+from .kernels import (
+    SGLD,
+    SIR,
+    Gibbs,
+    Kernel,
+    Langevin,
+    MetropolisHastings,
+    PlainLangevin,
+    Rejection,
+    RejectionError,
+    Tempered,
+)
 from .mcmc import MCMC
+from .particles import Estimate, Particles, importance_sample, smc
 from .target import ModelError
 from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
 
@@ -18,19 +29,25 @@ __all__ = [
     "SIR",
     "CheckpointError",
     "Comparison",
-    "InverseCDF",
+    "Estimate",
     "Gibbs",
+    "InverseCDF",
     "Kernel",
     "Langevin",
     "MetropolisHastings",
     "ModelError",
     "NotLogConcave",
+    "Particles",
     "PlainLangevin",
+    "Rejection",
+    "RejectionError",
     "SamplingWarning",
     "Tempered",
     "adaptive_rejection_sample",
     "ancestral_sample",
     "compare",
+    "importance_sample",
     "proposals",
+    "smc",
     "to_arviz",
 ]

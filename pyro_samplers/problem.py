@@ -24,7 +24,8 @@ class Problem:
     def __init__(self, target: Target, example: Tensor, native: bool) -> None:
         self.target, self.native = target, native
         offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
-        self.direction = offsets + offsets.sign() / 2  # no coordinate is near zero
+        # No continuous coordinate is near zero.
+        self.direction = (offsets + offsets.sign() / 2).masked_fill(target.is_discrete, 0.0)
         #: A recording that differs between these two positions has missed something.
         self.examples = example, example + 1e-3 * self.direction
         self.precision = max(
@@ -39,6 +40,27 @@ class Problem:
     def density_and_gradient(self) -> Density:
         """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
         return self._prepare_density(_with_gradient)
+
+    @cached_property
+    def terms(self) -> Callable[[Tensor], Tensor]:
+        """The target's terms, all NaN where they fail or differ in number from the example's."""
+
+        @torch.no_grad()
+        def terms(position: Tensor) -> Tensor:
+            return self.target.terms(position)
+
+        if self.native:
+            return compile_function(terms, self.examples[:1])
+        unknown = torch.full_like(terms(self.examples[0]), math.nan)
+
+        def guarded(position: Tensor) -> Tensor:
+            try:
+                found = terms(position)
+            except (*FAILED_FACTORISATION, ArithmeticError):
+                return unknown
+            return found if found.shape == unknown.shape else unknown
+
+        return guarded
 
     def prepare(self, function: Callable[..., Any], *examples: tuple[Any, ...]) -> Any:
         """Make a user's function fit to be called inside a transition."""
@@ -76,7 +98,10 @@ class Problem:
             return
         expected = _guarded(self.target, _value_only, state.position).log_density.item()
         found = state.log_density.item()
-        # Native code is float64 throughout, so a float32 model differs by its own rounding.
+        # Native code is float64 throughout, so a float32 model differs by its own rounding, and
+        # may overflow where native code is right.
+        if self.precision > _DOUBLE_PRECISION and not math.isfinite(expected):
+            return
         if not abs(found - expected) <= 100 * math.sqrt(self.precision) * (1 + abs(found)):
             raise NotCompilable(f"native code gave the log density {found}, and torch {expected}")
 

@@ -7,11 +7,11 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from pyro_samplers import MCMC, SIR, Langevin, MetropolisHastings, PlainLangevin
+from pyro_samplers import MCMC, SIR, Gibbs, Langevin, MetropolisHastings, PlainLangevin
 
 GRADIENT_FREE = [MetropolisHastings, SIR]
 EXACT = [*GRADIENT_FREE, Langevin]
-KERNELS = [*EXACT, PlainLangevin]
+KERNELS = [*EXACT, PlainLangevin, Gibbs]
 
 each_kernel = pytest.mark.parametrize("kernel_class", KERNELS)
 each_exact_kernel = pytest.mark.parametrize("kernel_class", EXACT)

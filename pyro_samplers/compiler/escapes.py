@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -45,8 +46,29 @@ class EscapeWatch(TorchFunctionMode):
             self._check_lists([*args, *kwargs.values()])
         elif function in _INDEXERS and isinstance(args[1], list | tuple):
             self._check_lists(args[1] if isinstance(args[1], tuple) else [args[1]])
+        if function is Tensor.__getitem__ and self._varies(args[1]):
+            args = _without_scalar_indices(args[0], args[1], self._varies)
         return substitute(function, args, kwargs, function(*args, **kwargs))
 
     def _check_lists(self, args: Any) -> None:
         if any(isinstance(arg, list | tuple) and self._varies(arg) for arg in args):
             self._fail("it builds a tensor from a list of varying values; torch.stack compiles")
+
+
+def _without_scalar_indices(x: Tensor, index: Any, varies: Callable[[Any], bool]) -> Any:
+    """Torch would turn a 0-dimensional index into a Python number, so select by it first."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    widths = [_axes_taken(part) for part in parts]
+    axis = 0
+    for place, part in enumerate(parts):
+        if isinstance(part, Tensor) and not part.dim() and widths[place] and varies(part):
+            x, parts[place] = x[(slice(None),) * axis + (part[None],)], 0
+        axis += x.dim() - sum(widths) if part is Ellipsis else widths[place]
+    return x, tuple(parts) if isinstance(index, tuple) else parts[0]
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis or isinstance(part, bool):
+        return 0
+    mask = torch.as_tensor(part) if isinstance(part, Tensor | np.ndarray) else None
+    return mask.dim() if mask is not None and mask.dtype in (torch.bool, torch.uint8) else 1

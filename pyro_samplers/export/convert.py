@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .. import options
+from ..particles import Particles
 from ..target.errors import listed
 from ..target.program import Program
 from .assemble import Variable, assemble
@@ -30,6 +31,7 @@ def to_arviz(
 
     Args:
         mcmc: A ``pyro.infer.MCMC`` or ``pyro_samplers.MCMC`` whose ``run`` has been called.
+            Or ``Particles``, which are resampled into one chain as long as their ESS.
         coords: Labels for dimensions, such as ``{"school": names}``.
         dims: Names for the dimensions of sites, such as ``{"theta": ["school"]}``. By default a
             dimension takes the name of its plate.
@@ -45,27 +47,41 @@ def to_arviz(
         ``posterior`` (with deterministic sites), ``sample_stats``, ``log_likelihood`` and
         ``observed_data``, less any that would be empty, and those asked for.
     """
-    draws = _draws_of(mcmc)
-    chains, count = next(iter(draws.values())).shape[:2]
+    gather = _from_particles if isinstance(mcmc, Particles) else _from_run
+    draws, stats, program, attrs = gather(mcmc)
     groups = {
         "posterior": {name: Variable(_array(value)) for name, value in draws.items()},
-        "sample_stats": _sample_stats(mcmc._diagnostics, chains, count),
+        "sample_stats": stats,
     }
-    model = getattr(mcmc.kernel, "model", None)
     num_prior_samples = options.count("num_prior_samples", num_prior_samples)
     flags = prior, prior_predictive, posterior_predictive
     asked = [group for group, flag in zip(SIMULATED, flags, strict=True) if flag]
-    if model is None and asked:
+    if program is None and asked:
         raise ValueError(f"{listed(asked)} needs a model, and this run had a potential_fn.")
-    if model is not None:
-        program = Program(model, mcmc._args or (), mcmc._kwargs or {})
+    if program is not None:
         with preserved_random_state(next(iter(draws.values())).device):
             replay = Replay(program, draws)
             groups |= _model_groups(replay, log_likelihood)
         for group, sites in simulate(program, replay, asked, num_prior_samples).items():
             groups[group] = _variables(replay, sites, 2)
-    attrs = {"inference_library": "pyro", "sampler": type(mcmc.kernel).__name__}
-    return assemble(groups, coords or {}, dims or {}, attrs)
+    return assemble(groups, coords or {}, dims or {}, {"inference_library": "pyro"} | attrs)
+
+
+_Gathered = tuple[dict[str, Tensor], dict[str, Variable], Program | None, dict[str, Any]]
+
+
+def _from_run(mcmc: Any) -> _Gathered:
+    draws = _draws_of(mcmc)
+    stats = _sample_stats(mcmc._diagnostics, *next(iter(draws.values())).shape[:2])
+    model = getattr(mcmc.kernel, "model", None)
+    program = None if model is None else Program(model, mcmc._args or (), mcmc._kwargs or {})
+    return draws, stats, program, {"sampler": type(mcmc.kernel).__name__}
+
+
+def _from_particles(result: Particles) -> _Gathered:
+    draws = {name: value[None] for name, value in result.exported_draws().items()}
+    attrs = {name: getattr(result, name) for name in ("log_evidence", "log_evidence_se", "ess")}
+    return draws, {}, result.program, {"sampler": result.diagnostics["sampler"]} | attrs
 
 
 def _draws_of(mcmc: Any) -> dict[str, Tensor]:
@@ -90,7 +106,7 @@ def _model_groups(replay: Replay, log_likelihood: bool) -> dict[str, dict[str, V
         )
         wanted = []
     computed = replay.evaluate(wanted)
-    posterior = replay.draws | {
+    posterior = replay.exported_draws() | {
         name: computed[name] for name in replay.deterministic if name in computed
     }
 

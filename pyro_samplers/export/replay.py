@@ -66,6 +66,14 @@ class Replay:
             if name in last and _is_same_data(site.value, last[name].value)
         }
 
+    def exported_draws(self) -> dict[str, Tensor]:
+        """With discrete sites as integers, though the model may take them as floats."""
+        supports = {name: declared_support(site.fn) for name, site in self._sites.items()}
+        return {
+            name: value.long() if getattr(supports.get(name), "is_discrete", False) else value
+            for name, value in self.draws.items()
+        }
+
     @torch.no_grad()
     def _probe(self, index: int, narrow: bool) -> dict[str, Site]:
         sites = {}

@@ -29,6 +29,7 @@ class Fit(NamedTuple):
     log_densities: np.ndarray
     metric: Metric
     step: float  #: a leapfrog step that suits the metric
+    columns: np.ndarray | None = None  #: the coordinates of a position that it covers, if not all
 
     def mode(self) -> np.ndarray:
         """Of the Gaussian with this metric and the draws' mean gradient at their mean."""
@@ -65,7 +66,9 @@ class Fit(NamedTuple):
     def restricted(self, columns: np.ndarray) -> Fit:
         """The fit to some of the coordinates."""
         if len(columns) == self.positions.shape[1]:
-            return self
+            return self._replace(columns=None)
+        if self.columns is not None:
+            columns = np.searchsorted(self.columns, columns)
         positions, gradients = self.positions[:, columns], self.gradients[:, columns]
         old = unit_metric(self.metric.scale[columns])
         metric = fit_metric(positions, gradients, old, step=0.1, mixed=True)

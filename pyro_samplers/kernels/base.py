@@ -46,6 +46,14 @@ class Kernel(MCMCKernel):
     """
 
     needs_gradient = False
+    #: Whether to take discrete latents. They are swept between the kernel's own transitions.
+    takes_discrete = False
+    #: Whether the transition moves just ``plan.sites``, rather than all of ``plan.example``.
+    picks_sites = False
+    #: Whether those may be discrete.
+    moves_discrete = False
+    #: Whether ``Gibbs`` may use it for some of the sites.
+    fits_in_block = True
 
     def __init__(
         self,
@@ -100,6 +108,9 @@ class Kernel(MCMCKernel):
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         """Diagnostics of the kernel's own, as plain numbers and lists."""
         return {}
+
+    def check(self, transition: Any) -> None:
+        """Raise if the draws just made must not be returned."""
 
     def step_size_of(self, transition: Any) -> float | None:
         """For the diagnostics, if the kernel has a step size."""

@@ -34,7 +34,7 @@ class Langevin(Kernel):
         target_accept_prob: What the step size aims at. Raise it if transitions diverge.
     """
 
-    needs_gradient = True
+    needs_gradient = takes_discrete = True
 
     def __init__(
         self,

@@ -23,6 +23,8 @@ class MetropolisHastings(Kernel):
             The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``.
     """
 
+    takes_discrete = picks_sites = True
+
     def __init__(
         self,
         model: Callable[..., Any] | None = None,
@@ -33,15 +35,15 @@ class MetropolisHastings(Kernel):
     ) -> None:
         super().__init__(model, potential_fn, **common)
         self.proposal = _default() if proposal is None else as_proposal(proposal)
+        self.moves_discrete = not self.proposal.continuous
 
     def transition(self, plan: Plan) -> Transition:
         return self.proposal.transition(metropolis_scope(plan))
 
 
 def metropolis_scope(plan: Plan) -> Scope:
-    sites = tuple(plan.target.unconstrained.shapes)
     rule = partial(Metropolis, plan.density)
-    return Scope(plan.problem, sites, rule, _default(), plan.args, plan.kwargs)
+    return Scope(plan.problem, plan.sites, rule, _default(), plan.args, plan.kwargs)
 
 
 def _default() -> BaseProposal:

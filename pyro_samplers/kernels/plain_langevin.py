@@ -56,7 +56,7 @@ class PlainLangevin(Kernel):
             ]
         if totals.divergences > 0.01 * totals.tests:
             return [
-                f"step_size={self.step_size:g} is too long for this posterior: many steps overshot. "
+                f"step_size={self.step_size:g} is too long here: many steps overshot. "
                 "Shorten it, or use Langevin, which is exact."
             ]
         return []

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from ..compiler import NotCompilable
 from ..problem import Problem, find_start, first_finite
+from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target
 from ..transitions import Density, State, Transition
+from .blocks import transition_for
 
 if TYPE_CHECKING:
     from .base import Kernel
@@ -31,7 +34,10 @@ class Plan:
         if kernel.model is None:
             self.target = PotentialTarget(kernel.potential_fn, initial_params)
         else:
-            self.target = ModelTarget(kernel.model, args, kwargs, kernel.init_strategy)
+            self.target = ModelTarget(
+                kernel.model, args, kwargs, kernel.init_strategy, kernel.takes_discrete
+            )
+        self.sites = tuple(self.target.unconstrained.shapes)
         #: A position of finite density.
         self.example = find_start(self.target, self._starts(initial_params))
         if kernel.requested_backend == "torch":
@@ -44,11 +50,15 @@ class Plan:
             except NotCompilable as error:
                 self.fall_back(error)
 
-    @property
-    def density(self) -> Density:
-        """The one that the kernel's transition is to use."""
-        problem = self.problem
-        return problem.density_and_gradient if self.kernel.needs_gradient else problem.density
+    def density_for(self, kernel: Kernel) -> Density:
+        if not kernel.needs_gradient:
+            return self.problem.density
+        if self._fault:
+            raise ModelError(
+                f"{type(kernel).__name__} needs the gradient of the log density. {self._fault} "
+                "MetropolisHastings and SIR need none."
+            )
+        return self.problem.density_and_gradient
 
     def fall_back(self, error: NotCompilable) -> None:
         reason = f"the model or proposal cannot be compiled: {error}"
@@ -66,15 +76,15 @@ class Plan:
         self.problem = Problem(self.target, self.example, native)
         self.backend = self.kernel.backend = "native" if native else "torch"
         self.kernel.backend_reason = reason
-        fault = self._gradient_fault()
-        if fault and self.kernel.needs_gradient:
-            name = type(self.kernel).__name__
-            raise ModelError(
-                f"{name} needs the gradient of the log density. {fault} "
-                "MetropolisHastings and SIR need none."
-            )
-        self.with_gradient = None if fault else self.problem.density_and_gradient
-        self.transition: Transition = self.kernel.transition(self)
+        problem, discrete = self.problem, list(self.target.discrete)
+        all_discrete = len(discrete) == len(self.sites)
+        self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()
+        self.with_gradient = None if self._fault else problem.density_and_gradient
+        #: The one that the transition is to use.
+        self.density = problem.density if discrete else self.density_for(self.kernel)
+        self.transition: Transition = transition_for(self.kernel, self, self.sites)
+        #: For warm-up.
+        self.sweeps = default_sweeps(problem, discrete) if discrete and not all_discrete else None
 
     def _gradient_fault(self) -> str:
         try:
@@ -94,4 +104,22 @@ class Plan:
             if attempt < 20 or self.kernel.init_strategy is not init_to_uniform:
                 yield self.target.draw_start()
             else:  # the data may rule out everything near the origin
-                yield self.target.draw_dispersed(2)[attempt % 2] * 2 ** (attempt // 2 % 8 - 1)
+                yield self._wide_start(attempt)
+
+    def _wide_start(self, attempt: int) -> Tensor:
+        """Discrete sites go to either end of their range, where most constraints are met."""
+        target, reach = self.target, 2 ** (attempt // 2 % 8 - 1)
+        start = target.draw_dispersed(2)[attempt % 2] * reach
+        if not target.discrete:
+            return start
+        drawn, high = target.draw_start(), attempt % 3
+        start = torch.where(target.is_discrete | (attempt % 5 > 0), drawn, start)
+        for name, lattice in target.discrete.items():
+            values = start[target.unconstrained.spans[name]]
+            if lattice.size is not None and not lattice.may_grow:
+                values.fill_(lattice.low + (lattice.size - 1 if high else 0))
+            elif lattice.row == 1 and high:
+                values.add_(2 ** ((attempt - 20) // 4))
+                if lattice.size is not None:
+                    values.clamp_(max=lattice.low + lattice.size - 1)
+        return start

@@ -17,6 +17,7 @@ from ..health import History, mixing_concerns
 from ..problem import first_finite
 from ..transitions import Stats, adapt
 from ..warmup import MAX_THINNING
+from .blocks import own_part
 from .plan import Params, Plan
 
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
@@ -37,7 +38,7 @@ class ChainRun:
     def warm_up(self) -> None:
         chain, plan, thinning = self.chain, self.plan, self.plan.kernel.thinning
         if self.warmup.steps:
-            self.warmup.run(plan.density, plan.with_gradient, self._rivals, thinning)
+            self.warmup.run(plan.density, plan.with_gradient, self._rivals, thinning, plan.sweeps)
         else:
             chain.thinning = thinning or 1
         chain.transition = adapt(chain.transition, "frozen")
@@ -46,6 +47,7 @@ class ChainRun:
     def draw(self, count: int) -> np.ndarray:
         """Values on the sites' own scale, a draw in each row."""
         trace = self.chain.run(count)
+        self.plan.kernel.check(self.chain.transition)
         self.history.add(trace)
         return trace.states.values
 
@@ -70,7 +72,8 @@ class ChainRun:
             "back end": self.plan.backend,
             "sample stats": per_draw,
         }
-        if (step_size := self.plan.kernel.step_size_of(self.chain.transition)) is not None:
+        own = own_part(self.plan, self.chain.transition)
+        if own and (step_size := self.plan.kernel.step_size_of(own)) is not None:
             report["step size"] = step_size
             per_draw["step_size"] = np.full(len(log_density), step_size)
         if sums.resamplings.any():
@@ -82,7 +85,9 @@ class ChainRun:
 def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     """What to warn of, given the first ``count`` draws of each chain."""
     kernel = runs[0].plan.kernel
-    found = mixing_concerns([run.history for run in runs], count)
+    found = mixing_concerns(
+        [run.history for run in runs], count, list(runs[0].plan.target.discrete)
+    )
     totals = Stats(*np.sum([run.history.statistics(count)[1] for run in runs], axis=(0, 2)))
     slowest = max(run.warmup.autocorrelation_time for run in runs)
     if kernel.thinning is None and slowest > 2 * MAX_THINNING:
@@ -90,7 +95,9 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
             f"Thinning reached its cap of {MAX_THINNING}, so the draws are correlated. Give a "
             "larger thinning, or use Langevin if the model has a gradient."
         )
-    return found + kernel.concerns([run.chain.transition for run in runs], totals)
+    return found + kernel.concerns(
+        [own_part(run.plan, run.chain.transition) for run in runs], totals
+    )
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

@@ -45,6 +45,7 @@ class SGLD(Kernel):
     """
 
     needs_gradient = True
+    fits_in_block = False
 
     def __init__(
         self,

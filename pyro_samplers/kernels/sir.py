@@ -73,7 +73,7 @@ class SIR(Kernel):
         if self.local_moves is None or totals.weight_ess >= _LEAST_WEIGHT_ESS * totals.resamplings:
             return []
         return [
-            f"The weights are degenerate: their ESS is {totals.weight_ess / totals.resamplings:.2f} "
-            f"of {self.num_candidates + 1}. Use a proposal nearer the posterior, more "
-            "num_candidates, or local_moves."
+            "The weights are degenerate: their ESS is "
+            f"{totals.weight_ess / totals.resamplings:.2f} of {self.num_candidates + 1}. Use a "
+            "proposal nearer the posterior, more num_candidates, or local_moves."
         ]

@@ -3,6 +3,7 @@
 from .base import BaseProposal, Scope
 from .combine import Blocks, Mixture, as_proposal
 from .custom import Proposal
+from .discrete import Enumerate, IntegerWalk
 from .guide import Guide
 from .independent import Independent, Prior
 from .learned import CrankNicolson, Fitted
@@ -12,9 +13,11 @@ __all__ = [
     "BaseProposal",
     "Blocks",
     "CrankNicolson",
+    "Enumerate",
     "Fitted",
     "Guide",
     "Independent",
+    "IntegerWalk",
     "Mixture",
     "Prior",
     "Proposal",

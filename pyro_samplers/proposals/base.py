@@ -24,12 +24,7 @@ class Scope(NamedTuple):
 
     @property
     def block(self) -> Block:
-        spans: list[tuple[int, int]] = []
-        for name in self.sites:
-            span = self.problem.target.unconstrained.spans[name]
-            start = spans.pop()[0] if spans and spans[-1][1] == span.start else span.start
-            spans.append((start, span.stop))
-        return Block(tuple(spans))
+        return Block.of(self.problem.target.unconstrained.spans, self.sites)
 
     @property
     def example(self) -> Tensor:
@@ -40,6 +35,8 @@ class Scope(NamedTuple):
 class BaseProposal(ABC):
     #: Whether it ignores the current values of the sites that it moves, as SIR requires.
     independent = False
+    #: Whether it can move only continuous sites. Discrete ones then get moves of their own.
+    continuous = False
 
     @abstractmethod
     def transition(self, scope: Scope) -> Transition:

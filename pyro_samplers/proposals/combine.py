@@ -12,6 +12,7 @@ from .. import options
 from ..target import listed
 from ..transitions import Cycle, Switch, Transition
 from .base import BaseProposal, Scope
+from .discrete import default_sweeps
 from .guide import Guide
 from .independent import Independent
 
@@ -30,6 +31,16 @@ def as_proposal(given: Any) -> BaseProposal:
     )
 
 
+def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
+    """The proposal's transition, after sweeps of any discrete sites that it cannot move."""
+    discrete = [name for name in scope.sites if name in scope.problem.target.discrete]
+    if not (discrete and proposal.continuous):
+        return proposal.transition(scope)
+    sweeps = default_sweeps(scope.problem, discrete)
+    rest = tuple(name for name in scope.sites if name not in discrete)
+    return Cycle((sweeps, proposal.transition(scope._replace(sites=rest)))) if rest else sweeps
+
+
 class Mixture(BaseProposal):
     """At each transition, pick one of the proposals at random and apply the kernel's rule to it.
 
@@ -46,9 +57,10 @@ class Mixture(BaseProposal):
             None if weights is None else [options.positive("weights", w) for w in weights]
         )
         self.independent = all(proposal.independent for proposal in self.proposals)
+        self.continuous = all(proposal.continuous for proposal in self.proposals)
 
     def transition(self, scope: Scope) -> Transition:
-        parts = tuple(proposal.transition(scope) for proposal in self.proposals)
+        parts = tuple(with_sweeps(proposal, scope) for proposal in self.proposals)
         return Switch.of(parts, self.weights, scope.problem.examples[0])
 
 
@@ -80,7 +92,16 @@ class Blocks(BaseProposal):
             raise ValueError(
                 f"Blocks names {listed(unknown)}. The latents are {listed(scope.sites)}."
             )
+        for sites, proposal in self.blocks:
+            discrete = [name for name in sites if name in scope.problem.target.discrete]
+            if discrete and proposal.continuous:
+                raise ValueError(
+                    f"{type(proposal).__name__} cannot move the discrete {listed(discrete)}. "
+                    "Use IntegerWalk or Enumerate, or leave the site out of the blocks."
+                )
         blocks = list(self.blocks)
         if others := tuple(name for name in scope.sites if name not in named):
             blocks.append((others, self.rest or scope.default))
-        return Cycle(tuple(part.transition(scope._replace(sites=sites)) for sites, part in blocks))
+        return Cycle(
+            tuple(with_sweeps(part, scope._replace(sites=sites)) for sites, part in blocks)
+        )

@@ -45,6 +45,11 @@ class Proposal(BaseProposal):
     unconstrained = False
     symmetric = False
 
+    @property
+    def _label(self) -> str:
+        """What errors call it."""
+        return type(self).__name__
+
     @abstractmethod
     def sample(self, current: Sites) -> Mapping[str, Tensor]:
         """Draw a new value for each site that this proposal moves."""
@@ -58,7 +63,7 @@ class Proposal(BaseProposal):
 
     def transition(self, scope: Scope) -> Transition:
         log_prob = None if self.symmetric else self.log_prob
-        name = type(self).__name__
+        name = self._label
         transition = site_transition(
             scope, name, self.sample, log_prob, self.unconstrained, self.independent
         )
@@ -75,7 +80,7 @@ class Proposal(BaseProposal):
         with isolated():
             for _ in range(_REPLAYS):
                 with SameDraws():
-                    drawn = self.sample(layout.unpack(point.clone())).values()
+                    drawn = self.sample(target.as_given(layout.unpack(point.clone()))).values()
                 outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
         return len(outcomes) == 1 and _foreign_generators() == before
 
@@ -109,7 +114,10 @@ def site_transition(
     layout = target.unconstrained if unconstrained else target.constrained
 
     def sites_of(point: Tensor) -> Sites:
-        return layout.unpack(point.clone())  # the functions may write to what they are given
+        # The functions may write to what they are given, and an impossible point holds NaN.
+        return target.as_given(
+            layout.unpack(point.nan_to_num() if target.discrete else point.clone())
+        )
 
     def draw(point: Tensor) -> Tensor:
         with isolated(), exact_lkj_draws():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
@@ -46,9 +46,12 @@ class Independent(BaseProposal):
                     f"Independent has distributions for {listed(given)}. Give one for each of "
                     f"{listed(scope.sites)}, or assign proposals to sites with Blocks."
                 )
-            parts = [_Part(given[name], {name: layout.shapes[name]}, layout) for name in given]
+            parts = [
+                _Part(given[name], {name: layout.shapes[name]}, layout, target.discrete)
+                for name in given
+            ]
         else:
-            parts = [_Part(given, layout.shapes, layout)]
+            parts = [_Part(given, layout.shapes, layout, target.discrete)]
         return site_transition(
             scope,
             "Independent",
@@ -61,7 +64,13 @@ class Independent(BaseProposal):
 class _Part:
     """One distribution over one site, or over several flattened."""
 
-    def __init__(self, fn: Distribution, shapes: Mapping[str, torch.Size], whole: Layout) -> None:
+    def __init__(
+        self,
+        fn: Distribution,
+        shapes: Mapping[str, torch.Size],
+        whole: Layout,
+        discrete: Collection[str],
+    ) -> None:
         self.layout = Layout(shapes, whole.dtypes, whole.device)
         self.shape = next(iter(shapes.values()))
         own = fn.batch_shape + fn.event_shape
@@ -75,9 +84,11 @@ class _Part:
                 f"The proposal for {listed(shapes)} has shape {tuple(own)}. "
                 f"Give it shape {tuple(self.shape)}."
             )
-        if getattr(declared_support(fn), "is_discrete", False):
+        is_discrete = getattr(declared_support(fn), "is_discrete", False)
+        if unlike := [name for name in shapes if (name in discrete) != is_discrete]:
+            kinds = ("discrete", "continuous") if is_discrete else ("continuous", "discrete")
             raise ValueError(
-                f"The proposal for {listed(shapes)} is discrete. Give a continuous one."
+                f"The proposal for {listed(unlike)} is {kinds[0]}. Give a {kinds[1]} one."
             )
         with isolated():
             self.fn = fn if fn.batch_shape == batch_shape else fn.expand(batch_shape)

@@ -11,7 +11,7 @@ from .base import BaseProposal, Scope
 class Fitted(BaseProposal):
     """Independent draws from the fitted Student-t. Warm-up chooses ``df`` unless it is given."""
 
-    independent = True
+    independent = continuous = True
 
     def __init__(self, df: float | None = None) -> None:
         self.df = None if df is None else options.positive("df", df)
@@ -26,6 +26,8 @@ class CrankNicolson(BaseProposal):
     In many dimensions it goes much further than a random walk. Heavy tails cost it little, and
     bring it back from the posterior's own.
     """
+
+    continuous = True
 
     def __init__(self, df: float = 3.0) -> None:
         self.df = options.positive("df", df)

@@ -29,6 +29,8 @@ class RandomWalk(BaseProposal):
             0.234 in many (Roberts and Rosenthal, Statist. Sci. 16, 2001).
     """
 
+    continuous = True
+
     def __init__(
         self,
         scale: Any = None,

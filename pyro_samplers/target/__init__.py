@@ -3,6 +3,7 @@
 from .base import Evaluation, Target
 from .density import distribution_log_density
 from .errors import ModelError, listed
+from .lattice import Lattice
 from .layout import Layout, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
@@ -14,6 +15,7 @@ __all__ = [
     "FAILED_FACTORISATION",
     "PYRO_LOCK",
     "Evaluation",
+    "Lattice",
     "Layout",
     "ModelError",
     "ModelTarget",

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .lattice import Lattice
 from .layout import Layout
 
 START_RADIUS = 2.0
@@ -32,6 +34,23 @@ class Target(ABC):
     unconstrained: Layout
     constrained: Layout
     device: torch.device
+    discrete: Mapping[str, Lattice] = {}
+
+    @cached_property
+    def is_discrete(self) -> Tensor:
+        """For each coordinate of a position."""
+        flags = torch.zeros(self.unconstrained.size, dtype=torch.bool, device=self.device)
+        for name in self.discrete:
+            flags[self.unconstrained.spans[name]] = True
+        return flags
+
+    def as_given(self, sites: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With discrete sites in the dtypes that the model is given."""
+        return sites | {name: sites[name].to(kind.dtype) for name, kind in self.discrete.items()}
+
+    def terms(self, position: Tensor) -> Tensor:
+        """The log density before it is summed, as one vector."""
+        return self.evaluate(position).log_density[None]
 
     @abstractmethod
     def evaluate(self, position: Tensor) -> Evaluation:

@@ -76,7 +76,7 @@ class Inspection:
             )
 
 
-def plan_for(first: Inspection, second: Inspection) -> Plan:
+def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Plan:
     """Compare runs at two points: refuse bad data, and keep the conditions that can change."""
     site = first.site
     is_data = (
@@ -94,12 +94,13 @@ def plan_for(first: Inspection, second: Inspection) -> Plan:
             continue
         if not all(map(_is_fixed, first.operands(label), second.operands(label))):
             continue
-        if label == VALUE and is_data:
+        has_tensor_bound = any(isinstance(bound, Tensor) for bound in first.operands(label)[1:])
+        if label == VALUE and is_data and (settles or not has_tensor_bound):
             first.refuse_bad_data()
         elif not contains(constraint, tensor, only_bounds=not label.endswith(VALUE)).all():
             continue
         # A tensor bound could be a step function of a latent, equal at both points by chance.
-        if not any(isinstance(bound, Tensor) for bound in first.operands(label)[1:]):
+        if settles and not has_tensor_bound:
             settled.add(label)
 
     is_settled = settled == set(first.conditions)

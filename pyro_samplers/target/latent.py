@@ -15,6 +15,7 @@ from torch.distributions.constraints import Constraint
 from .bijections import IDENTITY, Bijection
 from .choose_bijection import bijection_for, may_be_open_ended
 from .errors import ModelError, listed
+from .lattice import Lattice
 from .program import Program, StopModel
 from .site import Site
 from .supports import declared_support
@@ -35,6 +36,7 @@ class Latent:
     open_ended: bool  #: its bounds may be infinite
     is_improper: bool
     fills_gaps: bool  #: it comes from ``obs_mask``, so its masked entries have no effect
+    lattice: Lattice | None = None  #: if it is discrete
 
     @classmethod
     def of(cls, site: Site, fills_gaps: bool) -> "Latent":
@@ -46,15 +48,11 @@ class Latent:
                 f"The distribution of latent site {site.name!r} ({kind}) declares no support. "
                 "Give its class a support attribute from torch.distributions.constraints."
             )
-        if support.is_discrete:
-            raise ModelError(
-                f"Latent site {site.name!r} is discrete ({kind}), and this kernel does not support "
-                "discrete latents. Sum it out of the model, for example with MixtureSameFamily, "
-                "or use Pyro's NUTS, which sums out finite supports."
-            )
-        open_ended = may_be_open_ended(site.core)
+        open_ended = not support.is_discrete and may_be_open_ended(site.core)
         try:
-            free_shape = bijection_for(site.core, open_ended).free_shape(site.shape)
+            lattice = Lattice.of(site.core) if support.is_discrete else None
+            onto = lattice.bijection(site.core) if lattice else bijection_for(site.core, open_ended)
+            free_shape = onto.free_shape(site.shape)
         except NotImplementedError:
             raise ModelError(
                 f"Latent site {site.name!r} ({kind}) has a support with no bijection from "
@@ -71,9 +69,17 @@ class Latent:
             open_ended=open_ended,
             is_improper=isinstance(site.core, ImproperUniform),
             fills_gaps=fills_gaps,
+            lattice=lattice,
         )
 
+    @property
+    def value_dtype(self) -> torch.dtype:
+        """What the model is given. Flat vectors and draws are floats even for a Categorical."""
+        return self.lattice.dtype if self.lattice else self.dtype
+
     def bijection(self, site: Site) -> Bijection:
+        if self.lattice:
+            return self.lattice.bijection(site.core)
         return bijection_for(site.core, self.open_ended)
 
     def draw_free(self, radius: float) -> Tensor:
@@ -92,7 +98,7 @@ class Latent:
         free = bijection.inverse(value)
         inside = bijection.reaches(value, free)
         harmless, _ = bijection.forward(free.new_zeros(self.free_shape))
-        site.value = torch.where(inside, value, harmless).to(self.dtype)
+        site.value = torch.where(inside, value, harmless).to(self.value_dtype)
         return torch.where(inside, free, math.nan), inside
 
 

@@ -9,7 +9,7 @@ import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
-from .base import Evaluation, Target
+from .base import START_RADIUS, Evaluation, Target
 from .bijections import Circle
 from .density import total
 from .errors import ModelError, listed
@@ -37,11 +37,18 @@ class ModelTarget(Target):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         init_strategy: InitStrategy = init_to_uniform,
+        allow_discrete: bool = False,
     ) -> None:
         self._program = Program(model, tuple(args), dict(kwargs or {}))
         self._init_strategy = init_strategy
         self._latents, self._plans, self._prototypes = survey(self._program, init_strategy)
         latents = self._latents.values()
+        self.discrete = {latent.name: latent.lattice for latent in latents if latent.lattice}
+        if self.discrete and not allow_discrete:
+            raise ModelError(
+                f"Latent site {listed(self.discrete)} is discrete, which this sampler does not "
+                "support. Sum it out, or use Gibbs, Langevin, MetropolisHastings or SIR."
+            )
         self.device = next(iter(latents)).device
         dtypes = {latent.name: latent.dtype for latent in latents}
         shapes = {latent.name: latent.shape for latent in latents}
@@ -56,6 +63,9 @@ class ModelTarget(Target):
         if score.jacobians:
             log_density = log_density + log_jacobian
         return Evaluation(log_density, log_jacobian, self.constrained.pack(score.values))
+
+    def terms(self, position: Tensor) -> Tensor:
+        return torch.cat([terms.reshape(-1).double() for terms in self._score(position).terms])
 
     def unconstrain(self, values: Tensor) -> Tensor:
         given = self.constrained.unpack(values)
@@ -79,7 +89,7 @@ class ModelTarget(Target):
                 value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
             except NotImplementedError:
                 raise _no_prior([site.name]) from None
-            site.value = values[site.name] = value.detach().to(latent.dtype)
+            site.value = values[site.name] = value.detach().to(latent.value_dtype)
 
         visit(self._program, self._latents, on_latent)
         return self.constrained.pack(values)
@@ -101,12 +111,12 @@ class ModelTarget(Target):
 
     def draw_start(self) -> Tensor:
         radius = uniform_radius(self._init_strategy)
-        if radius is not None:
+        if radius is not None and not self.discrete:
             return self._draw_uniform(radius=radius)
         free = {}
 
         def on_latent(latent: Latent, site: Site) -> None:
-            free[site.name] = adopt_suggestion(latent, site)
+            free[site.name] = adopt_suggestion(latent, site, radius or START_RADIUS)
 
         try:
             visit(

@@ -38,6 +38,7 @@ class Score:
         values: The constrained value of each latent.
         densities: Each site's name and float64 log density.
         jacobians: The same for the log Jacobians that are not zero.
+        terms: All that those are sums of.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Score:
         self.values: dict[str, Tensor] = {}
         self.densities: list[tuple[str, Tensor]] = []
         self.jacobians: list[tuple[str, Tensor]] = []
+        self.terms: list[Tensor] = []
         self._free, self._terms_of = free, terms_of
         visit(program, latents, self._add_latent, self._add_density)
 
@@ -59,13 +61,17 @@ class Score:
         site.value = self.values[site.name] = value
         self._add_density(site)
         if log_jacobian is not None:
-            self.jacobians.append((site.name, total(log_jacobian)))
+            self._add(self.jacobians, site, log_jacobian)
         if latent.fills_gaps and site.msg["mask"] is not None:
-            self.densities.append((site.name, _idle_entries_density(site, free, log_jacobian)))
+            self._add(self.densities, site, _idle_entries_density(site, free, log_jacobian))
 
     def _add_density(self, site: Site) -> None:
         if site.mask is not False:
-            self.densities.append((site.name, total(weighted(site, self._terms_of(site)))))
+            self._add(self.densities, site, weighted(site, self._terms_of(site)))
+
+    def _add(self, totals: list[tuple[str, Tensor]], site: Site, terms: Tensor) -> None:
+        self.terms.append(terms)
+        totals.append((site.name, total(terms)))
 
 
 def _idle_entries_density(site: Site, free: Tensor, log_jacobian: Tensor | None) -> Tensor:
@@ -77,4 +83,4 @@ def _idle_entries_density(site: Site, free: Tensor, log_jacobian: Tensor | None)
     in_use = torch.as_tensor(site.msg["mask"], device=free.device)
     # A mask may be larger than the site; an entry is then idle only if it is masked throughout.
     in_use = in_use.expand(torch.broadcast_shapes(in_use.shape, terms.shape))
-    return total(torch.where(in_use.sum_to_size(terms.shape).bool(), 0.0, terms))
+    return torch.where(in_use.sum_to_size(terms.shape).bool(), 0.0, terms)

@@ -30,6 +30,8 @@ def init_messenger(strategy: InitStrategy) -> InitMessenger:
     """Pyro's own messenger, because reparameterisers ask it for the original site's value."""
 
     def suggest(msg: Any) -> Tensor | None:
+        if uniform_radius(strategy) is not None:
+            return None  # adopt_suggestion draws it
         try:
             value = strategy(msg)
         except NotImplementedError:  # no sampler, as for ImproperUniform, or no transform_to
@@ -40,7 +42,7 @@ def init_messenger(strategy: InitStrategy) -> InitMessenger:
 
 
 def adopt_suggestion(latent: Latent, site: Site, radius: float = START_RADIUS) -> Tensor:
-    """Start a site at the strategy's value, or uniformly. Returns the unconstrained value.
+    """Start a site at the strategy's value, or at random. Returns the unconstrained value.
 
     That is NaN if the user chose a value outside the support.
     """
@@ -57,6 +59,9 @@ def adopt_suggestion(latent: Latent, site: Site, radius: float = START_RADIUS) -
         free, _ = latent.assign(site, wrap_angle(value) if isinstance(bijection, Circle) else value)
         if chosen_by_user or free.isfinite().all():
             return free
-    free = latent.draw_free(radius)
-    site.value = bijection.forward(free)[0].to(latent.dtype)
+    if latent.lattice:
+        free = bijection.inverse(site.fn.sample().to(latent.dtype))
+    else:
+        free = latent.draw_free(radius)
+    site.value = bijection.forward(free)[0].to(latent.value_dtype)
     return free

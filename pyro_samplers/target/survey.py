@@ -43,7 +43,11 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
         )
     _refuse_randomness(first, _inspect(program, latents, free))
     elsewhere = _inspect_nearby(program, latents, free)
-    plans = {name: plan_for(first[name], elsewhere[name]) for name in first if name in elsewhere}
+    # The second point has the first one's discrete values, so it cannot show what depends on them.
+    settles = not any(latent.lattice for latent in latents.values())
+    plans = {
+        name: plan_for(first[name], elsewhere[name], settles) for name in first if name in elsewhere
+    }
     prototypes = {
         name: first[name].site for name in latents if name in first and first[name].is_finite
     }
@@ -118,9 +122,9 @@ def _inspect_nearby(
     differentiable = True
     for attempt in range(_ATTEMPTS):
         moved = {
-            name: (free[name].detach() + latent.draw_free(0.7**attempt)).requires_grad_(
-                differentiable
-            )
+            name: (
+                free[name].detach() + latent.draw_free(0.0 if latent.lattice else 0.7**attempt)
+            ).requires_grad_(differentiable)
             for name, latent in latents.items()
         }
         try:

@@ -8,9 +8,11 @@ from .resampling import Interleaved, Resampling
 from .state import Density, State, Stats, Transition, adapt, scalar
 from .step_size import StepSize
 from .unadjusted import UnadjustedLangevin
+from .within import Conditional, Within
 
 __all__ = [
     "Block",
+    "Conditional",
     "CrankNicolsonMove",
     "Cycle",
     "Density",
@@ -28,6 +30,7 @@ __all__ = [
     "Transition",
     "UnadjustedLangevin",
     "WalkMove",
+    "Within",
     "adapt",
     "scalar",
 ]

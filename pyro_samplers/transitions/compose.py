@@ -59,7 +59,9 @@ class Switch(NamedTuple):
         return self._replace(parts=tuple(parts), travel=travel, uses=uses), moved, stats
 
     def fitted(self, fit: Fit) -> Switch:
-        return self._replace(scale=self.scale.new_tensor(fit.metric.scale))
+        scale = np.ones(len(self.scale))
+        scale[slice(None) if fit.columns is None else fit.columns] = fit.metric.scale
+        return self._replace(scale=self.scale.new_tensor(scale))
 
     def tuned(self, trace: Any) -> Switch:
         if not self.learns:

@@ -44,17 +44,19 @@ class KineticLangevin(NamedTuple):
         epsilon = self.epsilon.value * (1 - 0.4 * kinetic * shorter)
         duration = self.duration * (0.7 + 0.6 * longer)
         steps = (duration / epsilon).ceil().minimum(self.max_steps)
-        (end, final, log_ratio, count, _), splits = Dynamics(self.density, self.metric).refined(
+        dynamics = Dynamics(self.density, self.metric)
+        (end, final, log_ratio, count, _, gentle), splits = dynamics.refined(
             state, momentum, epsilon.minimum(duration / steps), steps, self.max_steps
         )
         acceptance = acceptance_of(log_ratio)
         state, momentum = choose(acceptance, (end, final), (state, -momentum))
-        # Shorter steps would meet a wall all the same, unless the first one does.
-        blocked = log_ratio == -math.inf
-        merit = torch.where(blocked & (count > 1), self.epsilon.target, acceptance) * (splits == 1)
+        # Shorter steps would meet a wall or a jump all the same, unless the first one does.
+        blocked = end.log_density == -math.inf
+        excused = (blocked | gentle) & (count > 1)
+        merit = acceptance.maximum(excused * self.epsilon.target) * (splits == 1)
         tuned = self.epsilon.updated(merit)
         moved = self._replace(epsilon=tuned, momentum=momentum)
-        diverged = (log_ratio < -DIVERGENT_ENERGY) & ~blocked
+        diverged = (log_ratio < -DIVERGENT_ENERGY) & (log_ratio > -math.inf)
         return moved, state, Stats(ONE, acceptance, count, diverged.double())
 
     def fitted(self, fit: Fit) -> KineticLangevin:

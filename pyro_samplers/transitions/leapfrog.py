@@ -14,6 +14,7 @@ from .state import ONE, ZERO, Density, State
 
 DIVERGENT_ENERGY = 1000.0
 _MOST_STRAIN = 4.0
+_GENTLE_KICK = 0.4
 
 
 class Trajectory(NamedTuple):
@@ -22,6 +23,7 @@ class Trajectory(NamedTuple):
     log_ratio: Tensor  #: of the Metropolis test
     evaluations: Tensor
     strained: Tensor  #: it was abandoned, as its steps were too long
+    gentle: Tensor  #: no step changed the momentum much, so shorter ones would do no better
 
 
 class _Leap(NamedTuple):
@@ -30,7 +32,7 @@ class _Leap(NamedTuple):
     force: Tensor
     least: Tensor  # of |force|² so far
     most: Tensor
-    count: Tensor
+    leaps: Tensor
 
 
 class Dynamics(NamedTuple):
@@ -52,7 +54,7 @@ class Dynamics(NamedTuple):
             force = self.metric.whiten_gradient(point.gradient)
             size = force.square().sum()
             least, most = last.least.minimum(size), last.most.maximum(size)
-            return _Leap(point, halfway + epsilon / 2 * force, force, least, most, last.count + 1)
+            return _Leap(point, halfway + epsilon / 2 * force, force, least, most, last.leaps + 1)
 
         def strained(last: _Leap) -> Tensor:
             return epsilon**2 / 8 * (last.most - last.least) > most_strain
@@ -67,7 +69,8 @@ class Dynamics(NamedTuple):
             until=lambda last: (last.point.log_density < hopeless) | strained(last),
         )
         log_ratio = last.point.log_density - last.momentum.square().sum() / 2 - minus_energy
-        return Trajectory(last.point, last.momentum, log_ratio, last.count, strained(last))
+        gentle = epsilon**2 * last.most < _GENTLE_KICK**2
+        return Trajectory(last.point, last.momentum, log_ratio, last.leaps, strained(last), gentle)
 
     def refined(
         self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, max_steps: Tensor
@@ -87,7 +90,7 @@ class Dynamics(NamedTuple):
                 path = self.leapfrog(start, momentum, epsilon / splits, steps * splits, most_strain)
                 return path._replace(evaluations=path.evaluations + spent), splits
 
-            untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0), ONE / 2
+            untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0, ONE > 0), ONE / 2
             passes = (splits_below > 1) * max_steps
             return repeat(
                 passes, attempt, untried, lambda c: ~c[0].strained | (2 * c[1] >= splits_below)

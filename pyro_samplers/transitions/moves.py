@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -32,6 +32,14 @@ class Block:
     """The coordinates that a move changes, as increasing (start, stop) spans."""
 
     spans: tuple[tuple[int, int], ...]
+
+    @staticmethod
+    def of(spans: Mapping[str, slice], sites: Iterable[str]) -> Block:
+        merged: list[tuple[int, int]] = []
+        for span in sorted((spans[name] for name in sites), key=lambda span: span.start):
+            start = merged.pop()[0] if merged and merged[-1][1] == span.start else span.start
+            merged.append((start, span.stop))
+        return Block(tuple(merged))
 
     @property
     def columns(self) -> np.ndarray:

@@ -11,7 +11,6 @@ anything else in it is compiled in. Warm-up calls these methods, on whichever pa
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
@@ -39,7 +38,9 @@ class State(NamedTuple):
     log_jacobian: Tensor
 
 
-Density = Callable[[Tensor], State]
+class Density(Protocol):
+    def __call__(self, position: Tensor, /) -> State:
+        """Evaluate the target."""
 
 
 class Stats(NamedTuple):
@@ -85,5 +86,6 @@ def adapt(nest: Nest, method: str, *args: Any) -> Nest:
     """Replace each part that has the method with what the method returns, innermost first."""
     if not isinstance(nest, tuple):
         return nest
-    rebuilt: Any = tuple.__new__(type(nest), [adapt(part, method, *args) for part in nest])
+    inner = (nest.narrowed(*args),) if method == "fitted" and hasattr(nest, "narrowed") else args
+    rebuilt: Any = tuple.__new__(type(nest), [adapt(part, method, *inner) for part in nest])
     return getattr(rebuilt, method)(*args) if hasattr(rebuilt, method) else rebuilt

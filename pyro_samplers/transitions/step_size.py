@@ -51,4 +51,4 @@ class StepSize(NamedTuple):
         return self._replace(value=scalar(value), reversals=scalar(reversals))
 
     def frozen(self) -> StepSize:
-        return self._replace(reversals=NEVER)
+        return self._replace(reversals=self.reversals + NEVER)

@@ -30,7 +30,7 @@ class UnadjustedLangevin(NamedTuple):
     def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
         noise = torch.randn_like(state.position)
         dynamics = Dynamics(self.density, self.metric)
-        end, _, log_ratio, count, _ = dynamics.leapfrog(state, noise, self.epsilon, ONE, NEVER)
+        end, _, log_ratio, count, *_ = dynamics.leapfrog(state, noise, self.epsilon, ONE, NEVER)
         possible = end.log_density > -math.inf
         overshot = possible & (log_ratio < -10 - len(noise) / 100)
         stats = Stats(ONE, acceptance_of(log_ratio), count, overshot.double())

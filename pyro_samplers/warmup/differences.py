@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ class ProbingWalk(NamedTuple):
         move = WalkMove(Block(((0, size),)), self.metric, self.epsilon, df=None, learns=True)
         start = Metropolis(self.density, move), state._replace(gradient=state.position[:0]), Stats()
         walk, state, stats = repeat(self.moves, advance, start)
-        epsilon = walk.move.epsilon
+        epsilon = cast(WalkMove, walk.move).epsilon
         # A step this long smooths over rounding, a solver's noise and small jumps.
         state = Differenced(self.density, self.metric, epsilon.value / 5).add_gradient(state)
         return self._replace(epsilon=epsilon), state, stats

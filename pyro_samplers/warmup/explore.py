@@ -24,7 +24,7 @@ _MOST_THINNING, _MOST_WALK_THINNING = 4, 32
 _EXTRA_ROUNDS = 4
 _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**22
-_NEGLIGIBLE_LOG_MASS = 5.0
+NEGLIGIBLE_LOG_MASS = 5.0
 
 
 class Explorer:
@@ -40,6 +40,10 @@ class Explorer:
     def mover(self) -> Any:
         return self.chain.transition
 
+    @mover.setter
+    def mover(self, mover: Any) -> None:
+        self.chain.transition = mover
+
     def scout(self, start: State, budget: int) -> Fit:
         """Short rounds from ``start``, until the density is level and the metric stays put."""
         self._move_to(start)
@@ -47,7 +51,7 @@ class Explorer:
         metric = unit_metric(np.maximum(np.abs(_array(self.chain.state.gradient)), 1.0) ** -0.5)
         count = 24 + 3 * self.size // 2 if isinstance(metric, Dense) else 32
         for _ in range(max(1, budget // count)):
-            self.chain.transition = scout = self._scout_with(metric)
+            self.mover = scout = self._scout_with(metric)
             fit = self._round(count, metric, mixed=False)._replace(step=scout.epsilon.value.item())
             growth, metric = np.log(fit.metric.scale / metric.scale), fit.metric
             if not _is_level(fit):
@@ -70,26 +74,30 @@ class Explorer:
         # A lower peak may yet hold more mass, if it is wider.
         if heights.max() < fit.log_densities.mean() - 5:
             return fit
-        home = self.chain.transition, self.chain.state
-        rival = self.scout(self.density(tops[heights.argmax()]), budget)
-        if _log_mass(rival) > _log_mass(fit) + _NEGLIGIBLE_LOG_MASS + self.size / 4:
-            return rival
-        self.chain.transition, self.chain.state = home
-        return fit
+        start = self._state_at(tops[heights.argmax()])
+        return self._contest(fit, start, budget, NEGLIGIBLE_LOG_MASS + self.size / 4)
 
     def refine(self, fit: Fit, counts: list[int]) -> Fit:
         """A round for each count, and more while the fit keeps changing."""
         if self.has_gradient:
-            self.chain.transition = self.mover._replace(max_steps=scalar(MAX_STEPS))
+            self.mover = self.mover._replace(max_steps=scalar(MAX_STEPS))
         thinning, most = 1, _MOST_THINNING if self.has_gradient else _MOST_WALK_THINNING
         for index, count in enumerate(counts + counts[-1:] * _EXTRA_ROUNDS):
-            self.chain.transition = self.mover.fitted(fit)
+            self.mover = self.mover.fitted(fit)
             old, fit = fit, self._round(count, fit.metric, mixed=True, thinning=thinning)
             steady = (fit.metric.scale / old.metric.scale).max() < 1.5 and not _drifts(fit)
             if steady and index + 1 >= len(counts):
                 break
             time = thinning * worst_autocorrelation_time(fit.positions)
             thinning = min(math.ceil(time / 3), most)
+        return fit
+
+    def _contest(self, fit: Fit, start: State, budget: int, margin: float) -> Fit:
+        home = self.chain.transition, self.chain.state
+        rival = self.scout(start, budget)
+        if _log_mass(rival) > _log_mass(fit) + margin:
+            return rival
+        self.chain.transition, self.chain.state = home
         return fit
 
     def _scout_with(self, metric: Metric) -> KineticLangevin | ProbingWalk:
@@ -99,7 +107,8 @@ class Explorer:
             return ProbingWalk(
                 self.density, metric, epsilon, scalar(_WALKS_PER_DIMENSION * self.size)
             )
-        epsilon, momentum = StepSize.seeking(self.size**-0.25, 0.8), self.chain.state.position * 0
+        epsilon = StepSize.seeking(self.size**-0.25, 0.8)
+        momentum = torch.zeros_like(self.chain.state.gradient)
         return KineticLangevin(self.density, metric, epsilon, momentum, scalar(_SCOUTING_STEPS))
 
     def _round(self, count: int, metric: Metric, mixed: bool, thinning: int = 1) -> Fit:
@@ -107,7 +116,8 @@ class Explorer:
         self.chain.thinning = thinning * count // kept
         states = self.run(kept).states
         late = slice(kept // 10 if mixed else kept // 3, None)
-        x, g, step = states.position[late], states.gradient[late], self.mover.epsilon.value.item()
+        x, g = self._coordinates(states.position[late]), states.gradient[late]
+        step = self.mover.epsilon.value.item()
         try:
             fitted = fit_metric(x, g, metric, min(step, 1.0), mixed)
         except np.linalg.LinAlgError:
@@ -117,9 +127,15 @@ class Explorer:
 
     def _try_newton_step(self, fit: Fit) -> None:
         """Jump to the fit's mode if that gains far more than a chain at rest could."""
-        mode = self.density(torch.from_numpy(fit.mode()).to(self.device))
+        mode = self._state_at(torch.from_numpy(fit.mode()).to(self.device))
         if mode.log_density > self.chain.state.log_density + 10 + 2 * self.size:
             self._move_to(mode)
+
+    def _state_at(self, coordinates: Tensor) -> State:
+        return self.density(coordinates)
+
+    def _coordinates(self, positions: np.ndarray) -> np.ndarray:
+        return positions
 
     def _move_to(self, state: State) -> None:
         flat = torch.zeros_like(state.position)  # until the walk takes its first differences

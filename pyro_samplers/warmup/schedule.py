@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..chain import Chain, Trace
 from ..geometry import Fit
-from ..transitions import Density, adapt
+from ..transitions import Block, Density, Transition, adapt
+from .alternating import AlternatingExplorer
 from .explore import Explorer
 from .settle import MAX_THINNING, settle, thinning_for
 
@@ -25,26 +26,22 @@ class WarmUp:
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
     def run(
-        self, own: Density, with_gradient: Density | None, rivals: Tensor, thinning: int | None
+        self,
+        own: Density,
+        with_gradient: Density | None,
+        rivals: Tensor,
+        thinning: int | None,
+        sweeps: Transition | None = None,
     ) -> None:
-        """``own`` is the density that the chain's transition uses."""
+        """``own`` is the density of the chain's transition. ``sweeps`` move any discrete sites."""
         chain, transition, steps = self.chain, self.chain.transition, self.steps
-        start = chain.state
-        explorer = Explorer(chain, self._round, with_gradient or own)
-        fit = explorer.scout(chain.state, budget=4 * steps)
-        if with_gradient and own is not with_gradient and self._gradient_misleads(fit):
-            chain.state = start
-            explorer = Explorer(chain, self._round, own)
-            fit = explorer.scout(chain.state, budget=4 * steps)
-        fit = explorer.challenge(fit, rivals, budget=2 * steps)
-        # A gradient by differences costs an evaluation for each dimension.
-        count = max(
-            steps // (10 if explorer.has_gradient else 20),
-            min(steps, 24 + min(explorer.size, 150) // 2),
-            12,
-        )
-        fit = explorer.refine(fit, [count, 3 * count])
-        chain.transition, chain.state = adapt(transition, "fitted", fit), own(chain.state.position)
+        if chain.problem.target.is_discrete.all():
+            self._round(steps)
+        else:
+            transition = adapt(
+                transition, "fitted", self._explore(own, with_gradient, rivals, sweeps)
+            )
+            chain.transition, chain.state = transition, own(chain.state.position)
         count = max(steps // 4, min(steps, 100), 20)
         self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
         chain.thinning = thinning or thinning_for(self.autocorrelation_time, own is with_gradient)
@@ -53,7 +50,35 @@ class WarmUp:
         """Values from all the rounds in order, ending where the chain now is."""
         return np.concatenate([*self._values, self.chain.state.values.numpy(force=True)[None]])
 
-    def _gradient_misleads(self, fit: Fit) -> bool:
+    def _explore(
+        self, own: Density, with_gradient: Density | None, rivals: Tensor, sweeps: Transition | None
+    ) -> Fit:
+        chain, steps, start = self.chain, self.steps, self.chain.state
+        target, block = chain.problem.target, None
+        if sweeps is not None:
+            spans = target.unconstrained.spans
+            block = Block.of(spans, [name for name in spans if name not in target.discrete])
+
+        def scout(density: Density) -> tuple[Explorer, Fit]:
+            chain.state = start
+            explorer = (
+                AlternatingExplorer(chain, self._round, density, sweeps, block)
+                if sweeps and block
+                else Explorer(chain, self._round, density)
+            )
+            return explorer, explorer.scout(chain.state, budget=4 * steps)
+
+        explorer, fit = scout(with_gradient or own)
+        if with_gradient and own is not with_gradient and not block and self._misled(fit):
+            explorer, fit = scout(own)
+        fit = explorer.challenge(fit, rivals, budget=2 * steps)
+        # A gradient by differences costs an evaluation for each dimension.
+        share = steps // (10 if explorer.has_gradient else 20)
+        count = max(share, min(steps, 24 + min(explorer.size, 150) // 2), 12)
+        fit = explorer.refine(fit, [count, 3 * count])
+        return fit._replace(columns=block.columns) if block else fit
+
+    def _misled(self, fit: Fit) -> bool:
         """At the start, one steep coordinate may have hidden that another's gradient is missing."""
         problem, state = self.chain.problem, self.chain.state
         direction = fit.metric.colour(problem.direction.numpy(force=True))

@@ -15,12 +15,12 @@ _MEASURABLE_TIME = 3.0  # a short round underestimates a longer one
 
 def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning: int) -> float:
     """Run rounds of ``count`` draws. Returns the worst autocorrelation time, in transitions."""
-    chain.thinning = 1
+    chain.thinning, is_discrete = 1, chain.problem.target.is_discrete.numpy(force=True)
     trace = run(count // 2 + 1)
     while True:
         chain.transition = adapt(chain.transition, "tuned", trace)
         trace = run(count)
-        time = chain.thinning * worst_autocorrelation_time(trace.states.position)
+        time = chain.thinning * worst_autocorrelation_time(trace.states.position, is_discrete)
         if time <= _MEASURABLE_TIME * chain.thinning or time > _MEASURABLE_TIME * most_thinning:
             return time
         chain.thinning = min(math.ceil(time / 2), most_thinning)

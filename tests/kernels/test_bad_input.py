@@ -61,10 +61,6 @@ def subsampled():
         pyro.sample("y", dist.Normal(mu, 1.0), obs=Y[rows])
 
 
-def discrete():
-    pyro.sample("x", dist.Normal(pyro.sample("coin", dist.Bernoulli(0.5)), 1.0))
-
-
 @each_kernel
 @each_driver
 @pytest.mark.parametrize(
@@ -75,7 +71,6 @@ def discrete():
         (impossible_everywhere, "-inf at 'wall'.*init_to_value"),
         (changing_sites, "'extra' appears in only some runs.*torch.where"),
         (subsampled, "'rows' subsamples.*Remove subsample_size"),
-        (discrete, "'coin' is discrete.*Sum it out"),
     ],
 )
 def test_model_that_cannot_be_sampled(kernel_class, driver, model, message):

@@ -1,0 +1,170 @@
+"""Gibbs sampling, block by block (Geman and Geman, IEEE Trans. PAMI 6, 1984)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from pyro.infer import NUTS
+from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
+
+from ..proposals import BaseProposal
+from ..target import listed
+from ..transitions import Cycle, Stats, Switch, Transition
+from ..transitions.sweep import Sweep, Whole
+from ..univariate import adaptive_rejection_sample
+from .base import Kernel
+from .blocks import transition_for
+from .conditionals import by_adaptive_rejection, by_function
+from .langevin import Langevin
+from .metropolis_hastings import MetropolisHastings
+from .nuts_block import NutsBlock
+from .plan import Plan
+
+Sites = tuple[str, ...]
+SCANS = ("fixed", "random")
+
+
+class Gibbs(Kernel):
+    """Update one block of sites after another, each given the rest.
+
+    Sites in no block are assigned: finite ones are drawn from their exact conditionals, counts
+    walk, and continuous ones move together by ``Langevin``, or by ``MetropolisHastings`` if there
+    is no gradient. ``describe`` shows the result. ``Kernel`` describes the other arguments.
+
+    Args:
+        blocks: A dict, or a list of pairs, from a site name or a tuple of names to one of:
+            a kernel of ours or Pyro's ``NUTS``, as a class or an instance;
+            a proposal, which gets a Metropolis test;
+            ``adaptive_rejection_sample``, for conditionals that are log-concave in each element;
+            or a function from the dict of all sites to a draw from the block's exact conditional,
+            as a dict or, for one site, a tensor.
+        scan: "fixed" updates every block in order; "random" picks one for each transition.
+    """
+
+    takes_discrete = picks_sites = moves_discrete = True
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        *,
+        blocks: Mapping[Any, Any] | Sequence[tuple[Any, Any]] = (),
+        scan: str = "fixed",
+        **common: Any,
+    ) -> None:
+        super().__init__(model, potential_fn, **common)
+        if scan not in SCANS:
+            raise ValueError(f"scan must be one of {listed(SCANS)}, not {scan!r}.")
+        self.scan = scan
+        try:
+            pairs = list(blocks.items() if isinstance(blocks, Mapping) else blocks or ())
+            named = [(_sites(sites), given) for sites, given in pairs]
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"blocks must map site names, or tuples of them, to their updates, not {blocks!r}."
+            ) from None
+        self.blocks = [(sites, self._update(sites, given)) for sites, given in named]
+
+    def describe(self, *args: Any, **kwargs: Any) -> str:
+        """The plan for the model with these arguments, a line for each update."""
+        with torch.random.fork_rng(devices=[]):
+            plan = Plan(self, args, kwargs, self.given_params)
+        whole: Any = plan.transition
+        lines = [f"{self.scan} scan on the {plan.backend} back end"]
+        for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
+            lines += [_sweep_line(plan, sweep) for sweep in _sweeps(part)]
+            is_swept = not getattr(update, "moves_discrete", True)
+            if own := [name for name in sites if not (is_swept and name in plan.target.discrete)]:
+                lines.append(f"{listed(own)}: {_label(update)}")
+        return "\n".join(lines)
+
+    def transition(self, plan: Plan) -> Transition:
+        parts = tuple(_part(update, plan, sites) for sites, update in self._assigned(plan))
+        return (
+            Cycle(parts)
+            if self.scan == "fixed"
+            else Switch.of(parts, [1] * len(parts), plan.example)
+        )
+
+    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
+        if totals.divergences <= 0.002 * totals.tests:
+            return []
+        return [
+            f"{totals.divergences / totals.tests:.1%} of updates diverged or drew an impossible "
+            "value. Check the conditionals that you gave, or raise a block's target_accept_prob."
+        ]
+
+    def _assigned(self, plan: Plan) -> list[tuple[Sites, Any]]:
+        named = [name for sites, _ in self.blocks for name in sites]
+        if unknown := [name for name in named if name not in plan.sites]:
+            raise ValueError(
+                f"blocks names {listed(unknown)}. The latents are {listed(plan.sites)}."
+            )
+        rest = [name for name in plan.sites if name not in named]
+        discrete = tuple(name for name in rest if name in plan.target.discrete)
+        continuous = tuple(name for name in rest if name not in discrete)
+        default = (Langevin if plan.with_gradient else MetropolisHastings)(
+            self.model, self.potential_fn
+        )
+        return self.blocks + [(sites, default) for sites in (discrete, continuous) if sites]
+
+    def _update(self, sites: Sites, given: Any) -> Any:
+        """A kernel, or a function."""
+        maker = given.func if isinstance(given, partial) else given
+        if isinstance(maker, type) and issubclass(maker, MCMCKernel):
+            given = given(self.model, potential_fn=self.potential_fn)
+        if isinstance(given, BaseProposal):
+            return MetropolisHastings(self.model, self.potential_fn, proposal=given)
+        if isinstance(given, NUTS):
+            return NutsBlock(given)
+        if getattr(given, "fits_in_block", callable(given) and not isinstance(given, type)):
+            return given
+        raise ValueError(
+            f"The block {listed(sites)} cannot be updated by {given!r}. Give Langevin, "
+            "MetropolisHastings, SIR, NUTS, a proposal, or a function that draws from it."
+        )
+
+
+def _sites(given: Any) -> Sites:
+    sites = (given,) if isinstance(given, str) else tuple(sorted(set(given)))
+    if not sites:
+        raise ValueError
+    return sites
+
+
+def _part(update: Any, plan: Plan, sites: Sites) -> Transition:
+    if isinstance(update, Kernel):
+        return transition_for(update, plan, sites)
+    if update is adaptive_rejection_sample:
+        return by_adaptive_rejection(plan, sites)
+    return by_function(update, plan, sites)
+
+
+def _label(update: Any) -> str:
+    if isinstance(update, Kernel):
+        return "Pyro's NUTS" if isinstance(update, NutsBlock) else type(update).__name__
+    return "adaptive rejection" if update is adaptive_rejection_sample else "the given conditional"
+
+
+def _sweeps(nest: Any) -> Iterator[Sweep]:
+    if isinstance(nest, Sweep):
+        yield nest
+    elif isinstance(nest, tuple):
+        for part in nest:
+            yield from _sweeps(part)
+
+
+def _sweep_line(plan: Plan, sweep: Sweep) -> str:
+    columns, spans = set(sweep.block.columns.tolist()), plan.target.unconstrained.spans
+    sites = [name for name, span in spans.items() if span.start in columns]
+    how = "exact conditional" if isinstance(sweep.window, Whole) else "integer walk"
+    singles = int(sweep.singles)
+    shares = [f"{singles} one at a time"] if singles else []
+    if sweep.groups:
+        shares.insert(
+            0, f"{len(columns) - singles} in {int(sweep.groups.number)} independent group(s)"
+        )
+    return f"{listed(sites)}: {how}, {' and '.join(shares)}"

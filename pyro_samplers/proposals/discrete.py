@@ -1,0 +1,135 @@
+"""Moves for discrete sites. They update element by element, and independent elements together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from .. import options
+from ..independence import Probe, find_groups
+from ..problem import Problem
+from ..target import Lattice, listed
+from ..transitions import Block, Cycle, StepSize, Transition, scalar
+from ..transitions.sweep import Groups, Nearby, Sweep, Whole
+from .base import BaseProposal, Scope
+
+#: A range of counts longer than this is walked rather than enumerated.
+MOST_COUNTS_ENUMERATED = 64
+
+
+class Enumerate(BaseProposal):
+    """Draw each element of a finite site from its exact conditional, by trying every value."""
+
+    def transition(self, scope: Scope) -> Transition:
+        lattices = _lattices(self, scope.problem, scope.sites)
+        if endless := [name for name, lattice in lattices.items() if lattice.size is None]:
+            raise ValueError(
+                f"Enumerate cannot list the values of {listed(endless)}: use IntegerWalk."
+            )
+        return default_sweeps(scope.problem, scope.sites, enumerate_all=True)
+
+
+class IntegerWalk(BaseProposal):
+    """Draw each element among its value and evenly spaced neighbours, in proportion to density.
+
+    Counts with a fixed total move in pairs.
+
+    Args:
+        scale: The typical spacing. By default warm-up learns one for each element.
+        window: How many values compete, the current one included.
+    """
+
+    def __init__(self, scale: float | None = None, window: int = 3) -> None:
+        self.scale = None if scale is None else options.positive("scale", scale)
+        self.window = options.count("window", window, least=2)
+
+    def transition(self, scope: Scope) -> Transition:
+        return Cycle(tuple(self.sweeps(scope.problem, scope.sites)))
+
+    def sweeps(self, problem: Problem, sites: Sequence[str]) -> list[Sweep]:
+        lattices = _lattices(self, problem, sites)
+        sweeps = []
+        for row, names in _grouped(lattices, lambda lattice: lattice.row).items():
+            example = Block.of(problem.target.unconstrained.spans, names).take(problem.examples[0])
+            zeros = torch.zeros_like(example)
+            start = (example.abs() + 1).sqrt() if self.scale is None else zeros + self.scale
+            scale = StepSize(start, scalar(0.75 - 1 / self.window), scalar(1e15), zeros, zeros)
+            window = Nearby(self.window, scale if self.scale is None else scale.frozen())
+            sweeps.append(_sweep(problem, names, window, row))
+        return sweeps
+
+
+def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool = False) -> Cycle:
+    """Finite sites are enumerated, and counts walked. One whose range may grow gets both."""
+    lattices = {name: problem.target.discrete[name] for name in sites}
+    finite = {
+        name: lattice
+        for name, lattice in lattices.items()
+        if lattice.size is not None
+        and (enumerate_all or not lattice.may_grow or lattice.size <= MOST_COUNTS_ENUMERATED)
+    }
+    sweeps = []
+    for size, names in _grouped(finite, lambda lattice: max(lattice.size or 0, 2)).items():
+        low = torch.from_numpy(_per_element(problem, names, lambda lattice: lattice.low))
+        sweeps.append(_sweep(problem, names, Whole(size, low.to(problem.examples[0])), row=1))
+    walked = [name for name, lattice in lattices.items() if name not in finite or lattice.may_grow]
+    return Cycle((*sweeps, *IntegerWalk().sweeps(problem, walked)))
+
+
+def _sweep(problem: Problem, names: list[str], window: Whole | Nearby, row: int) -> Sweep:
+    spans, device = problem.target.unconstrained.spans, problem.target.device
+    block = Block.of(spans, names)
+    membership, groups = np.full(len(block.columns), -1), None
+    if row == 1 and len(membership) > 2:
+        edges = np.cumsum([spans[name].stop - spans[name].start for name in names])
+        sites = np.split(np.arange(edges[-1]), edges[:-1])
+        membership, owners = find_groups(_probe(problem, names, block), sites)
+        if len(owners):
+            tensors = [torch.from_numpy(array).to(device) for array in (membership, owners)]
+            groups = Groups(problem.terms, scalar(len(owners)), *tensors)
+    order = torch.from_numpy(np.argsort(membership >= 0, kind="stable")).to(device)
+    singles = scalar(int((membership < 0).sum()))
+    return Sweep(problem.density, block, window, groups, order, singles, row)
+
+
+def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
+    example, columns = problem.examples[0].numpy(force=True), block.columns
+    continuous = ~problem.target.is_discrete.numpy(force=True)
+    random = np.random.default_rng(int(torch.randint(2**62, ())))
+
+    def context() -> Callable[[np.ndarray], np.ndarray]:
+        position = example + continuous * random.uniform(-0.5, 0.5, len(example))
+
+        def terms(values: np.ndarray) -> np.ndarray:
+            position[columns] = values
+            return problem.terms(problem.examples[0].new_tensor(position)).numpy(force=True)
+
+        return terms
+
+    size = _per_element(problem, names, lambda lattice: lattice.size or 0)
+    low = _per_element(problem, names, lambda lattice: lattice.low)
+    return Probe(context, np.where(size, low, example[columns]), np.where(size, size, 4), random)
+
+
+def _lattices(proposal: BaseProposal, problem: Problem, sites: Sequence[str]) -> dict[str, Lattice]:
+    if continuous := [name for name in sites if name not in problem.target.discrete]:
+        raise ValueError(
+            f"{type(proposal).__name__} moves only discrete sites, and not {listed(continuous)}. "
+            "Assign proposals to sites with Blocks."
+        )
+    return {name: problem.target.discrete[name] for name in sites}
+
+
+def _grouped(lattices: dict[str, Lattice], key: Callable[[Lattice], int]) -> dict[int, list[str]]:
+    groups = defaultdict(list)
+    for name, lattice in lattices.items():
+        groups[key(lattice)].append(name)
+    return groups
+
+
+def _per_element(problem: Problem, names: list[str], of: Callable[[Lattice], int]) -> np.ndarray:
+    sizes = [problem.target.unconstrained.shapes[name].numel() for name in names]
+    return np.repeat([of(problem.target.discrete[name]) for name in names], sizes)

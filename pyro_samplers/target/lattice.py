@@ -1,0 +1,109 @@
+"""Discrete latents. A position holds them as whole numbers, and a one-hot site as its index."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyro.distributions import DirichletMultinomial
+from pyro.distributions import constraints as pyro_constraints
+from torch import Tensor
+from torch.distributions import Multinomial, constraints
+
+from .bijections import Bijection
+from .supports import bounds, contains, declared_support, elementary
+
+_COUNTS_WITH_A_TOTAL = (Multinomial, DirichletMultinomial)
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The values that each element of a discrete site may take.
+
+    Attributes:
+        dtype: Of the values that the model is given.
+        low: The least, or 0 if there is none.
+        size: How many there were when the model was first run, if finitely many.
+        may_grow: Whether other latents may change ``low`` and ``size``.
+        row: For counts with a fixed total, how many share it. Otherwise 1.
+    """
+
+    dtype: torch.dtype
+    low: int
+    size: int | None
+    may_grow: bool = False
+    row: int = 1
+
+    @classmethod
+    def of(cls, fn: Any) -> "Lattice":
+        """Raises NotImplementedError for a support that is not a range of integers."""
+        support, dtype = elementary(declared_support(fn)), fn.sample().dtype
+        if isinstance(fn, _COUNTS_WITH_A_TOTAL):
+            return cls(dtype, 0, None, row=fn.event_shape[-1])
+        if support is constraints.one_hot:
+            return cls(dtype, 0, fn.event_shape[-1])
+        if support is constraints.boolean:
+            return cls(dtype, 0, 2)
+        lower, upper = limits = bounds(support)
+        if limits == (None, None) and support is not pyro_constraints.integer:
+            raise NotImplementedError
+        low = 0 if lower is None else int(torch.as_tensor(lower).min())
+        top = math.inf if lower is None or upper is None else float(torch.as_tensor(upper).max())
+        size = int(top) - low + 1 if math.isfinite(top) else None
+        return cls(dtype, low, size, may_grow=any(isinstance(limit, Tensor) for limit in limits))
+
+    def bijection(self, fn: Any) -> Bijection:
+        support = elementary(declared_support(fn))
+        if isinstance(fn, _COUNTS_WITH_A_TOTAL):
+            return _Counts(self.dtype, fn.total_count)
+        if support is constraints.one_hot:
+            return _OneHot(self.dtype, fn.event_shape[-1])
+        return _Integers(self.dtype, support)
+
+
+class _Discrete(Bijection):
+    """The log Jacobian is 0 on the support. Off it, it is -inf and the value a valid one."""
+
+    def __init__(self, dtype: torch.dtype, limit: Any) -> None:
+        self.dtype, self.limit = dtype, limit
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        value, inside = self._valid(free.detach())
+        return value.to(self.dtype), torch.where(inside, 0.0, -math.inf)
+
+    def reaches(self, value: Tensor, free: Tensor) -> Tensor:
+        valid, inside = self._valid(free)
+        return inside.all() & (valid == value).all()
+
+    def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+
+class _Integers(_Discrete):
+    def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = bounds(self.limit)
+        inside = contains(self.limit, free) & (free.abs() < math.inf)
+        edge = next((bound for bound in (lower, upper) if bound is not None), 0)
+        return torch.where(inside, free, edge), inside
+
+
+class _OneHot(_Discrete):
+    def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        inside = contains(constraints.integer_interval(0, self.limit - 1), free)
+        index = torch.where(inside, free, 0)
+        return index.unsqueeze(-1) == torch.arange(self.limit, device=free.device), inside
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return (value * torch.arange(self.limit, device=value.device)).sum(-1)
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return shape[:-1]
+
+
+class _Counts(_Discrete):
+    def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        total = torch.as_tensor(self.limit, device=free.device).unsqueeze(-1)
+        whole = contains(constraints.nonnegative_integer, free).all(-1, keepdim=True)
+        inside = whole & (free.sum(-1, keepdim=True) == total)
+        all_first = total * (torch.arange(free.shape[-1], device=free.device) == 0)
+        return torch.where(inside, free, all_first), inside

@@ -1,0 +1,153 @@
+"""Gibbs updates of discrete coordinates, each over a window of candidate values.
+
+A finite support is one window, so the update is the exact conditional. For counts, the window is
+evenly spaced around the current value, which has a uniformly random place in it; every value of the
+window is then equally likely to have produced it, and the draw is again a Gibbs step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..compiler import repeat, scan
+from .moves import Block
+from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
+from .step_size import StepSize
+
+_ROUNDING = 0.01  # in a log ratio, generous enough for float32
+
+
+class Whole(NamedTuple):
+    """The window low, low + 1, ... A value outside it stays put."""
+
+    size: int
+    low: Tensor
+
+    def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
+        """The place of each current value in its window, and the spacing."""
+        place = current - self.low
+        inside = (place >= 0) & (place < self.size)
+        return place * inside, inside.double()
+
+    def updated(self, moved: Tensor) -> Whole:
+        return self
+
+
+class Nearby(NamedTuple):
+    """A window whose spacing is 1 or more, on a scale that each coordinate learns."""
+
+    size: int
+    scale: StepSize
+
+    def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
+        spacing = 1 + ((0.5 + self.scale.value) * torch.randn_like(current).abs()).floor()
+        return (self.size * torch.rand_like(current)).floor(), spacing
+
+    def updated(self, moved: Tensor) -> Nearby:
+        return self._replace(scale=self.scale.updated(moved))
+
+
+class Groups(NamedTuple):
+    """Sets of coordinates of which no two share a term of the log density."""
+
+    terms: Callable[[Tensor], Tensor]
+    number: Tensor
+    membership: Tensor  # each coordinate's group, or -1
+    owners: Tensor  # for each group and term, the member that it depends on, or one past the last
+
+
+class Sweep(NamedTuple):
+    """Updates each coordinate of a block once: a group at a time, then the rest one by one."""
+
+    density: Density
+    block: Block
+    window: Whole | Nearby
+    groups: Groups | None
+    order: Tensor  # of the coordinates, beginning with those in no group
+    singles: Tensor  # how many those are
+    row: int  # coordinates in a row of this length keep their sum
+    misses: Tensor = ZERO  # group updates that showed the members not to be independent
+
+    def step(self, state: State) -> tuple[Sweep, State, Stats]:
+        before = self.block.take(state.position)
+        place, spacing = self.window.draw(before)
+        misses, evaluations = self.misses, self.singles * (self.window.size - 1)
+        if (groups := self.groups) is not None:
+
+            def each_group(carry: tuple[Tensor, State, Tensor]) -> tuple[Tensor, State, Tensor]:
+                group, state, misses = carry
+                state, missed = self._update_group(groups, group, state, place, spacing)
+                return group + 1, state, misses + missed
+
+            _, state, misses = repeat(groups.number, each_group, (ZERO, state, misses))
+            evaluations = evaluations + groups.number * (self.window.size + 1)
+
+        def each_single(carry: tuple[Tensor, State]) -> tuple[Tensor, State]:
+            index = self.order[carry[0].long()[None]]
+            return carry[0] + 1, self._update_one(index, carry[1], place[index], spacing[index])
+
+        _, state = repeat(self.singles, each_single, (ZERO, state))
+        window = self.window.updated((self.block.take(state.position) != before).double())
+        return self._replace(window=window, misses=misses), state, Stats(ONE, ONE, evaluations)
+
+    def tuned(self, trace: Any) -> Sweep:
+        if self.groups is None or not self.misses:
+            return self
+        alone = self.groups._replace(number=ZERO)
+        return self._replace(groups=alone, singles=scalar(len(self.order)))
+
+    def _update_one(self, index: Tensor, state: State, place: Tensor, spacing: Tensor) -> State:
+        """Each candidate replaces the pick with its share of the density so far."""
+        current = self.block.take(state.position)
+        coordinates = torch.arange(len(current), device=current.device)
+        direction = (coordinates == index).double()
+        if self.row > 1:
+            ahead = 1 + ((self.row - 1) * torch.rand_like(place)).floor()
+            partner = index - index % self.row + (index + ahead) % self.row
+            direction = direction - (coordinates == partner).double()
+
+        def add_candidate(carry: tuple[Tensor, State, Tensor]) -> tuple[Tensor, State, Tensor]:
+            count, pick, log_total = carry
+            offset = count + (count >= place) - place  # passes over the current value
+            moved = self.block.put(state.position, current + offset * spacing * direction)
+            candidate = self.density(moved)
+            log_total = torch.logaddexp(log_total, candidate.log_density)
+            share = acceptance_of(candidate.log_density - log_total)
+            return count + 1, choose(share, candidate, pick), log_total
+
+        return repeat(self.window.size - 1, add_candidate, (ZERO, state, state.log_density))[1]
+
+    def _update_group(
+        self, groups: Groups, group: Tensor, state: State, place: Tensor, spacing: Tensor
+    ) -> tuple[State, Tensor]:
+        """Draw all members at once, from one evaluation of the terms for each candidate.
+
+        The draw is then put to a Metropolis test. That always passes if the members are
+        independent, and keeps the chain exact if they are not.
+        """
+        size, members = self.window.size, groups.membership == group
+        owners, spacing = groups.owners[group.long()[None]][0], spacing * members
+        first = self.block.take(state.position) - place * spacing
+
+        def at(candidate: Tensor) -> Tensor:
+            return self.block.put(state.position, first + candidate * spacing)
+
+        def table_row(candidate: Tensor) -> tuple[Tensor, Tensor]:
+            terms = groups.terms(at(candidate))
+            sums = first.new_zeros(len(first) + 1).index_add(0, owners, terms)[:-1]
+            return candidate + 1, torch.where(sums < math.inf, sums, -math.inf)
+
+        _, table = scan(scalar(size), size, table_row, ZERO)
+        masses = (table - table.amax(0)).exp().cumsum(0)
+        pick = (torch.rand_like(first) * masses[-1] >= masses[:-1]).sum(0).double()
+        proposed = self.density(at(pick))
+        candidates = torch.arange(size, device=first.device)[:, None]
+        picked, left = (torch.where(candidates == k, table, 0.0).sum(0) for k in (pick, place))
+        log_ratio = proposed.log_density - state.log_density - (picked - left).sum()
+        missed = ~(log_ratio.abs() < _ROUNDING)
+        return choose(acceptance_of(log_ratio), proposed, state), missed

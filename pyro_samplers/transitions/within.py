@@ -1,0 +1,49 @@
+"""Lets any transition move one block of coordinates while the others stand still."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ..geometry import Fit
+from .moves import Block
+from .state import ONE, Density, State, Stats, adapt
+
+
+class Conditional(NamedTuple):
+    """The density of a block, with the other coordinates as they are in ``position``."""
+
+    density: Density
+    block: Block
+    position: Tensor
+
+    def __call__(self, part: Tensor) -> State:
+        state = self.density(self.block.put(self.position, part))
+        gradient = self.block.take(state.gradient) if len(state.gradient) else state.gradient
+        return state._replace(position=part, gradient=gradient)
+
+    def given(self, position: Tensor) -> Conditional:
+        return self._replace(position=position)
+
+
+class Within(NamedTuple):
+    """``inner`` is built on ``conditional``, and sees a state of the block alone."""
+
+    conditional: Conditional
+    inner: Any
+
+    def step(self, state: State) -> tuple[Within, State, Stats]:
+        within, moved, stats = self.step_with_gradient(state)
+        return within, moved._replace(gradient=state.gradient), stats
+
+    def step_with_gradient(self, state: State) -> tuple[Within, State, Stats]:
+        """The new state keeps the block's own gradient."""
+        conditional, inner = adapt(self, "given", state.position)
+        # Other blocks have moved, so the gradient is found anew.
+        inner, part, stats = inner.step(conditional(conditional.block.take(state.position)))
+        moved = part._replace(position=conditional.block.put(state.position, part.position))
+        return Within(conditional, inner), moved, stats.plus(Stats(evaluations=ONE))
+
+    def narrowed(self, fit: Fit) -> Fit:
+        return fit.restricted(self.conditional.block.columns)
