@@ -152,6 +152,7 @@ class _Forward(Messenger):
 
 def _in_batches(forward: _Forward, rows: Sites, count: int) -> Sites | None:
     first = {name: value[0] for name, value in rows.items()}
+    forward.draw(first)  # learns sizes and dtypes
     if count <= 2 * REPLAYS or not draws_only_from_torch(lambda: forward.draw(first)):
         return None
     chunk = max(_ELEMENTS_PER_CHUNK // max(sum(forward.sizes.values()), 1), 1)

@@ -13,6 +13,13 @@ def probability(name: str, value: Any) -> float:
     return _between(name, value, 1, "a number between 0 and 1")
 
 
+def finite(name: str, value: Any) -> float:
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
 def count(name: str, value: Any, least: int = 1, otherwise: str = "") -> int:
     value = _plain(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:

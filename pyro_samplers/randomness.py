@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import Beta, Dirichlet, Distribution, Independent
 from torch.overrides import TorchFunctionMode
 
+from .compiler.chance import SameDraws
 from .target import as_tensor
 
 REPLAYS = 64
@@ -21,11 +22,11 @@ _FILLS = {"normal_", "uniform_", "exponential_", "cauchy_", "geometric_", "log_n
 
 def draws_only_from_torch(function: Callable[[], Mapping[str, Any]]) -> bool:
     """A recording or a batch would freeze a coin tossed in Python, and two tosses may agree."""
-    before, torch_state, outcomes = _foreign_generators(), torch.get_rng_state(), set()
+    before, outcomes = _foreign_generators(), set()
     for _ in range(REPLAYS):
-        drawn = function().values()
+        with SameDraws():
+            drawn = function().values()
         outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
-        torch.set_rng_state(torch_state)
     return len(outcomes) == 1 and _foreign_generators() == before
 
 

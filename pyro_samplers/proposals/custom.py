@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import random
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..compiler import NotCompilable
-from ..compiler.chance import SameDraws
+from ..randomness import draws_only_from_torch
 from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
 
 Sites = dict[str, Tensor]
-_REPLAYS = 64
 
 
 class Proposal(BaseProposal):
@@ -76,18 +73,10 @@ class Proposal(BaseProposal):
         target, position = scope.problem.target, scope.problem.examples[0]
         layout = target.unconstrained if self.unconstrained else target.constrained
         point = position if self.unconstrained else scope.problem.density(position).values
-        before, outcomes = _foreign_generators(), set()
         with isolated():
-            for _ in range(_REPLAYS):
-                with SameDraws():
-                    drawn = self.sample(target.as_given(layout.unpack(point.clone()))).values()
-                outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
-        return len(outcomes) == 1 and _foreign_generators() == before
-
-
-def _foreign_generators() -> object:
-    _, key, *place = np.random.get_state()
-    return random.getstate(), np.asarray(key).tobytes(), place
+            return draws_only_from_torch(
+                lambda: self.sample(target.as_given(layout.unpack(point.clone())))
+            )
 
 
 @dataclass(frozen=True)

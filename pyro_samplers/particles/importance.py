@@ -1,0 +1,108 @@
+"""Importance sampling, and with ``resample`` one-shot SIR (Rubin, Bayesian Statistics 3, 1988)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro.infer.autoguide.initialization import init_to_uniform
+from torch import Tensor
+
+from .. import options
+from ..compiler import map_leaves
+from ..health import warn
+from ..kernels import Plan
+from ..kernels.weighing import Weighing
+from ..proposals import Fitted
+from ..proposals.source import independent_proposal
+from ..target.program import Program
+from .coverage import Coverage
+from .result import Particles
+from .backend import described, nothing_drawn, on_best_backend
+
+_MOST_PARETO_K = 0.7
+_LEAST_ESS = 100
+_HARMLESS_WEIGHT = 5.0  # times the mean. Below it, ArviZ need not be imported to judge the tail.
+_POSITIONS_KEPT = 4096
+
+
+def importance_sample(
+    model: Callable[..., Any],
+    *args: Any,
+    num_particles: int = 10_000,
+    proposal: Any = None,
+    backend: str = "auto",
+    init_strategy: Callable[..., Any] = init_to_uniform,
+    **kwargs: Any,
+) -> Particles:
+    """Draw particles x ~ q and weigh each by p(x, data) / q(x), for ``model(*args, **kwargs)``.
+
+    Degenerate weights give a ``SamplingWarning``. Beyond the result, memory does not grow with the
+    number of particles. ``backend`` and ``init_strategy`` are as for the kernels.
+
+    Args:
+        proposal: As for ``SIR``. The default is ``Fitted``, or ``Prior`` if the model has discrete
+            latents. The ``log_prob`` of your own must be normalised, or ``log_evidence`` is off.
+    """
+    count = options.count("num_particles", num_particles, least=2)
+    given = None if proposal is None else independent_proposal(proposal, "importance_sample")
+    program = Program(model, args, kwargs)
+
+    def work(plan: Plan) -> tuple[Particles, list[str]]:
+        weighing = Weighing(plan, given, Fitted())
+        sites, log_weights, first = _draw(weighing, count)
+        result = Particles(sites, log_weights, described(plan, "importance_sample"), program)
+        if found := weight_concerns(result):
+            return result, found
+        if log_weights[: len(first)].max() == -math.inf:
+            return result, []
+        coverage = Coverage(plan, weighing, first, log_weights[: len(first)])
+        too_heavy = result.log_evidence + math.log(max(count, 1000))
+        found = coverage.unreached(log_weights) or coverage.missed_modes(result.log_evidence)
+        return result, found or coverage.gaps(too_heavy)
+
+    result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
+    warn(concerns)
+    return result
+
+
+def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    """The sites, the log weights, and the positions of the first particles."""
+    problem = weighing.chain.problem
+    layout = problem.target.constrained
+    examples = layout.unpack(weighing.importance.reference.values)
+    sites = {name: value.new_empty((count, *value.shape)) for name, value in examples.items()}
+    log_weights = torch.empty(count, dtype=torch.float64, device=layout.device)
+    done, first, verified = 0, [], False
+    for states, weights in weighing.draw(count):
+        rows = slice(done, done + len(weights))
+        for name, values in layout.unpack(states.values).items():
+            sites[name][rows] = values
+        log_weights[rows] = weights
+        if done < _POSITIONS_KEPT:
+            first.append(states.position)
+        if not verified and weights.max() > -math.inf:
+            problem.verify(map_leaves(lambda leaf: leaf[weights.argmax()], states))  # noqa: B023
+            verified = True
+        done = rows.stop
+    if not verified:
+        raise nothing_drawn(count)
+    return sites, log_weights, torch.cat(first)
+
+
+def weight_concerns(result: Particles) -> list[str]:
+    advice = "Use a proposal that is wider and closer to the posterior, or smc."
+    if result.ess < min(_LEAST_ESS, len(result) / 2):
+        return [
+            f"The weights are degenerate: their effective sample size is {result.ess:.1f} of "
+            f"{len(result)}. {advice}"
+        ]
+    is_uneven = result.weights.max() * len(result) > _HARMLESS_WEIGHT
+    if is_uneven and result.pareto_k > _MOST_PARETO_K:
+        return [
+            f"The weights are degenerate: Pareto k is {result.pareto_k:.2f}, above "
+            f"{_MOST_PARETO_K}, so estimates and their errors are unreliable. {advice}"
+        ]
+    return []

@@ -1,0 +1,165 @@
+"""Moves particles by our transitions, until they have forgotten where resampling put them."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..chain import Chain
+from ..compiler import repeat
+from ..geometry import Fit, as_torch, unit_metric
+from ..kernels import Plan
+from ..problem import Problem
+from ..proposals import CrankNicolson, Fitted, RandomWalk, Scope
+from ..proposals.discrete import default_sweeps
+from ..rows import map_rows
+from ..target import ModelTarget
+from ..target.prior import PriorTarget
+from ..transitions import (
+    Conditional,
+    Cycle,
+    KineticLangevin,
+    Metropolis,
+    State,
+    Stats,
+    StepSize,
+    Switch,
+    Transition,
+    Within,
+    adapt,
+    scalar,
+)
+from ..transitions.sources import Importance
+from ..transitions.state import advance
+from .path import Path, PathTerms, PriorStart, SourceStart
+from .shape import correlations, fit_cloud
+
+MOST_MOVES = 512
+_MOST_CORRELATION = 0.3
+_ENOUGH_ACCEPTANCE = 0.4  # for independent proposals to need no local moves
+_MOST_LEAPFROG_STEPS = 64
+_ROWS_WATCHED = 1000
+
+
+class Cloud(NamedTuple):
+    """Particles, one in each row."""
+
+    positions: Tensor
+    values: Tensor
+    log_ratios: Tensor  #: of the posterior to the start
+
+
+class Moves:
+    """Holds the transitions untuned. ``importance`` is the start, or None for the prior."""
+
+    def __init__(self, plan: Plan, chain: Chain, importance: Importance | None) -> None:
+        problem, target, half = plan.problem, plan.target, scalar(0.5)
+        self._chain, self._steep = chain, None
+        continuous = tuple(name for name in plan.sites if name not in target.discrete)
+        sweeps: tuple[Transition, ...] = ()
+        if importance is not None:
+            start = SourceStart(importance.source, importance.reference)
+            self._path = Path(problem.density, start, half)
+        else:
+            assert isinstance(target, ModelTarget)
+            prior = Problem(PriorTarget(target), plan.example, problem.native)
+            self._path = Path(problem.density, PriorStart(prior.density), half)
+            if plan.with_gradient:
+                self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
+            if target.discrete:
+                tempered = copy.copy(problem)
+                tempered.density = self._path
+                tempered.terms = PathTerms(problem.terms, prior.terms, half)
+                sweeps = (default_sweeps(tempered, list(target.discrete)),)
+        self._independent: Transition | None = None
+        self._local: Transition = Cycle(sweeps)
+        self._columns = np.flatnonzero(~target.is_discrete.numpy(force=True))
+        if continuous:
+            scope = Scope(problem, continuous, self._test, Fitted(), plan.args, plan.kwargs)
+            self._independent = None if sweeps else Fitted().transition(scope)
+            self._local = Cycle((*sweeps, self._mixture(scope)))
+
+    def _test(self, move: Any) -> Metropolis:
+        return Metropolis(self._path, move)
+
+    def _mixture(self, scope: Scope) -> Switch:
+        position, fitted = scope.problem.examples[0], Fitted().transition(scope)
+        if self._steep is None:
+            local = CrankNicolson().transition(scope), RandomWalk().transition(scope)
+            return Switch.of((fitted, *local), [1, 2, 2], position)
+        density, size = Conditional(self._steep, scope.block, position), len(scope.example)
+        metric = as_torch(unit_metric(np.ones(size)), position.device)
+        epsilon, momentum = StepSize.seeking(size**-0.25, 0.8), torch.zeros_like(scope.example)
+        langevin = KineticLangevin(density, metric, epsilon, momentum, scalar(_MOST_LEAPFROG_STEPS))
+        return Switch.of((fitted, Within(density, _Forgetful(langevin))), [1, 3], position)
+
+    def mix(self, cloud: Cloud, others: Cloud, beta: float) -> tuple[Cloud, int]:
+        """Also gives the number of moves. Tuning on the cloud itself would bias the evidence."""
+        heat = scalar(beta)
+        fit = self._fit(others.positions, heat) if len(self._columns) else None
+
+        def tuned(transition: Transition) -> tuple[Path, Transition]:
+            transition = transition if fit is None else adapt(transition, "fitted", fit)
+            return adapt((self._path, transition), "heated", heat)
+
+        mover, is_local = tuned(self._independent or self._local), self._independent is None
+        origin, made, memory = _watched(cloud), 0, np.ones(1)
+        while made < MOST_MOVES:
+            count = max(made // 2, 1)
+            (*mover, _), (moved, acceptance) = map_rows(  # type: ignore[assignment]
+                self._chain, _move, (*mover, scalar(count)), cloud.positions
+            )
+            cloud, made = moved, made + count
+            if not is_local and acceptance.mean() < _ENOUGH_ACCEPTANCE:
+                mover, is_local = tuned(self._local), True
+            before, memory = memory, correlations(origin, _watched(cloud))
+            # What stays put in spite of more moves is the choice of a mode, which weights settle.
+            stalled = (made > 8) & (1 - memory < 1.05 * (1 - before)) & (memory < 1 - 1e-9)
+            if ((memory < _MOST_CORRELATION + 2 / len(origin) ** 0.5) | stalled).all():
+                break
+        return cloud, made
+
+    def _fit(self, positions: Tensor, heat: Tensor) -> Fit:
+        size = len(self._columns)
+        # Gradients pin down a Gaussian from few points.
+        count = 200 + 4 * size if self._steep else 200 + 20 * size**2
+        rows = positions[:: max(len(positions) // count, 1)]
+        path = (self._steep or self._path).heated(heat)
+        _, (log_densities, slopes) = map_rows(self._chain, _evaluate, path, rows)
+        usable = log_densities.isfinite().numpy(force=True)
+        x = rows.numpy(force=True)[usable][:, self._columns]
+        gradients = slopes.numpy(force=True)[usable][:, self._columns] if self._steep else None
+        fit = fit_cloud(x, log_densities.numpy(force=True)[usable], gradients)
+        return fit if size == positions.shape[1] else fit._replace(columns=self._columns)
+
+
+class _Forgetful(NamedTuple):
+    """Momentum left by one particle would bias the next, which is often its twin."""
+
+    langevin: KineticLangevin
+
+    def step(self, state: State) -> tuple[_Forgetful, State, Stats]:
+        fresh = self.langevin._replace(momentum=torch.randn_like(self.langevin.momentum))
+        langevin, state, stats = fresh.step(state)
+        return _Forgetful(langevin), state, stats
+
+
+def _move(carry: tuple[Path, Any, Tensor], position: Tensor) -> tuple[Any, tuple[Cloud, Tensor]]:
+    path, transition, count = carry
+    transition, state, stats = repeat(count, advance, (transition, path(position), Stats()))
+    moved = Cloud(state.position, state.values[:-1], state.values[-1])
+    return (path, transition, count), (moved, stats.acceptance / stats.tests)
+
+
+def _evaluate(path: Path, position: Tensor) -> tuple[Path, tuple[Tensor, Tensor]]:
+    state = path(position)
+    return path, (state.log_density, state.gradient)
+
+
+def _watched(cloud: Cloud) -> np.ndarray:
+    rows = slice(None, None, max(len(cloud.positions) // _ROWS_WATCHED, 1))
+    return torch.column_stack([cloud.positions[rows], cloud.log_ratios[rows]]).numpy(force=True)

@@ -1,0 +1,176 @@
+"""Sequential Monte Carlo along a tempering path (Del Moral, Doucet and Jasra, JRSS B 68, 2006)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro.infer.autoguide.initialization import init_to_uniform
+from torch import Tensor
+
+from .. import options
+from ..compiler import map_leaves
+from ..health import warn
+from ..kernels import Plan
+from ..kernels.weighing import Weighing
+from ..proposals import BaseProposal, Fitted, Prior
+from ..proposals.source import independent_proposal
+from ..rows import joined
+from ..target import ModelError, listed
+from ..target.program import Program
+from .backend import described, nothing_drawn, on_best_backend
+from .coverage import Coverage
+from .moves import MOST_MOVES, Cloud, Moves
+from .result import Particles
+from .weights import ancestors, effective_size, log_mean
+
+_ISLANDS = 16
+_MOST_STAGES = 1000
+_MOST_ERROR = 0.35  # in the log evidence; at this, only a third of the islands count
+
+
+def smc(
+    model: Callable[..., Any],
+    *args: Any,
+    num_particles: int = 4000,
+    proposal: Any = None,
+    target_ess: float = 0.6,
+    backend: str = "auto",
+    init_strategy: Callable[..., Any] = init_to_uniform,
+    **kwargs: Any,
+) -> Particles:
+    """Reweigh, resample and move particles along prior · likelihood^β, from β = 0 to 1.
+
+    The particles live on 16 islands, which are resampled apart. How far those disagree gives the
+    standard errors, and a ``SamplingWarning`` if it is too far. The model is called as
+    ``model(*args, **kwargs)``; ``backend`` and ``init_strategy`` are as for the kernels.
+
+    Args:
+        num_particles: At least 128.
+        proposal: Where to start instead of the prior, as for ``importance_sample``. A model with an
+            improper prior needs one, such as ``Fitted()``.
+        target_ess: The share of the effective sample size that each rise in β keeps.
+    """
+    count = options.count("num_particles", num_particles, least=8 * _ISLANDS)
+    share = options.probability("target_ess", target_ess)
+    start = Prior() if proposal is None else independent_proposal(proposal, "smc")
+    program = Program(model, args, kwargs)
+
+    def work(plan: Plan) -> tuple[Particles, list[str]]:
+        population = _Population(plan, start, count)
+        while population.reweigh(share) < 1:
+            population.renew()
+        result = population.result(program)
+        return result, population.concerns(result)
+
+    result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
+    warn(concerns)
+    return result
+
+
+class _Population:
+    """Each island carries its own estimate of the evidence as its particles' weight."""
+
+    def __init__(self, plan: Plan, start: BaseProposal, count: int) -> None:
+        self._plan, self._from_prior = plan, isinstance(start, Prior)
+        if plan.target.discrete and not self._from_prior:
+            raise ValueError(
+                f"With the discrete {listed(plan.target.discrete)}, smc must start from the prior. "
+                "Leave out proposal."
+            )
+        self._weighing = weighing = Weighing(plan, start, Fitted())
+        states, log_ratios = joined(list(weighing.draw(count)))
+        if log_ratios.max() == -math.inf:
+            raise nothing_drawn(count)
+        self._cloud = Cloud(states.position, states.values, log_ratios)
+        self._moves = Moves(plan, weighing.chain, None if self._from_prior else weighing.importance)
+        self._log_weights = torch.zeros_like(log_ratios)
+        self._islands = torch.arange(count, device=log_ratios.device) * _ISLANDS // count
+        self._sizes = self._islands.bincount().tolist()
+        self._betas, self._moves_made = [0.0], list[int]()
+        self._least_variance = 0.0  # that of perfect moves
+
+    def reweigh(self, share: float) -> float:
+        """Raise β as far as ``share`` allows, and return it."""
+        if len(self._betas) > _MOST_STAGES:
+            raise ModelError(
+                f"smc reached only β = {self._betas[-1]:.3g} in {_MOST_STAGES} stages. Check that "
+                "the likelihood is bounded, lower target_ess, or start from proposal=Fitted()."
+            )
+        log_ratios, left = self._cloud.log_ratios, 1 - self._betas[-1]
+        rise = _longest_rise(log_ratios[log_ratios > -math.inf], left, share)
+        self._log_weights = self._log_weights + rise * log_ratios
+        self._least_variance += 1 / effective_size(rise * log_ratios) - 1 / len(log_ratios)
+        self._betas.append(1.0 if rise == left else self._betas[-1] + rise)
+        return self._betas[-1]
+
+    def renew(self) -> None:
+        """Resample within the islands, and move each half by transitions fitted to the other."""
+        rows, levels, first = [], [], 0
+        for log_weights in self._log_weights.split(self._sizes):
+            size, level = len(log_weights), log_mean(log_weights)
+            if level > -math.inf:
+                rows.append(first + ancestors(log_weights, size, "systematic"))
+            else:  # the island is extinct, and its stand-ins will never count
+                rows.append(ancestors(self._log_weights, size, "systematic"))
+            levels.append(level)
+            first += size
+        self._log_weights = self._log_weights.new_tensor(levels)[self._islands]
+        middle = _ISLANDS // 2
+        left, right = self._rows(torch.cat(rows[:middle])), self._rows(torch.cat(rows[middle:]))
+        left, made_left = self._moves.mix(left, right, self._betas[-1])
+        right, made_right = self._moves.mix(right, left, self._betas[-1])
+        self._cloud = joined([left, right])
+        self._moves_made.append(max(made_left, made_right))
+
+    def _rows(self, rows: Tensor) -> Cloud:
+        return map_leaves(lambda leaf: leaf[rows], self._cloud)
+
+    def result(self, program: Program) -> Particles:
+        problem = self._plan.problem
+        problem.verify(problem.density(self._cloud.positions[self._log_weights.argmax()]))
+        sites = problem.target.constrained.unpack(self._cloud.values)
+        stages = {"inverse temperatures": self._betas, "moves": self._moves_made}
+        return Particles(
+            {name: values.contiguous() for name, values in sites.items()},
+            self._log_weights,
+            described(self._plan, "smc") | stages,
+            program,
+            self._islands,
+            self._least_variance,
+        )
+
+    def concerns(self, result: Particles) -> list[str]:
+        found = []
+        if result.log_evidence_se > _MOST_ERROR:
+            found.append(
+                f"The islands disagree: log_evidence has a standard error of at least "
+                f"{result.log_evidence_se:.2f}, and few particles carry the weight. Use more."
+            )
+        if max(self._moves_made, default=0) >= MOST_MOVES:
+            found.append(
+                f"At some stage {MOST_MOVES} moves did not mix the particles, so the errors may be "
+                "too small. Reparameterise the model."
+            )
+        coverage = Coverage(self._plan, self._weighing, self._cloud.positions, self._log_weights)
+        if not self._from_prior:
+            found += coverage.gaps(too_heavy=math.inf)
+        return found or coverage.missed_modes(result.log_evidence)
+
+
+def _longest_rise(log_ratios: Tensor, left: float, share: float) -> float:
+    """Bisect on the logarithm, since the first rises may be tiny."""
+    wanted = share * len(log_ratios)
+    log_ratios = log_ratios - log_ratios.max()
+    if effective_size(left * log_ratios) >= wanted:
+        return left
+    low, high = -math.log(-float(log_ratios.min())) + math.log(-math.log(share) / 2), math.log(left)
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        if effective_size(math.exp(middle) * log_ratios) >= wanted:
+            low = middle
+        else:
+            high = middle
+    return min(math.exp(low), left)

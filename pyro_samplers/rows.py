@@ -1,0 +1,60 @@
+"""Loops over many particles on a chain's back end, in chunks of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .chain import Chain
+from .compiler import map_leaves, scan
+from .transitions import scalar
+
+_MOST_ROWS = 1024
+_MOST_CELLS = 2**15
+
+#: Pure, and defined at the top of a module, since its compiled code is found again by it.
+Body = Callable[..., tuple[Any, Any]]
+
+
+def make_rows(chain: Chain, body: Body, carry: Any, count: int) -> Iterator[Any]:
+    """Call ``body(carry) -> (carry, row)`` ``count`` times. Yields the rows, stacked in chunks."""
+    capacity = _capacity(chain)
+    for start in range(0, count, capacity):
+        size = min(capacity, count - start)
+        carry, rows = chain.call(scan, scalar(size), capacity, body, carry)
+        yield _head(rows, size)
+
+
+def map_rows(chain: Chain, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
+    """Call ``body(carry, input) -> (carry, row)`` on each input, and stack the rows."""
+    capacity, chunks = _capacity(chain), []
+    for chunk in inputs.split(capacity):
+        padded = torch.nn.functional.pad(chunk, (0, 0, 0, capacity - len(chunk)))
+        carry, rows = chain.call(_scan_over, scalar(len(chunk)), body, carry, padded)
+        chunks.append(_head(rows, len(chunk)))
+    return carry, joined(chunks)
+
+
+def joined(chunks: list[Any]) -> Any:
+    return map_leaves(lambda *parts: torch.cat(parts), *chunks)
+
+
+def _scan_over(count: Tensor, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
+    def step(both: tuple[Any, Tensor]) -> tuple[Any, Any]:
+        carry, row = body(both[0], inputs[both[1]][0])
+        return (carry, both[1] + 1), row
+
+    first = torch.zeros(1, dtype=torch.long, device=inputs.device)
+    (carry, _), rows = scan(count, len(inputs), step, (carry, first))
+    return carry, rows
+
+
+def _head(rows: Any, size: int) -> Any:
+    return map_leaves(lambda leaf: leaf[:size], rows)
+
+
+def _capacity(chain: Chain) -> int:
+    return max(1, min(_MOST_ROWS, _MOST_CELLS // len(chain.state.position)))
