@@ -18,6 +18,7 @@ from .transitions.state import advance
 
 _MOST_DRAWS_PER_CALL = 256
 _MOST_CELLS_PER_CALL = 2**17
+_SCALARS = 2 + len(Stats._fields)
 
 
 class Trace(NamedTuple):
@@ -63,29 +64,38 @@ class Chain:
         blocks = [
             self._block(min(self.capacity, count - done)) for done in range(0, count, self.capacity)
         ]
-        columns = (
-            blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks, strict=True)))
-        )
-        split = len(State._fields)
-        return Trace(State._make(columns[:split]), Stats._make(columns[split:]))
+        rows = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        log_density, log_jacobian, *stats = rows[:, :_SCALARS].T
+        size, values = len(self.state.position), rows.shape[1] - len(self.state.values)
+        position, gradient = rows[:, _SCALARS:][:, :size], rows[:, _SCALARS + size : values]
+        states = position, log_density, gradient, rows[:, values:], log_jacobian
+        return Trace(State._make(states), Stats._make(stats))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a pure function on this chain's back end, with this chain's random numbers."""
         with _drawing_from(self._torch_generator):
             return self.problem.run(function, *args, stream=self.stream)
 
-    def _block(self, count: int) -> list[np.ndarray]:
+    def _block(self, count: int) -> np.ndarray:
         carry = self.transition, self.state
         (self.transition, self.state), rows = self.call(
             _draws, carry, scalar(self.thinning), scalar(count), self.capacity
         )
-        return [column.numpy(force=True)[:count] for column in rows]
+        return rows.numpy(force=True)[:count]
 
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
+    """A draw is one row, since each tensor that leaves native code has a fixed cost."""
+    device = carry[1].position.device
+
     def draw(carry: Any) -> Any:
         transition, state, stats = repeat(thinning, advance, (carry[0], carry[1], Stats()))
-        return (transition, state), (*state, *stats)
+        scalars = torch.stack(
+            [state.log_density, state.log_jacobian, *[x.to(device) for x in stats]]
+        )
+        return (transition, state), torch.cat(
+            [scalars, state.position, state.gradient, state.values]
+        )
 
     return scan(count, capacity, draw, carry)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ from .transitions import Density, State
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
+# Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
+_WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
 
 
 class Problem:
@@ -34,7 +37,12 @@ class Problem:
 
     @cached_property
     def density(self) -> Density:
-        return self._prepare_density(_value_only)
+        twin = vars(self).get("density_and_gradient") if self.native else None
+        if twin is None:
+            return self._prepare_density(_value_only)
+        if twin not in _WITHOUT_GRADIENT:
+            _WITHOUT_GRADIENT[twin] = self._prepare_density(_value_only)
+        return _WITHOUT_GRADIENT[twin]
 
     @cached_property
     def density_and_gradient(self) -> Density:

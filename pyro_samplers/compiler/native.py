@@ -61,6 +61,8 @@ class Native:
         self._skeleton = skeleton
         self._input_shapes = [view.shape for view in tape.inputs]
         self._outputs = [(output.shape, _numpy_dtype(output)) for output in tape.outputs]
+        self._input_spans = _spans(self.input_offsets, tape.inputs)
+        self._output_spans = _spans(self.output_offsets, tape.outputs)
 
     def __call__(self, *args: Any, stream: Stream | None = None) -> Any:
         leaves, _ = flatten(args)
@@ -73,9 +75,8 @@ class Native:
     def _execute(self, leaves: list[Tensor], stream: Stream | None) -> list[Tensor]:
         context = (stream or Stream(0)).context
         frame = aligned_zeros(self.frame_size)
-        for leaf, offset in zip(leaves, self.input_offsets, strict=True):
-            values = leaf.numpy(force=True)
-            frame[offset : offset + values.size] = values.ravel()
+        for leaf, span in zip(leaves, self._input_spans, strict=True):
+            frame[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
         self._run(frame.ctypes.data, context)
         if context.stop:
             raise Stopped
@@ -83,8 +84,8 @@ class Native:
             context.bad_index = 0
             raise IndexError("An index that depends on a varying value is out of range.")
         return [
-            torch.from_numpy(frame[offset : offset + math.prod(shape)].astype(dtype).reshape(shape))
-            for offset, (shape, dtype) in zip(self.output_offsets, self._outputs, strict=True)
+            torch.from_numpy(frame[span].reshape(shape).astype(dtype))
+            for span, (shape, dtype) in zip(self._output_spans, self._outputs, strict=True)
         ]
 
     def _note(self, recorder: Recorder, leaves: list[Tensor]) -> list[Tensor]:
@@ -146,6 +147,11 @@ def _record_nested(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple
         return outputs
 
     return record(on_leaves, leaves), skeletons[0]
+
+
+def _spans(offsets: list[int], tensors: Any) -> list[slice]:
+    sizes = [math.prod(tensor.shape) for tensor in tensors]
+    return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
 
 
 def _numpy_dtype(output: Any) -> np.dtype:

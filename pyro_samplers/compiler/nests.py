@@ -30,7 +30,14 @@ def _skeleton(nest: Any, leaves: list[Tensor]) -> Any:
         leaves.append(nest)
         return Tensor
     if isinstance(nest, tuple):
-        return type(nest), *[_skeleton(item, leaves) for item in nest]
+        skeleton: list[Any] = [type(nest)]
+        for item in nest:
+            if type(item) is Tensor:  # most are, and this runs for every native call
+                leaves.append(item)
+                skeleton.append(Tensor)
+            else:
+                skeleton.append(_skeleton(item, leaves))
+        return tuple(skeleton)
     return nest
 
 
@@ -38,5 +45,6 @@ def _fill(skeleton: Any, leaves: Iterator[Tensor]) -> Any:
     if skeleton is Tensor:
         return next(leaves)
     if isinstance(skeleton, tuple):
-        return tuple.__new__(skeleton[0], [_fill(item, leaves) for item in skeleton[1:]])
+        items = [next(leaves) if item is Tensor else _fill(item, leaves) for item in skeleton[1:]]
+        return tuple.__new__(skeleton[0], items)
     return skeleton

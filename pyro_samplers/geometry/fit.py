@@ -51,6 +51,11 @@ class Fit(NamedTuple):
         """The largest mean curvature of the log density in any direction, in the metric's units."""
         return _spreads(*self._whitened()[::-1])[0].max()
 
+    def noise(self) -> float:
+        """The squared error to expect of the metric: 0 for a Gaussian, however few the draws."""
+        x, g = self._whitened()
+        return np.square(x + g).sum() / len(x) ** 2
+
     def covering(self) -> Metric:
         """The metric, widened to the draws' own spread where the posterior is not Gaussian."""
         if not isinstance(self.metric, Dense):

@@ -73,6 +73,7 @@ class Plan:
         return state if density is self.density else self.density(state.position)
 
     def _build(self, native: bool, reason: str) -> None:
+        self.verified = False
         self.problem = Problem(self.target, self.example, native)
         self.backend = self.kernel.backend = "native" if native else "torch"
         self.kernel.backend_reason = reason

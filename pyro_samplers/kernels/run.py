@@ -28,6 +28,7 @@ class ChainRun:
 
     def __init__(self, plan: Plan, initial_params: Params | None, warmup_steps: int) -> None:
         self.plan = plan
+        self._verifies, plan.verified = not plan.verified, True  # one chain's point is enough
         seed = int(torch.randint(2**62, ()))
         self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
         self.history = History(plan.target.unconstrained)
@@ -42,7 +43,8 @@ class ChainRun:
         else:
             chain.thinning = thinning or 1
         chain.transition = adapt(chain.transition, "frozen")
-        plan.problem.verify(chain.state)
+        if self._verifies:
+            plan.problem.verify(chain.state)
 
     def draw(self, count: int) -> np.ndarray:
         """Values on the sites' own scale, a draw in each row."""

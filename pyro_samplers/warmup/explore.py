@@ -22,6 +22,7 @@ _SCOUTING_STEPS = 3
 _WALKS_PER_DIMENSION = 2
 _MOST_THINNING, _MOST_WALK_THINNING = 4, 32
 _EXTRA_ROUNDS = 4
+_NEGLIGIBLE_NOISE = 0.004
 _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**22
 NEGLIGIBLE_LOG_MASS = 5.0
@@ -86,7 +87,7 @@ class Explorer:
             self.mover = self.mover.fitted(fit)
             old, fit = fit, self._round(count, fit.metric, mixed=True, thinning=thinning)
             steady = (fit.metric.scale / old.metric.scale).max() < 1.5 and not _drifts(fit)
-            if steady and index + 1 >= len(counts):
+            if steady and (index + 1 >= len(counts) or fit.noise() < _NEGLIGIBLE_NOISE):
                 break
             time = thinning * worst_autocorrelation_time(fit.positions)
             thinning = min(math.ceil(time / 3), most)

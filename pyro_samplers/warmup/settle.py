@@ -16,7 +16,7 @@ _MEASURABLE_TIME = 3.0  # a short round underestimates a longer one
 def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning: int) -> float:
     """Run rounds of ``count`` draws. Returns the worst autocorrelation time, in transitions."""
     chain.thinning, is_discrete = 1, chain.problem.target.is_discrete.numpy(force=True)
-    trace = run(count // 2 + 1)
+    trace = run(count // 2 + 1) if _learns_from_rounds(chain.transition) else None
     while True:
         chain.transition = adapt(chain.transition, "tuned", trace)
         trace = run(count)
@@ -26,10 +26,16 @@ def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning:
         chain.thinning = min(math.ceil(time / 2), most_thinning)
 
 
+def _learns_from_rounds(nest: object) -> bool:
+    return isinstance(nest, tuple) and (
+        hasattr(nest, "tuned") or any(map(_learns_from_rounds, nest))
+    )
+
+
 def thinning_for(time: float, uses_gradient: bool) -> int:
     """With a margin for rare, long stays in the tails, which warm-up is too short to see.
 
     They are likelier the slower the chain, and where no gradient leads back from a tail.
     """
-    margin = min(max(time / 2, 0.85), 1.5) * (1 if uses_gradient else 1.8)
+    margin = min(max(time / 2, 1.0), 1.5) * (1 if uses_gradient else 1.8)
     return min(math.ceil(time * margin - 0.25), MAX_THINNING)
