@@ -145,7 +145,7 @@ def mixing_concerns(
             f"R-hat is about {r_hat.max():.2f} at {_named(sites, apart)}: the draws have not "
             "converged. Try more warm-up and draws, and look for several modes or a funnel."
         ]
-    ess = len(chains) * rows / times[_BATCHES]
+    ess = len(chains) * rows / np.maximum(times[_BATCHES], 1)
     if (few := (ess < 100 * len(chains)) & (times[_BATCHES] > by_chance(_BATCHES))).any():
         return [
             f"The effective sample size is about {ess.min():.0f} at {_named(sites, few)}. "

@@ -62,7 +62,7 @@ class _Job:
         with PYRO_LOCK:
             probes = density_probes(ensemble.plan, [ensemble.runs[chain].chain.state.position])
             store = pyro.get_param_store().get_state()
-        record = chain_record(mark) if mark else None
+        record = chain_record(mark, ensemble.plan) if mark else None
         return _Job(ensemble.recipe, chain, draws, record, probes, torch.get_default_dtype(), store)
 
     def run(self) -> tuple[np.ndarray, dict[str, Any]]:
@@ -85,4 +85,4 @@ class _Job:
                 run.warm_up()
             while remaining := self.draws - run.history.count:
                 blocks.append(run.draw(min(remaining, block))[:, columns])
-        return np.concatenate(blocks), chain_record(Mark.of(run))
+        return np.concatenate(blocks), chain_record(Mark.of(run), run.plan)

@@ -1,4 +1,4 @@
-"""A run on disk. Every later release must open these files, so names in them are never reused."""
+"""A run on disk. Every later release must open these files, so names in them keep their meaning."""
 
 from .file import CheckpointError
 from .whole import Checkpoint

@@ -12,9 +12,10 @@ from ..ensemble import Ensemble, Recipe
 from ..health import warn
 from ..kernels.run import one_blas_thread
 from . import file
-from .chains import TuningMisfit, chain_record, mark_from, retuned_mark
+from .chains import chain_record, mark_from, retuned_mark
 from .file import CheckpointError
 from .identity import density_probes, identity, misfit_of_densities, misfit_of_identity
+from .tuning import TuningMisfit
 
 
 class Checkpoint:
@@ -29,7 +30,7 @@ class Checkpoint:
     def write(self, ensemble: Ensemble) -> None:
         plan, marks, counts = ensemble.plan, ensemble.marks, ensemble.counts
         chains = [
-            chain_record(mark)
+            chain_record(mark, plan)
             | {
                 "draws": {
                     name: x[chain, : counts[chain]].clone() for name, x in ensemble.kept.items()

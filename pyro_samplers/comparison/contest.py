@@ -9,7 +9,7 @@ from pyro.infer import NUTS
 from tqdm.auto import tqdm
 
 from .. import options
-from ..kernels import SIR, Langevin, MetropolisHastings, PlainLangevin
+from ..kernels import SGLD, SIR, Langevin, MetropolisHastings, PlainLangevin
 from ..target import listed
 from .entry import Entry, enter
 from .result import Comparison
@@ -88,7 +88,7 @@ def _reference(entries: Mapping[str, Entry], asked: str | None) -> str | None:
     def distrust(label: str) -> tuple[bool, ...]:
         entry = ran[label]
         kernel = entry.mcmc.kernel
-        is_biased = isinstance(kernel, PlainLangevin) or not getattr(kernel, "is_exact", True)
+        is_biased = isinstance(kernel, PlainLangevin | SGLD)
         is_nuts = isinstance(kernel, NUTS)
         return label != asked, entry.is_wrong, is_biased, not is_nuts, bool(entry.notes)
 

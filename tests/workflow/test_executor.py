@@ -69,8 +69,11 @@ def test_dask_cluster_that_loses_a_worker(tmp_path):
 
     kernel = Langevin(lambda y: normal_mean(y))
     loopback = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    any_port = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # for its health page
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, scheduler_kwargs=any_port, **loopback
+        ) as cluster,
         Client(cluster) as client,
     ):
         client.run(die_after_the_next_draws, workers=[min(client.nthreads())])

@@ -1,0 +1,84 @@
+"""A tuned transition as tensors and plain values, each under the name of its field.
+
+Warm-up may replace whole parts, so each part is stored with the name of its class. A function is
+stored as its place in the untuned transition, which the plan builds again.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+class TuningMisfit(Exception):
+    """A stored part, or the place of a function, no longer exists."""
+
+
+def described(nest: Any, untuned: Any) -> Any:
+    places = dict(_parts(untuned, ""))
+
+    def describe(part: Any, path: str) -> Any:
+        if isinstance(part, Tensor):
+            return part.detach().to("cpu", copy=True)  # a view would be saved with all of its base
+        if isinstance(part, tuple):
+            fields = {name: describe(item, f"{path}/{name}") for name, item in _named(part).items()}
+            return {"kind": type(part).__name__, "fields": fields}
+        if type(part) in _PLAIN:
+            return part
+        equal = (
+            p for p in (path, *places) if type(places.get(p)) is type(part) and places[p] == part
+        )
+        return {"place": next(equal, None)}
+
+    return describe(nest, "")
+
+
+def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
+    places = dict(_parts(untuned, ""))
+    kinds = _kinds([type(part) for part in places.values() if isinstance(part, tuple)])
+
+    def build(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part.to(device, copy=True) if isinstance(part, Tensor) else part
+        if "place" in part:
+            if isinstance(places.get(part["place"], ()), tuple | Tensor):
+                raise TuningMisfit("Warm-up added a function that the untuned transition lacks.")
+            return places[part["place"]]
+        fields = {name: build(item) for name, item in part["fields"].items()}
+        if part["kind"] == "tuple":
+            return tuple(fields.values())
+        for kind in kinds:  # a field that a later release adds needs a default
+            if kind.__name__ == part["kind"] and {*kind._fields} == {
+                *fields,
+                *kind._field_defaults,
+            }:
+                return kind(**fields)
+        raise TuningMisfit(f"There is no {part['kind']} with the fields {list(fields)}.")
+
+    return build(stored)
+
+
+def _kinds(in_use: list[Any]) -> list[Any]:
+    """The named tuples in use, then those beside them and the package's own."""
+    names = {kind.__module__ for kind in in_use}
+    names |= {name for name in list(sys.modules) if name.startswith("pyro_samplers.")}
+    modules = [sys.modules[name] for name in sorted(names) if name in sys.modules]
+    found = in_use + [item for module in modules for item in vars(module).values()]
+    return [x for x in found if type(x) is type and issubclass(x, tuple) and hasattr(x, "_fields")]
+
+
+def _parts(nest: Any, path: str) -> Iterator[tuple[str, Any]]:
+    yield path, nest
+    if isinstance(nest, tuple):
+        for name, part in _named(nest).items():
+            yield from _parts(part, f"{path}/{name}")
+
+
+def _named(nest: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(getattr(nest, "_fields", map(str, range(len(nest)))), nest, strict=True))
