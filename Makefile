@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: test lint demo bench
+.PHONY: test lint docs demo bench
 
 test: .venv/.installed
 	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
@@ -13,6 +13,9 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python docs/build_api.py
 
 demo: .venv/.installed
 	$(BIN)/python -m models.demo $(ARGS)
