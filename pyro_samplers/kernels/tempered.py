@@ -1,0 +1,105 @@
+"""Parallel tempering around an exact kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import options
+from ..chain import Chain
+from ..geometry import unit_metric
+from ..proposals.discrete import default_sweeps
+from ..transitions import Stats
+from ..transitions.modes import Mode
+from ..transitions.tempering import Ladder
+from ..warmup.ladder import raised
+from ..warmup.tempered import TemperedWarmUp
+from .base import Kernel
+from .blocks import transition_for
+from .plain_langevin import PlainLangevin
+from .plan import Plan
+from .sgld import SGLD
+
+_LEAST_SWAP_RATE = 0.01
+_LEAST_PASSES_JUDGED = 100
+
+
+class Tempered(Kernel):
+    """For a posterior with several modes: parallel tempering, with jumps between those it finds.
+
+    Replicas sample p^β q^(1-β) for a wide Gaussian q, and swap states with their neighbours (Syed
+    et al., arXiv:1905.02939). ``kernel`` moves the one at β = 1, whose states are the draws. The
+    diagnostics hold "inverse temperatures", "swap rates" and "modes".
+
+    Args:
+        kernel: One of our exact kernels. Its model and options are used, ``thinning`` included.
+        num_temperatures: The length of the ladder. With "auto", warm-up picks up to 64.
+    """
+
+    picks_sites = moves_discrete = True
+
+    def __init__(self, kernel: Kernel, *, num_temperatures: int | str = "auto") -> None:
+        if not isinstance(kernel, Kernel) or isinstance(kernel, PlainLangevin | SGLD | Tempered):
+            name = kernel if isinstance(kernel, type) else type(kernel).__name__
+            raise ValueError(
+                f"Tempered takes one of our exact kernels, such as Langevin(model), not {name}."
+            )
+        super().__init__(
+            kernel.model,
+            kernel.potential_fn,
+            thinning=kernel.thinning or "auto",
+            backend=kernel.requested_backend,
+            init_strategy=kernel.init_strategy,
+            transforms=kernel.transforms or None,
+        )
+        self.kernel, self.takes_discrete = kernel, kernel.takes_discrete
+        self.given_params = kernel.given_params
+        self.num_temperatures = options.count_or_auto("num_temperatures", num_temperatures, least=2)
+
+    def transition(self, plan: Plan) -> Ladder:
+        target, discrete, plain = plan.target, list(plan.target.discrete), plan.problem.density
+        if len(plan.sites) < len(target.unconstrained.shapes):
+            raise ValueError("Tempered cannot be a block. Put it around the whole kernel.")
+        parts = Ladder._make([None] * len(Ladder._fields))._replace(
+            kernel=transition_for(self.kernel, plan, plan.sites),
+            density=plain if discrete else plan.with_gradient or plain,
+            sweeps=default_sweeps(plan.problem, discrete).parts if discrete else (),
+        )
+        ones = np.ones(len(plan.example))
+        guess = Mode(plan.example.numpy(force=True), unit_metric(ones), log_mass=0.0)
+        return raised(parts, target, plan.example, [guess], ones, self.num_temperatures)
+
+    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> TemperedWarmUp:
+        starts = plan.target.draw_dispersed(min(max(steps // 2, 8), 4096))
+        return TemperedWarmUp(chain, steps, starts, self.num_temperatures)
+
+    def diagnostics_of(self, transition: Any) -> dict[str, Any]:
+        report = {
+            "inverse temperatures": transition.betas.tolist(),
+            "swap rates": transition.swap_rates.tolist(),
+        }
+        return report | ({"modes": len(transition.jump.move.centres)} if transition.jump else {})
+
+    def step_size_of(self, transition: Ladder) -> float | None:
+        own = self._kernels_own(transition)
+        return own and self.kernel.step_size_of(own)
+
+    def concerns(self, transitions: Sequence[Ladder], totals: Stats) -> list[str]:
+        kernels = [self._kernels_own(ladder) for ladder in transitions]
+        found = self.kernel.concerns(kernels, totals)
+        judged = [ladder for ladder in transitions if ladder.passes >= _LEAST_PASSES_JUDGED]
+        if any(ladder.swap_rates.min() < _LEAST_SWAP_RATE for ladder in judged):
+            found.append(
+                "Two temperatures almost never swap, so only the modes that warm-up found can be "
+                "reached. Raise num_temperatures or warmup_steps."
+            )
+        return found
+
+    def _kernels_own(self, ladder: Ladder) -> Any:
+        """What the kernel built, inside what ``transition_for`` made of it; or None."""
+        own: Any = ladder.kernel
+        if ladder.sweeps and not self.kernel.moves_discrete:
+            own = own.parts[1] if len(own.parts) > 1 else None
+        return own.inner if own and not self.kernel.picks_sites else own
