@@ -4,7 +4,7 @@
 in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
 """
 
-from .control import repeat, scan, when
+from .control import known, repeat, scan, when
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .nests import map_leaves
 from .tape import NotCompilable
@@ -15,6 +15,7 @@ __all__ = [
     "Stopped",
     "Stream",
     "compile_function",
+    "known",
     "map_leaves",
     "repeat",
     "run_compiled",

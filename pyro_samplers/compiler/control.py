@@ -40,6 +40,11 @@ def when(condition: Tensor, body: Callable[[Carry], Carry], carry: Carry) -> Car
     return repeat(condition, body, carry)
 
 
+def known(condition: Tensor) -> bool | None:
+    """Its value, for a shortcut that saves torch's cost for each operator. None while recording."""
+    return None if active_recorder() or not condition.is_cpu else bool(condition)
+
+
 def scan(
     count: Tensor, capacity: int, body: Callable[[Carry], tuple[Carry, Row]], carry: Carry
 ) -> tuple[Carry, Row]:

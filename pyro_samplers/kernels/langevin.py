@@ -70,6 +70,7 @@ class Langevin(Kernel):
             max_steps=scalar(self.num_steps or MAX_STEPS),
             learns_metric=bool(self.adapt_mass_matrix),
             learns_duration=self.num_steps is None,
+            is_mala=self.num_steps == 1,
         )
         return transition if self.num_steps else transition._replace(duration=scalar(1.0))
 

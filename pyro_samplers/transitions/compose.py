@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import when
+from ..compiler import known, when
 from ..geometry import Fit
-from .state import State, Stats, Transition, advance
+from .state import NEVER, State, Stats, Transition, advance
 
 # A part that seldom helps may still be the only way out of a tail.
 _LEAST_SHARE = 0.3
@@ -49,6 +49,10 @@ class Switch(NamedTuple):
 
     def step(self, state: State) -> tuple[Switch, State, Stats]:
         index = (torch.rand_like(state.log_density) >= self.weights.cumsum(0)[:-1]).sum()
+        if known(self.uses[0] == NEVER):  # frozen, so only the part itself has work to do
+            parts, chosen = list(self.parts), int(index)
+            parts[chosen], state, stats = parts[chosen].step(state)
+            return self._replace(parts=tuple(parts)), state, stats
         picked = torch.arange(len(self.parts), device=index.device) == index
         parts, moved, stats = [], state, Stats()
         for part, is_picked in zip(self.parts, picked, strict=True):
@@ -62,6 +66,9 @@ class Switch(NamedTuple):
         scale = np.ones(len(self.scale))
         scale[slice(None) if fit.columns is None else fit.columns] = fit.metric.scale
         return self._replace(scale=self.scale.new_tensor(scale))
+
+    def frozen(self) -> Switch:
+        return self._replace(uses=self.uses + NEVER)
 
     def tuned(self, trace: Any) -> Switch:
         if not self.learns:

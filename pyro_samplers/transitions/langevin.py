@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..geometry import Fit, Metric, as_numpy, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics
-from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar
+from .state import NEVER, ONE, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
 MAX_STEPS = 1024
@@ -35,29 +35,28 @@ class KineticLangevin(NamedTuple):
     duration: Tensor = _ENDLESS
     learns_metric: bool = True
     learns_duration: bool = True
+    is_mala: bool = False
 
     def step(self, state: State) -> tuple[KineticLangevin, State, Stats]:
-        kinetic = (self.max_steps > 1).double()
-        persistence, noise = _PERSISTENCE * kinetic, torch.randn_like(self.momentum)
-        momentum = persistence * self.momentum + (1 - persistence**2).sqrt() * noise
-        shorter, longer = torch.rand(2, dtype=torch.float64)
-        epsilon = self.epsilon.value * (1 - 0.4 * kinetic * shorter)
-        duration = self.duration * (0.7 + 0.6 * longer)
-        steps = (duration / epsilon).ceil().minimum(self.max_steps)
-        dynamics = Dynamics(self.density, self.metric)
-        (end, final, log_ratio, count, _, gentle), splits = dynamics.refined(
-            state, momentum, epsilon.minimum(duration / steps), steps, self.max_steps
-        )
-        acceptance = acceptance_of(log_ratio)
-        state, momentum = choose(acceptance, (end, final), (state, -momentum))
+        dynamics, momentum = Dynamics(self.density, self.metric), torch.randn_like(self.momentum)
+        epsilon, splits = self.epsilon.value, ONE
+        if self.is_mala:
+            path = dynamics.leapfrog(state, momentum, epsilon, ONE, NEVER)
+        else:
+            momentum = _PERSISTENCE * self.momentum + math.sqrt(1 - _PERSISTENCE**2) * momentum
+            shorter, longer = torch.rand(2, dtype=torch.float64)
+            epsilon, duration = epsilon * (1 - 0.4 * shorter), self.duration * (0.7 + 0.6 * longer)
+            steps = (duration / epsilon).ceil().minimum(self.max_steps)
+            epsilon = epsilon.minimum(duration / steps)
+            path, splits = dynamics.refined(state, momentum, epsilon, steps, self.max_steps)
+        acceptance = acceptance_of(path.log_ratio)
+        state, momentum = choose(acceptance, (path.end, path.momentum), (state, -momentum))
         # Shorter steps would meet a wall or a jump all the same, unless the first one does.
-        blocked = end.log_density == -math.inf
-        excused = (blocked | gentle) & (count > 1)
+        excused = ((path.end.log_density == -math.inf) | path.gentle) & (path.evaluations > 1)
         merit = acceptance.maximum(excused * self.epsilon.target) * (splits == 1)
-        tuned = self.epsilon.updated(merit)
-        moved = self._replace(epsilon=tuned, momentum=momentum)
-        diverged = (log_ratio < -DIVERGENT_ENERGY) & (log_ratio > -math.inf)
-        return moved, state, Stats(ONE, acceptance, count, diverged.double())
+        moved = self._replace(epsilon=self.epsilon.updated(merit), momentum=momentum)
+        diverged = (path.log_ratio < -DIVERGENT_ENERGY) & (path.log_ratio > -math.inf)
+        return moved, state, Stats(ONE, acceptance, path.evaluations, diverged.double())
 
     def fitted(self, fit: Fit) -> KineticLangevin:
         metric, epsilon, duration = self.metric, self.epsilon, self.duration

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from ..compiler import map_leaves
+from ..compiler import known, map_leaves
 
 Nest = TypeVar("Nest")
 
@@ -54,7 +54,12 @@ class Stats(NamedTuple):
     weight_ess: Tensor = ZERO
 
     def plus(self, other: Stats) -> Stats:
-        return Stats(*[a if b is ZERO else a + b for a, b in zip(self, other, strict=True)])
+        return Stats(
+            *[
+                a if b is ZERO else b if a is ZERO else a + b
+                for a, b in zip(self, other, strict=True)
+            ]
+        )
 
 
 class Transition(Protocol):
@@ -71,7 +76,7 @@ def advance(carry: tuple[Any, State, Stats]) -> tuple[Any, State, Stats]:
 
 def acceptance_of(log_ratio: Tensor) -> Tensor:
     """min(1, ratio), and 0 for NaN."""
-    return torch.where(log_ratio.isnan(), 0.0, log_ratio.clamp(max=0).exp())
+    return log_ratio.clamp(max=0).exp().nan_to_num(0.0)
 
 
 def choose(probability: Tensor, this: Nest, otherwise: Nest) -> Nest:
@@ -79,6 +84,8 @@ def choose(probability: Tensor, this: Nest, otherwise: Nest) -> Nest:
 
 
 def select(condition: Tensor, this: Nest, otherwise: Nest) -> Nest:
+    if not condition.dim() and (holds := known(condition)) is not None:
+        return this if holds else otherwise
     return map_leaves(lambda a, b: torch.where(condition, a, b), this, otherwise)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..compiler import known
 from .state import NEVER, ZERO, scalar
 
 # Near the usual targets, acceptance falls by about 1/2 for each unit of log step size.
@@ -39,6 +40,8 @@ class StepSize(NamedTuple):
         return math.isinf(self.reversals)
 
     def updated(self, acceptance: Tensor) -> StepSize:
+        if not self.reversals.dim() and known(self.reversals == NEVER):
+            return self
         error = acceptance - self.target
         reversals = self.reversals + (error * self.last_error < 0)
         value = self.value * torch.exp(_GAIN * error / (1 + reversals))

@@ -275,8 +275,7 @@ def test_trouble_at_a_proposal_is_a_rejection(kernel_class, backend, model):
         mcmc = run(kernel_class(model, backend=backend))
         assert_posterior(mcmc, {"x": (math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi))})
     else:
-        brief = {"num_steps": 2} if kernel_class is Langevin else {}
-        mcmc = run(kernel_class(model, backend=backend, thinning=1, **brief), draws=100, warmup=5)
+        mcmc = run(kernel_class(model, backend=backend, thinning=1), draws=100, warmup=5)
     draws = draws_of(mcmc, "x")
     assert draws.min() >= 0 and len(draws.unique()) > 5
 

@@ -1,7 +1,6 @@
 """Small inputs with exact answers, and planted faults that the same checks must catch."""
 
 import math
-from functools import partial
 
 import numpy as np
 import pyro
@@ -110,9 +109,7 @@ def test_unsorted_save_params_keep_their_names(kernel_class, driver):
     assert_probability(draws_of(mcmc, "b") > 3, 0.5)
 
 
-@pytest.mark.parametrize(
-    "kernel_class", [*GRADIENT_FREE, pytest.param(partial(Langevin, num_steps=1), id="MALA")]
-)
+@pytest.mark.parametrize("kernel_class", [*GRADIENT_FREE, Langevin])
 def test_python_branch_on_a_latent(kernel_class):
     def model():
         x = pyro.sample("x", dist.Normal(0.0, 1.0))

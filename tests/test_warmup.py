@@ -1,0 +1,183 @@
+"""The shared warm-up, on posteriors that defeat a naive one."""
+
+import math
+import warnings
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy.signal import lfilter
+
+from pyro_samplers import SIR, Langevin, MetropolisHastings, PlainLangevin, SamplingWarning
+from pyro_samplers.geometry import LowRank, fit_metric, unit_metric
+from pyro_samplers.warmup.mixing import worst_autocorrelation_time
+from tests.checks import assert_mean, assert_moments, assert_probability
+from tests.running import draws_of, each_exact_kernel, run, standard_normal
+
+SCALES = torch.logspace(-8, 6, 8, dtype=torch.float64)
+
+
+@pytest.fixture(autouse=True)
+def float64_and_no_warnings():
+    torch.set_default_dtype(torch.float64)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", SamplingWarning)
+        yield
+
+
+def far_apart_scales():
+    pyro.sample("x", dist.Normal(1 + 10 * SCALES, SCALES).to_event(1))
+
+
+def ridge(size=4, width=1e-4):
+    v = pyro.sample("v", dist.Normal(100.0, 100.0))
+    pyro.sample("x", dist.Normal(v.expand(size), width).to_event(1))
+
+
+def trap():
+    weights = dist.Categorical(torch.tensor([1e-6, 1 - 1e-6]))
+    pyro.sample("x", dist.MixtureSameFamily(weights, dist.Normal(torch.tensor([0.0, 12.0]), 0.5)))
+
+
+def without_gradient(model):
+    """The same density, with a gradient that points nowhere useful."""
+
+    def opaque():
+        for name, site in pyro.poutine.trace(model).get_trace().iter_stochastic_nodes():
+            pyro.factor(f"{name}_nothing", 1e18 * (site["value"] - site["value"].detach()))
+
+    return opaque
+
+
+def evaluations_per_draw(mcmc):
+    return mcmc.diagnostics()["sample stats"]["chain 0"]["n_steps"].mean()
+
+
+@each_exact_kernel
+def test_scales_fourteen_orders_apart(kernel_class):
+    mcmc = run(kernel_class(far_apart_scales), draws=1000, warmup=1000)
+    assert_moments(draws_of(mcmc, "x"), 1 + 10 * SCALES, SCALES)
+    assert evaluations_per_draw(mcmc) < 20
+
+
+@each_exact_kernel
+def test_correlations_near_one(kernel_class):
+    mcmc = run(kernel_class(ridge), draws=1000, warmup=1000)
+    assert_moments(draws_of(mcmc, "v"), 100.0, 100.0)
+    assert_moments(draws_of(mcmc, "x") - draws_of(mcmc, "v")[..., None], 0.0, 1e-4)
+    assert evaluations_per_draw(mcmc) < 20
+
+
+def test_a_ridge_in_too_many_dimensions_for_a_dense_metric():
+    mcmc = run(Langevin(ridge), 300, 1.0, draws=1000, warmup=1000)
+    assert_moments(draws_of(mcmc, "v"), 100.0, 100.0)
+    assert evaluations_per_draw(mcmc) < 60
+
+
+@pytest.mark.parametrize(
+    ("model", "site", "mean", "sd"),
+    [
+        (far_apart_scales, "x", 1 + 10 * SCALES, SCALES),
+        (ridge, "v", 100, 100),
+        (trap, "x", 12, 0.5),
+    ],
+    ids=["scales", "ridge", "trap"],
+)
+def test_without_a_gradient(model, site, mean, sd):
+    mcmc = run(MetropolisHastings(without_gradient(model)), draws=1000, warmup=1000, num_chains=2)
+    assert_moments(draws_of(mcmc, site), mean, sd)
+
+
+@each_exact_kernel
+def test_a_negligible_mode_traps_no_chain(kernel_class):
+    starts = {"x": torch.zeros(4)}
+    mcmc = run(kernel_class(trap), draws=500, num_chains=4, initial_params=starts)
+    assert_moments(draws_of(mcmc, "x"), 12.0, 0.5)
+
+
+def test_chains_stay_in_modes_of_equal_mass_so_that_r_hat_shows_them():
+    def twins():
+        components = dist.Normal(torch.tensor([-20.0, 20.0]), 0.5)
+        pyro.sample("x", dist.MixtureSameFamily(dist.Categorical(torch.ones(2)), components))
+
+    starts = {"x": torch.tensor([-20.0, 20.0])}
+    with pytest.warns(SamplingWarning, match="R-hat"):
+        mcmc = run(Langevin(twins), draws=300, num_chains=2, initial_params=starts)
+    assert draws_of(mcmc, "x").mean(1).tolist() == pytest.approx([-20, 20], abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "share"),
+    [
+        (lambda x: torch.where(x > 0, 0.0, -3.0), 1 / (1 + math.exp(-3))),
+        (lambda x: torch.where(x > 0, 0.0, -math.inf), 1.0),
+        (lambda x: 0 * x.sqrt(), 1.0),
+    ],
+    ids=["jump", "wall", "NaN"],
+)
+def test_langevins_step_does_not_collapse_where_a_shorter_one_is_no_help(penalty, share):
+    def model():
+        pyro.factor("penalty", penalty(pyro.sample("x", dist.Normal(0.0, 1.0))))
+
+    mcmc = run(Langevin(model), warmup=1000)
+    assert_mean(draws_of(mcmc, "x"), (2 * share - 1) * math.sqrt(2 / math.pi))
+    assert evaluations_per_draw(mcmc) < 200
+
+
+def test_float32_underflow_in_torch_does_not_discredit_native_code():
+    torch.set_default_dtype(torch.float32)
+    kernel = MetropolisHastings(lambda: pyro.sample("x", dist.Gamma(0.01, 1.0)))
+    for _ in range(6):
+        mcmc = run(kernel, draws=1000)
+        assert kernel.backend == "native"
+    assert_probability(draws_of(mcmc, "x") < 1e-30, 1e-30**0.01 / math.gamma(1.01))
+
+
+@pytest.mark.parametrize("kernel_class", [MetropolisHastings, SIR, Langevin, PlainLangevin])
+def test_automatic_thinning_makes_draws_nearly_independent(kernel_class):
+    x = draws_of(run(kernel_class(standard_normal), warmup=1000), "x")[0]
+    assert np.corrcoef(x[1:], x[:-1])[0, 1] < 0.35
+
+
+def test_tuned_plain_langevin_keeps_standard_deviations_within_five_percent():
+    draws = draws_of(run(PlainLangevin(far_apart_scales), draws=40_000, warmup=1000), "x")
+    assert ((draws.std((0, 1)) / SCALES - 1).abs() < 0.05).all()
+
+
+def test_tuned_plain_langevin_warns_where_it_cannot():
+    with pytest.warns(SamplingWarning, match="more than 5%"):
+        run(PlainLangevin(lambda: pyro.sample("x", dist.Gamma(0.1, 1.0))), warmup=1000)
+
+
+def test_a_fit_is_exact_for_a_gaussian_from_draws_that_have_not_mixed():
+    random = np.random.default_rng(0)
+    factor = random.normal(size=(5, 5)) + 3 * np.eye(5)
+    x = 7 + 30 * random.normal(size=(12, 5))
+    fitted = fit_metric(x, -x @ np.linalg.inv(factor @ factor.T), unit_metric(np.ones(5)), 1, False)
+    assert fitted.factor @ fitted.factor.T == pytest.approx(factor @ factor.T, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_metrics_maps_are_consistent(size):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60, size)) + 30 * random.normal(size=(60, 1))
+    g = -(x - x.mean(1, keepdims=True) * (1 - 1 / (1 + 900 * size)))
+    metric = fit_metric(x, g, unit_metric(np.ones(size)), 1, True)
+    assert isinstance(metric, LowRank) == (size > 128)
+    eye = np.eye(size)
+    factor = metric.colour(eye).T
+    assert metric.whiten(factor.T) == pytest.approx(eye, abs=1e-9)
+    assert metric.whiten_gradient(eye) == pytest.approx(factor)
+    assert metric.colour_gradient(factor) == pytest.approx(eye, abs=1e-9)
+    assert metric.scale == pytest.approx(np.linalg.norm(factor, axis=1))
+    assert metric.log_volume() == pytest.approx(np.linalg.slogdet(factor)[1])
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5, 0.9])
+def test_autocorrelation_time_of_an_autoregression(correlation):
+    noise = np.random.default_rng(0).normal(size=(50_000, 3))
+    noise[:, 1] = lfilter([1], [1, -correlation], noise[:, 1])
+    truth = (1 + correlation) / (1 - correlation)
+    assert worst_autocorrelation_time(noise) == pytest.approx(truth, rel=0.15)
