@@ -3,6 +3,7 @@
 Suites:
   reference  ten posteriors from posteriordb against nutpie, NumPyro and Pyro's NUTS
   width      large synthetic models against NumPyro
+  discrete   a mixture, a change point and spike-and-slab against PyMC and NumPyro
   overheads  the torch back end, scaling, to_arviz, importing, Pyro's driver
   steps      MALA and the random walk, per step, against BlackJAX
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from benchmarks.discrete.data import DATA
 from benchmarks.reference.database import NAMES
 from benchmarks.width.data import SIMULATORS
 
-SUITES = ("reference", "width", "overheads", "steps")
+SUITES = ("reference", "width", "discrete", "overheads", "steps")
 KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
 STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
 PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense")
 PYRO_NUTS = "pyro-nuts-tuned"
 WIDTH_PEER = "numpyro"
+DISCRETE_PEERS = ("pymc", "numpyro")
 
 # Pyro's NUTS takes minutes on the others.
 PYRO_NUTS_POSTERIORS = ("eight_schools", "kidiq", "sblrc", "arK", "low_dim_gauss_mix")
@@ -80,6 +82,16 @@ def width_jobs(seed: int) -> Iterator[Job]:
             )
 
 
+def discrete_jobs(seed: int) -> Iterator[Job]:
+    for name in DATA:
+        yield Job("discrete", "Gibbs", name, seed, "pyro_runs:race")
+        # The peers evaluate the whole mixture for each point, so a full run takes them minutes.
+        draws = 150 if name == "assignments" else 1000
+        for peer in DISCRETE_PEERS:
+            function = f"peers.{peer}_runs:race"
+            yield Job("discrete", peer, name, seed, function, draws=draws, repeat=False)
+
+
 def overhead_jobs(seed: int) -> Iterator[Job]:
     for quantity, cases in OVERHEADS.items():
         for case in cases:
@@ -102,7 +114,9 @@ def select(
     """The jobs that pass every filter given. The start of a posterior's name is enough."""
     return [
         job
-        for seed, jobs in product(seeds, (reference_jobs, width_jobs, overhead_jobs, step_jobs))
+        for seed, jobs in product(
+            seeds, (reference_jobs, width_jobs, discrete_jobs, overhead_jobs, step_jobs)
+        )
         for job in jobs(seed)
         if (not suites or job.suite in suites)
         and (not samplers or job.sampler in samplers)

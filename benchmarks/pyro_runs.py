@@ -9,6 +9,7 @@ import pyro.infer
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch import Tensor
 
+from benchmarks.discrete import pyro_models as discrete_models
 from benchmarks.plan import PYRO_NUTS, Job
 from benchmarks.reference import pyro_models as reference_models
 from benchmarks.reference.database import Arrays
@@ -28,7 +29,8 @@ def kernel_and_driver(sampler: str) -> tuple[Callable[..., MCMCKernel], type[pyr
 
 
 def race(job: Job) -> Figures:
-    model, args = (width_models if job.suite == "width" else reference_models).build(job.posterior)
+    models = {"width": width_models, "discrete": discrete_models}.get(job.suite, reference_models)
+    model, args = models.build(job.posterior)
     make_kernel, driver = kernel_and_driver(job.sampler)
     notes: Figures = {}
 

@@ -5,7 +5,15 @@ import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.plan import KERNELS, OVERHEADS, PEERS, PYRO_NUTS, STOCK_KERNELS, WIDTH_PEER
+from benchmarks.plan import (
+    DISCRETE_PEERS,
+    KERNELS,
+    OVERHEADS,
+    PEERS,
+    PYRO_NUTS,
+    STOCK_KERNELS,
+    WIDTH_PEER,
+)
 from benchmarks.results import KEY_FIELDS, Row
 from benchmarks.scoring import MAX_RHAT, MAX_Z, MIN_ESS
 from benchmarks.speeds import Speed, Speeds, combine, ratios, speeds
@@ -83,6 +91,10 @@ def speed_tables(rows: Sequence[Row]) -> Iterator[str]:
         }
         columns[f"ratio, {label}"] = ratios(rows, "width", "Langevin", [WIDTH_PEER], label)
     yield by_posterior("Large models: ESS per second", columns)
+    for label in labels:
+        columns = {s: speeds(rows, "discrete", s, label) for s in ("Gibbs", *DISCRETE_PEERS)}
+        columns["ratio"] = ratios(rows, "discrete", "Gibbs", DISCRETE_PEERS, label)
+        yield by_posterior(f"Discrete latents: {label} ESS per second", columns)
 
 
 def listing(title: str, rows: Sequence[Row], *fields: str) -> str:

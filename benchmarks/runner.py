@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import scoring
+from benchmarks.discrete.pyro_models import judged
 from benchmarks.plan import WIDTH_PEER, Job
 from benchmarks.reference.database import Arrays
 from benchmarks.results import KEY_FIELDS, Row
@@ -43,9 +44,12 @@ def measure(job: Job, python: Path | str) -> Figures:
 
 
 def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
-    """Score against Stan's draws, or on a large model against the latest NumPyro run."""
+    """Score against Stan's draws, an exact answer or, on a large model, the latest NumPyro run."""
     if job.suite == "reference":
         return scoring.score(draws, scoring.posteriordb_reference(job.posterior))
+    if job.suite == "discrete":
+        draws, moments = judged(job.posterior, draws)
+        return scoring.score(draws, scoring.exact_reference(draws, moments))
     draws = {site: x for site, x in draws.items() if site not in UNIDENTIFIED_SITES}
     saved = folder / f"{WIDTH_PEER}-{job.posterior}.pickle"
     if job.sampler == WIDTH_PEER:

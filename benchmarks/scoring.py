@@ -51,6 +51,17 @@ def posteriordb_reference(name: str) -> Reference:
     return summarise({site: x[None] for site, x in database.reference(name).items()}, ess=np.size)
 
 
+def exact_reference(draws: Arrays, moments: dict[str, tuple[np.ndarray, np.ndarray]]) -> Reference:
+    """From each element's exact mean and standard deviation. The draws give only the kurtosis."""
+    return {
+        site: [
+            (Estimate(mean, sd, np.inf), Estimate(sd**2, ((x - mean) ** 2).std(), np.inf))
+            for x, mean, sd in zip(parameters(draws[site]), means, sds, strict=True)
+        ]
+        for site, (means, sds) in moments.items()
+    }
+
+
 def convergence(draws: Arrays) -> dict[str, float]:
     """The smallest bulk ESS and the largest R-hat. A lone chain is compared between its halves."""
     columns = [x for chains in draws.values() for x in parameters(chains)]

@@ -9,14 +9,19 @@ Every module has the same three functions::
 from types import ModuleType
 
 from models import (
+    assignments,
     autoregression,
     banana,
+    capture_recapture,
+    change_point,
     eight_schools,
     funnel,
     hierarchical,
+    ising,
     linear_regression,
     logistic_regression,
     mixture,
+    spike_and_slab,
 )
 
 EXAMPLES: dict[str, ModuleType] = {
@@ -28,4 +33,12 @@ EXAMPLES: dict[str, ModuleType] = {
     "mixture": mixture,
     "banana": banana,
     "funnel": funnel,
+}
+
+DISCRETE_EXAMPLES: dict[str, ModuleType] = {
+    "assignments": assignments,
+    "change_point": change_point,
+    "capture_recapture": capture_recapture,
+    "spike_and_slab": spike_and_slab,
+    "ising": ising,
 }

@@ -2,8 +2,9 @@
 
 import jax
 import numpyro
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs
 
+from benchmarks.discrete import numpyro_models as discrete_models
 from benchmarks.plan import Job
 from benchmarks.reference import numpyro_models as reference_models
 from benchmarks.timing import Figures, Run, cold_and_warm
@@ -13,10 +14,13 @@ from benchmarks.width import numpyro_models as width_models
 def race(job: Job) -> Figures:
     numpyro.enable_x64()
     numpyro.set_host_device_count(job.chains)
-    model, args = (width_models if job.suite == "width" else reference_models).build(job.posterior)
+    models = {"width": width_models, "discrete": discrete_models}.get(job.suite, reference_models)
+    model, args = models.build(job.posterior)
 
     def chain(key: jax.Array) -> dict[str, jax.Array]:
         kernel = NUTS(model, dense_mass=job.sampler == "numpyro-dense")
+        if job.suite == "discrete":
+            kernel = DiscreteHMCGibbs(kernel)
         mcmc = MCMC(kernel, num_warmup=job.draws, num_samples=job.draws, progress_bar=False)
         mcmc.run(key, *args)
         return mcmc.get_samples()

@@ -1,0 +1,1 @@
+"""Models with discrete latents. Ours are the examples in ``models/``, which know the answers."""
