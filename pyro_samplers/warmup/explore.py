@@ -55,7 +55,7 @@ class Explorer:
             self.mover = scout = self._scout_with(metric)
             fit = self._round(count, metric, mixed=False)._replace(step=scout.epsilon.value.item())
             growth, metric = np.log(fit.metric.scale / metric.scale), fit.metric
-            if not _is_level(fit):
+            if not _is_level(fit, len(self.chain.state.position)):
                 self._try_newton_step(fit)
             elif growth.max() < 0.8 and growth.min() > -1.5:
                 break
@@ -86,7 +86,8 @@ class Explorer:
         for index, count in enumerate(counts + counts[-1:] * _EXTRA_ROUNDS):
             self.mover = self.mover.fitted(fit)
             old, fit = fit, self._round(count, fit.metric, mixed=True, thinning=thinning)
-            steady = (fit.metric.scale / old.metric.scale).max() < 1.5 and not _drifts(fit)
+            drifts = _drifts(fit, len(self.chain.state.position))
+            steady = (fit.metric.scale / old.metric.scale).max() < 1.5 and not drifts
             if steady and (index + 1 >= len(counts) or fit.noise() < _NEGLIGIBLE_NOISE):
                 break
             time = thinning * worst_autocorrelation_time(fit.positions)
@@ -147,16 +148,15 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def _is_level(fit: Fit) -> bool:
-    """At rest, a Gaussian's log density has variance d/2."""
-    spread = math.sqrt(fit.positions.shape[1] / 2)
-    return np.ptp(fit.log_densities) < 6 + 6 * spread and not _drifts(fit)
+def _is_level(fit: Fit, size: int) -> bool:
+    """At rest, a Gaussian's log density has variance d/2. Discrete coordinates count towards d."""
+    return np.ptp(fit.log_densities) < 6 + 6 * math.sqrt(size / 2) and not _drifts(fit, size)
 
 
-def _drifts(fit: Fit) -> bool:
+def _drifts(fit: Fit, size: int) -> bool:
     third = max(len(fit.log_densities) // 3, 1)
     rise = fit.log_densities[-third:].mean() - fit.log_densities[:third].mean()
-    return abs(rise) > 2 + 1.5 * math.sqrt(fit.positions.shape[1] / 2)
+    return abs(rise) > 2 + 1.5 * math.sqrt(size / 2)
 
 
 def _log_mass(fit: Fit) -> float:
