@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,8 +16,9 @@ from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.discrete import default_sweeps
 from ..proposals.source import source_of
 from ..rows import make_rows, map_rows
-from ..transitions import Cycle, adapt
+from ..transitions import Block, Cycle, FittedMove, adapt
 from ..transitions.sources import Importance, StudentSource, Weighted
+from ..transitions.student import Student
 from ..warmup import WarmUp
 from .plan import Plan
 from .run import one_blas_thread
@@ -36,6 +38,13 @@ class Weighing:
         self.fit = _Fitting(self.chain, _WARMUP_STEPS).fit(plan) if _needs_fit(source) else None
         source = adapt(source, "matched", self.fit)
         self.importance = Importance(problem.density, source, reference)
+
+    def fitted_to(self, fit: Fit) -> Weighing:
+        """With a Student-t over all the coordinates as the proposal."""
+        like, other = self.importance.reference.position, copy.copy(self)
+        move = FittedMove(Block(((0, len(like)),)), Student.standard(like, None))
+        other.importance = self.importance._replace(source=StudentSource(move).matched(fit))
+        return other
 
     def draw(self, count: int) -> Iterator[Weighted]:
         """In chunks."""

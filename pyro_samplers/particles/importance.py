@@ -72,7 +72,7 @@ def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Te
     """The sites, the log weights, and the positions of the first particles."""
     problem = weighing.chain.problem
     layout = problem.target.constrained
-    examples = layout.unpack(weighing.importance.reference.values)
+    examples = problem.target.as_given(layout.unpack(weighing.importance.reference.values))
     sites = {name: value.new_empty((count, *value.shape)) for name, value in examples.items()}
     log_weights = torch.empty(count, dtype=torch.float64, device=layout.device)
     done, first, verified = 0, [], False

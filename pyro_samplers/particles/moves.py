@@ -42,7 +42,7 @@ MOST_MOVES = 512
 _MOST_CORRELATION = 0.3
 _ENOUGH_ACCEPTANCE = 0.4  # for independent proposals to need no local moves
 _MOST_LEAPFROG_STEPS = 64
-_ROWS_WATCHED = 1000
+_ROWS_WATCHED = 600
 
 
 class Cloud(NamedTuple):
@@ -100,7 +100,7 @@ class Moves:
     def mix(self, cloud: Cloud, others: Cloud, beta: float) -> tuple[Cloud, int]:
         """Also gives the number of moves. Tuning on the cloud itself would bias the evidence."""
         heat = scalar(beta)
-        fit = self._fit(others.positions, heat) if len(self._columns) else None
+        fit = self.fit(others.positions, heat) if len(self._columns) else None
 
         def tuned(transition: Transition) -> tuple[Path, Transition]:
             transition = transition if fit is None else adapt(transition, "fitted", fit)
@@ -123,7 +123,8 @@ class Moves:
                 break
         return cloud, made
 
-    def _fit(self, positions: Tensor, heat: Tensor) -> Fit:
+    def fit(self, positions: Tensor, heat: Tensor) -> Fit:
+        """To the continuous coordinates of draws from the path at ``heat``."""
         size = len(self._columns)
         # Gradients pin down a Gaussian from few points.
         count = 200 + 4 * size if self._steep else 200 + 20 * size**2

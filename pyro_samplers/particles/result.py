@@ -42,7 +42,7 @@ class Particles:
     diagnostics: dict[str, Any]
     program: Program
     islands: Tensor | None = None
-    least_variance: float = 0.0  # of the log evidence, whatever the islands show
+    known_error: float | None = None  # of the log evidence, if the weights do not show it
 
     def __len__(self) -> int:
         return len(self.log_weights)
@@ -66,8 +66,9 @@ class Particles:
     @cached_property
     def log_evidence_se(self) -> float:
         """Its standard error, by the delta method."""
-        variance = float(self._variance(self.weights - 1 / len(self)))
-        return math.sqrt(max(variance, self.least_variance))
+        if self.known_error is not None:
+            return self.known_error
+        return math.sqrt(self._variance(self.weights - 1 / len(self)))
 
     @cached_property
     def ess(self) -> float:
@@ -107,7 +108,7 @@ class Particles:
         return Estimate(mean, self._variance(weights * (values - mean)).sqrt())
 
     def resample(self, num_samples: int, method: str = "systematic") -> Sites:
-        """Equally weighted draws in random order, by "systematic", "stratified" or "multinomial"."""
+        """Equally weighted draws, shuffled, by "systematic", "stratified" or "multinomial"."""
         return self._resample(options.count("num_samples", num_samples), method, None)
 
     def exported_draws(self) -> Sites:

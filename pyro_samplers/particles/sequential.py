@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,7 +21,9 @@ from ..proposals.source import independent_proposal
 from ..rows import joined
 from ..target import ModelError, listed
 from ..target.program import Program
+from ..transitions import scalar
 from .backend import described, nothing_drawn, on_best_backend
+from .bridge import bridge
 from .coverage import Coverage
 from .moves import MOST_MOVES, Cloud, Moves
 from .result import Particles
@@ -28,6 +31,7 @@ from .weights import ancestors, effective_size, log_mean
 
 _ISLANDS = 16
 _MOST_STAGES = 1000
+_MOST_DISAGREEMENT = 5.0  # in standard errors
 _MOST_ERROR = 0.35  # in the log evidence; at this, only a third of the islands count
 
 
@@ -44,8 +48,9 @@ def smc(
     """Reweigh, resample and move particles along prior · likelihood^β, from β = 0 to 1.
 
     The particles live on 16 islands, which are resampled apart. How far those disagree gives the
-    standard errors, and a ``SamplingWarning`` if it is too far. The model is called as
-    ``model(*args, **kwargs)``; ``backend`` and ``init_strategy`` are as for the kernels.
+    standard errors, and a ``SamplingWarning`` if it is too far. Bridge sampling at the end checks
+    ``log_evidence`` and sharpens it. The model is called as ``model(*args, **kwargs)``;
+    ``backend`` and ``init_strategy`` are as for the kernels.
 
     Args:
         num_particles: At least 128.
@@ -63,7 +68,8 @@ def smc(
         while population.reweigh(share) < 1:
             population.renew()
         result = population.result(program)
-        return result, population.concerns(result)
+        concerns = population.concerns(result)
+        return (result, concerns) if concerns else population.sharpened(result)
 
     result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
     warn(concerns)
@@ -131,16 +137,42 @@ class _Population:
     def result(self, program: Program) -> Particles:
         problem = self._plan.problem
         problem.verify(problem.density(self._cloud.positions[self._log_weights.argmax()]))
-        sites = problem.target.constrained.unpack(self._cloud.values)
+        sites = problem.target.as_given(problem.target.constrained.unpack(self._cloud.values))
         stages = {"inverse temperatures": self._betas, "moves": self._moves_made}
-        return Particles(
+        result = Particles(
             {name: values.contiguous() for name, values in sites.items()},
             self._log_weights,
             described(self._plan, "smc") | stages,
             program,
             self._islands,
-            self._least_variance,
         )
+        return replace(result, known_error=max(result.log_evidence_se, self._least_variance**0.5))
+
+    def sharpened(self, result: Particles) -> tuple[Particles, list[str]]:
+        """Estimate the evidence again by bridge sampling, and keep that if its error is less."""
+        middle = sum(self._sizes[: _ISLANDS // 2])
+        halves = slice(middle), slice(middle, None)
+        shares = [float(result.weights[half].sum()) for half in halves]
+        if self._plan.target.discrete or not min(shares) > 0:
+            return result, []
+        positions, parts = self._cloud.positions, []
+        for own, other, share in zip(halves, halves[::-1], shares, strict=True):
+            count = len(positions[own])
+            draws = positions[other][ancestors(self._log_weights[other], count, "systematic")]
+            weighing = self._weighing.fitted_to(self._moves.fit(draws, scalar(1)))
+            fresh = torch.cat([chunk.log_weight for chunk in weighing.draw(count)])
+            at_particles = weighing.at(positions[own]).log_weight
+            parts.append((at_particles, fresh, torch.full_like(fresh, share / count)))
+        log_evidence, error = bridge(result, *joined(parts))
+        shift = log_evidence - result.log_evidence
+        if abs(shift) > _MOST_DISAGREEMENT * math.hypot(error, result.log_evidence_se):
+            return result, [
+                f"Bridge sampling gives a log evidence of {log_evidence:.2f}, and tempering "
+                f"{result.log_evidence:.2f}: the particles have not mixed. Use more of them."
+            ]
+        if error < result.log_evidence_se:
+            result = replace(result, log_weights=result.log_weights + shift, known_error=error)
+        return result, []
 
     def concerns(self, result: Particles) -> list[str]:
         found = []
