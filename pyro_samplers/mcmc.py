@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyro.infer
 import torch
-from pyro import poutine
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from . import options
@@ -117,7 +116,6 @@ class MCMC(pyro.infer.MCMC):
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, interval)
         self._any_warmup = warmup_steps is None
 
-    @poutine.block
     def run(self, *args: Any, **kwargs: Any) -> None:
         """Warm up and draw. The arguments are the model's."""
         if not isinstance(self.kernel, Kernel):
@@ -132,7 +130,6 @@ class MCMC(pyro.infer.MCMC):
         except NotCompilable as error:
             self._reach(ensemble.on_torch(error), self._goal)
 
-    @poutine.block
     def extend(self, num_samples: int) -> None:
         """Add draws to each chain with no new warm-up, as if the run had been that much longer."""
         ensemble = self._finished("extend")

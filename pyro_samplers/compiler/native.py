@@ -103,14 +103,16 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
     Code is reused only for an equal recording, data included. Recordings that differ between the
     examples show that something varying got past the recorder, so give two for a stranger's code.
     """
-    with _lock:
-        recording = _record_nested(function, examples[0])
-        slot = _recording_slot(recording)
-        if not slot:
-            if any(_record_nested(function, example) != recording for example in examples[1:]):
-                raise NotCompilable("what it computes changes from call to call")
-            slot.append(Native(*recording))
-        return slot[0]
+    # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
+    recording = _record_nested(function, examples[0])
+    slot = _recording_slot(recording)
+    if not slot:
+        if any(_record_nested(function, example) != recording for example in examples[1:]):
+            raise NotCompilable("what it computes changes from call to call")
+        with _lock:
+            if not slot:
+                slot.append(Native(*recording))
+    return slot[0]
 
 
 def run_compiled(function: Callable[..., Any], *args: Any, stream: Stream) -> Any:

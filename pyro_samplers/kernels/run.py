@@ -15,6 +15,7 @@ from torch import Tensor
 from ..chain import Chain
 from ..health import History, mixing_concerns
 from ..problem import first_finite
+from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
 from ..warmup import MAX_THINNING
 from .blocks import own_part
@@ -29,7 +30,8 @@ class ChainRun:
     def __init__(self, plan: Plan, initial_params: Params | None, warmup_steps: int) -> None:
         self.plan = plan
         self._verifies, plan.verified = not plan.verified, True  # one chain's point is enough
-        seed = int(torch.randint(2**62, ()))
+        with PYRO_LOCK:  # a chain on another thread may be about to borrow the generator
+            seed = int(torch.randint(2**62, ()))
         self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
         self.history = History(plan.target.unconstrained)
         self.warmup = plan.kernel.warm_up_of(plan, self.chain, warmup_steps)

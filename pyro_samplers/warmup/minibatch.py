@@ -9,7 +9,7 @@ from torch import Tensor
 from ..chain import Chain
 from ..compiler import scan
 from ..geometry import Fit, Metric, as_numpy, as_torch
-from ..transitions import Density, scalar
+from ..transitions import Density, Transition, scalar
 from ..transitions.state import ZERO
 from ..transitions.stochastic import Estimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
@@ -41,12 +41,17 @@ class MinibatchWarmUp(WarmUp):
 
     @np.errstate(all="ignore")
     def run(
-        self, own: Density, with_gradient: Density | None, rivals: Tensor, thinning: int | None
+        self,
+        own: Density,
+        with_gradient: Density | None,
+        rivals: Tensor,
+        thinning: int | None,
+        sweeps: Transition | None = None,
     ) -> None:
         chain, steps, device = self.chain, self.steps, self.chain.state.position.device
         sgld = chain.transition
         assert isinstance(sgld, StochasticLangevin)
-        fit = self._explore(own, rivals)
+        fit = self._explore_cheaply(own, rivals)
         if sgld.estimate.anchor is not None:
             centre = own(torch.from_numpy(fit.centre()).to(device))
             anchor = centre if centre.log_density > fit.log_densities.min() else chain.state
@@ -62,7 +67,7 @@ class MinibatchWarmUp(WarmUp):
         chain.thinning = thinning or thinning_for(self.autocorrelation_time, True)
         chain.state = own(chain.state.position)
 
-    def _explore(self, whole: Density, rivals: Tensor) -> Fit:
+    def _explore_cheaply(self, whole: Density, rivals: Tensor) -> Fit:
         chain, steps = self.chain, self.steps
         explorer = Explorer(chain, self._round, self.sampled or whole)
         fit = explorer.scout(chain.state, budget=4 * steps)
