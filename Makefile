@@ -4,10 +4,13 @@ PEERS ?= .venv-peers
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: test lint docs demo bench
+.PHONY: test calibrate lint docs demo bench
 
 test: .venv/.installed
 	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
+
+calibrate: .venv/.installed
+	CALIBRATE=1 $(ONE_THREAD) $(BIN)/python -m pytest -n auto tests/proof $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -5,7 +5,8 @@ Suites:
   width      large synthetic models against NumPyro
   discrete   a mixture, a change point and spike-and-slab against PyMC and NumPyro
   overheads  the torch back end, scaling, to_arviz, importing, Pyro's driver
-  steps      MALA and the random walk, per step, against BlackJAX
+  steps      MALA, the random walk and SGLD, per step, against BlackJAX
+  silent     how many runs, of 20 for each kernel and posterior, are wrong with no warning
 
 Jobs that already have a result are skipped, so an interrupted run resumes. The reference and steps
 suites read posteriordb from the folder named by the environment variable POSTERIORDB.

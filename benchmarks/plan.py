@@ -8,7 +8,7 @@ from benchmarks.discrete.data import DATA
 from benchmarks.reference.database import NAMES
 from benchmarks.width.data import SIMULATORS
 
-SUITES = ("reference", "width", "discrete", "overheads", "steps")
+SUITES = ("reference", "width", "discrete", "particles", "overheads", "steps", "silent")
 KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
 STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
 PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense")
@@ -19,6 +19,10 @@ DISCRETE_PEERS = ("pymc", "numpyro")
 # Pyro's NUTS takes minutes on the others.
 PYRO_NUTS_POSTERIORS = ("eight_schools", "kidiq", "sblrc", "arK", "low_dim_gauss_mix")
 STEP_POSTERIORS = ("eight_schools", "arK", "low_dim_gauss_mix")
+SGLD_CASES = ("logistic_1e4", "logistic_1e6")
+SILENT_RUNS = 20  # in each job
+HARD_TARGETS = ("funnel", "centred_schools", "cauchy", "wall", "box")
+SEVERAL_MODES = ("two_modes_1d", "two_modes_5d", "two_modes_20d")
 # Few parameters and costly gradients: half the usual length is enough to be right.
 SHORT_RUNS = ("logistic", "gaussian_process")
 OVERHEADS = {
@@ -92,6 +96,14 @@ def discrete_jobs(seed: int) -> Iterator[Job]:
             yield Job("discrete", peer, name, seed, function, draws=draws, repeat=False)
 
 
+def particle_jobs(seed: int) -> Iterator[Job]:
+    yield Job("particles", "importance_sample", "schools", seed, "particle_runs:importance")
+    for case in ("regression-2", "regression-10", "regression-50"):
+        yield Job("particles", "smc", case, seed, "particle_runs:tempered")
+        for peer in ("blackjax", "pymc"):
+            yield Job("particles", f"{peer}-smc", case, seed, f"peers.{peer}_smc:tempered")
+
+
 def overhead_jobs(seed: int) -> Iterator[Job]:
     for quantity, cases in OVERHEADS.items():
         for case in cases:
@@ -103,6 +115,15 @@ def step_jobs(seed: int) -> Iterator[Job]:
     for name in names:
         yield Job("steps", "pyro_samplers", name, seed, "pyro_runs:steps")
         yield Job("steps", "blackjax", name, seed, "peers.blackjax_runs:steps")
+    for name in SGLD_CASES:
+        yield Job("steps", "pyro_samplers", name, seed, "minibatch_runs:steps")
+        yield Job("steps", "blackjax", name, seed, "peers.blackjax_sgld:steps")
+
+
+def silent_jobs(seed: int) -> Iterator[Job]:
+    exact = product(("Langevin", "MetropolisHastings", "SIR"), (*NAMES, *HARD_TARGETS))
+    for kernel, name in (*exact, *product(["Tempered"], SEVERAL_MODES)):
+        yield Job("silent", kernel, name, seed, "silent_errors:count", limit_s=900.0)
 
 
 def select(
@@ -115,7 +136,16 @@ def select(
     return [
         job
         for seed, jobs in product(
-            seeds, (reference_jobs, width_jobs, discrete_jobs, overhead_jobs, step_jobs)
+            seeds,
+            (
+                reference_jobs,
+                width_jobs,
+                discrete_jobs,
+                particle_jobs,
+                overhead_jobs,
+                step_jobs,
+                silent_jobs,
+            ),
         )
         for job in jobs(seed)
         if (not suites or job.suite in suites)

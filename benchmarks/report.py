@@ -105,6 +105,13 @@ def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     done = [row for row in rows if "error" not in row]
     steps = [row for row in done if row["suite"] == "steps"]
     yield listing("Microseconds per step", steps, "posterior", "sampler")
+    silent = [row for row in done if row["suite"] == "silent"]
+    yield listing("Runs that were wrong with no warning", silent, "posterior", "sampler")
+    particles = [row for row in done if row["suite"] == "particles"]
+    importance = [row for row in particles if row["sampler"] == "importance_sample"]
+    yield listing("Importance sampling: particles per second", importance, "posterior")
+    tempered = [row for row in particles if row not in importance]
+    yield listing("SMC: the cost of the log evidence", tempered, "posterior", "sampler")
     for quantity in OVERHEADS:
         cases = [{"case": row["posterior"]} | row for row in done if row["sampler"] == quantity]
         yield listing(f"Overheads: {quantity.replace('_', ' ')}", cases)

@@ -1,0 +1,95 @@
+"""Every exact kernel and proposal passes both proofs, and no planted fault passes either."""
+
+from typing import Any, NamedTuple
+
+import pytest
+import torch
+
+from pyro_samplers import SIR, MetropolisHastings
+from pyro_samplers.proposals import Prior, RandomWalk
+from tests.checks import Biased
+from tests.proof.calibration import assert_calibrated
+from tests.proof.effort import sized
+from tests.proof.invariance import assert_invariant
+from tests.proof.samplers import COSTLY, DISCRETE, SAMPLERS, each_sampler, wide
+from tests.running import each_backend
+
+each_proof = pytest.mark.parametrize("proof", [assert_invariant, assert_calibrated])
+
+
+@each_proof
+@each_sampler
+@each_backend
+def test_is_exact(proof, name, backend):
+    proof(SAMPLERS[name], name in DISCRETE, backend, name in COSTLY)
+
+
+class Faulty(NamedTuple):
+    fault: Any
+    inner: Any
+
+    def step(self, state):
+        inner, state, stats = self.fault(self.inner, state)
+        return Faulty(self.fault, inner), state, stats
+
+
+class AsIfSymmetric(NamedTuple):
+    move: Any
+
+    def propose(self, state):
+        return self.move.propose(state)
+
+    def log_density(self, proposed, current):
+        return proposed.log_jacobian
+
+    def updated(self, acceptance):
+        return self
+
+
+def drop_hastings_term(metropolis, state):
+    return metropolis, *metropolis._replace(move=AsIfSymmetric(metropolis.move)).step(state)[1:]
+
+
+def drop_jacobian(metropolis, state):
+    def density(position):
+        state = metropolis.density(position)
+        return state._replace(log_density=state.log_density - state.log_jacobian)
+
+    moved, state, stats = metropolis._replace(density=density).step(density(state.position))
+    return metropolis._replace(move=moved.move), metropolis.density(state.position), stats
+
+
+def keep_stale_density(metropolis, state):
+    """Several steps are tested against the density from before the first."""
+    moved = state
+    for _ in range(4):
+        metropolis, moved, stats = metropolis.step(moved._replace(log_density=state.log_density))
+    return metropolis, metropolis.density(moved.position), stats
+
+
+def leave_out_current_point(resampling, state):
+    impossible = torch.full_like(state.log_density, -torch.inf)
+    resampling, state, stats = resampling.step(state._replace(log_density=impossible))
+    return resampling, resampling.density(state.position), stats
+
+
+FAULTS = {
+    drop_hastings_term: (MetropolisHastings, {"proposal": wide()}),
+    drop_jacobian: (MetropolisHastings, {"proposal": RandomWalk(0.7)}),
+    keep_stale_density: (MetropolisHastings, {"proposal": RandomWalk(0.7)}),
+    leave_out_current_point: (SIR, {"proposal": Prior(), "num_candidates": 2}),
+}
+
+
+@each_proof
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("backend", sized(["native"], ["native", "torch"]))
+def test_planted_fault_is_caught(proof, fault, backend):
+    kernel_class, settings = FAULTS[fault]
+
+    class Planted(kernel_class):
+        def transition(self, plan):
+            return Faulty(fault, super().transition(plan))
+
+    with pytest.raises(Biased):
+        proof(lambda model, **options: Planted(model, **settings, **options), False, backend)
