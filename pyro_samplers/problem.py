@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from .compiler import NotCompilable, Stream, compile_function, run_compiled
+from .compiler import NotCompilable, Stream, compile_function, in_batch, run_compiled
 from .target import FAILED_FACTORISATION, ModelError, Target
 from .transitions import Density, State
 
@@ -65,6 +65,8 @@ class Problem:
             try:
                 found = terms(position)
             except (*FAILED_FACTORISATION, ArithmeticError):
+                if in_batch():
+                    raise
                 return unknown
             return found if found.shape == unknown.shape else unknown
 
@@ -152,10 +154,14 @@ def _value_only(target: Target, position: Tensor) -> State:
 
 
 def _with_gradient(target: Target, position: Tensor) -> State:
-    with torch.enable_grad():
-        variable = position.detach().requires_grad_()
-        log_density, log_jacobian, values = target.evaluate(variable)
-        (gradient,) = torch.autograd.grad(log_density, variable)
+    if in_batch():  # which forbids requires_grad_
+        differentiate = torch.func.grad(lambda x: ((at := target.evaluate(x))[0], at), has_aux=True)
+        gradient, (log_density, log_jacobian, values) = differentiate(position)
+    else:
+        with torch.enable_grad():
+            variable = position.detach().requires_grad_()
+            log_density, log_jacobian, values = target.evaluate(variable)
+            (gradient,) = torch.autograd.grad(log_density, variable)
     log_density = log_density.detach()
     log_density = torch.where((log_density + gradient.sum()).isfinite(), log_density, -math.inf)
     return State(position, log_density, gradient, values.detach(), log_jacobian.detach())
@@ -168,6 +174,8 @@ def _guarded(
     try:
         return evaluate(target, position)
     except (*FAILED_FACTORISATION, ArithmeticError):
+        if in_batch():  # it is not known which chain failed
+            raise
         gradient = torch.zeros_like(position if evaluate is _with_gradient else position[:0])
         values = position.new_full((target.constrained.size,), math.nan)
         impossible = position.new_full((), -math.inf)

@@ -4,6 +4,7 @@
 in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
 """
 
+from .batch import call_stacked, in_batch
 from .control import known, repeat, scan, when
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .nests import map_leaves
@@ -14,7 +15,9 @@ __all__ = [
     "NotCompilable",
     "Stopped",
     "Stream",
+    "call_stacked",
     "compile_function",
+    "in_batch",
     "known",
     "map_leaves",
     "repeat",

@@ -1,4 +1,4 @@
-"""Loops that stay loops when compiled, and are plain Python otherwise.
+"""Loops that stay loops when compiled, are masked in a batch, and are plain Python otherwise.
 
 A carry is a nest of tuples of tensors whose shapes do not change. Bodies are pure.
 """
@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .nests import flatten, rebuild
+from .batch import in_batch, masked_loop
+from .nests import flatten, map_leaves, rebuild
 from .recorder import Recorder, active_recorder, unrecorded
 from .tape import Loop
 
@@ -29,6 +30,8 @@ def repeat(
     recorder = active_recorder()
     if recorder is not None:
         return _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
+    if in_batch():
+        return masked_loop(count, lambda carry: (body(carry), ()), carry, until)[0]
     for _ in range(int(count)):
         carry = body(carry)
         if until is not None and until(carry):
@@ -41,8 +44,8 @@ def when(condition: Tensor, body: Callable[[Carry], Carry], carry: Carry) -> Car
 
 
 def known(condition: Tensor) -> bool | None:
-    """Its value, for a shortcut that saves torch's cost for each operator. None while recording."""
-    return None if active_recorder() or not condition.is_cpu else bool(condition)
+    """Its value, for a shortcut that saves torch's cost for each operator, or None."""
+    return None if active_recorder() or in_batch() or not condition.is_cpu else bool(condition)
 
 
 def scan(
@@ -53,11 +56,13 @@ def scan(
     if recorder is not None:
         return _record(recorder, count.clamp(max=capacity), body, carry, None, capacity)
     rows = []
-    for _ in range(int(count)):
-        carry, row = body(carry)
-        leaves, skeleton = flatten(row)
-        rows.append(leaves)
-    return carry, rebuild(skeleton, [torch.stack(leaves) for leaves in zip(*rows, strict=True)])
+    if in_batch():
+        carry, rows = masked_loop(count, body, carry, None)
+    else:
+        for _ in range(int(count)):
+            carry, row = body(carry)
+            rows.append(row)
+    return carry, map_leaves(lambda *leaves: torch.stack(leaves), *rows)
 
 
 def _record(

@@ -1,5 +1,6 @@
 """The mathematics of each sampler, as pure torch functions. It knows nothing of Pyro."""
 
+from .batch import step_batch
 from .compose import Cycle, Switch
 from .langevin import KineticLangevin
 from .metropolis import Metropolis
@@ -33,4 +34,5 @@ __all__ = [
     "Within",
     "adapt",
     "scalar",
+    "step_batch",
 ]

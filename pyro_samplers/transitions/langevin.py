@@ -44,7 +44,7 @@ class KineticLangevin(NamedTuple):
             path = dynamics.leapfrog(state, momentum, epsilon, ONE, NEVER)
         else:
             momentum = _PERSISTENCE * self.momentum + math.sqrt(1 - _PERSISTENCE**2) * momentum
-            shorter, longer = torch.rand(2, dtype=torch.float64)
+            shorter, longer = torch.rand(2, dtype=torch.float64, device=epsilon.device)
             epsilon, duration = epsilon * (1 - 0.4 * shorter), self.duration * (0.7 + 0.6 * longer)
             steps = (duration / epsilon).ceil().minimum(self.max_steps)
             epsilon = epsilon.minimum(duration / steps)
