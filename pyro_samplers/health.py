@@ -139,19 +139,20 @@ def mixing_concerns(
         freedom = batches * len(chains) - 1
         return _HEALTHY_TIME * chdtri(freedom, 1 / many) / freedom
 
+    found = []
     r_hat = np.sqrt(1 + (times[2] - 1) / (rows // 2))
     if (apart := (r_hat > 1.01) & (times[2] > by_chance(2))).any():
-        return [
+        found.append(
             f"R-hat is about {r_hat.max():.2f} at {_named(sites, apart)}: the draws have not "
             "converged. Try more warm-up and draws, and look for several modes or a funnel."
-        ]
+        )
     ess = len(chains) * rows / np.maximum(times[_BATCHES], 1)
     if (few := (ess < 100 * len(chains)) & (times[_BATCHES] > by_chance(_BATCHES))).any():
-        return [
+        found.append(
             f"The effective sample size is about {ess.min():.0f} at {_named(sites, few)}. "
             "Draw more, raise thinning, or reparameterise."
-        ]
-    return []
+        )
+    return found
 
 
 def _batch_times(draws: np.ndarray) -> dict[int, np.ndarray]:

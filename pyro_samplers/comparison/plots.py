@@ -28,6 +28,7 @@ def marginals(runs: Runs, names: Names, reference: str | None) -> Any:
             density = np.histogram(values.astype(float), edges)[0] / len(values) / np.diff(edges)
             panel.stairs(density, edges, label=label, color=_colour(label, runs, reference))
         panel.set_yticks([])
+        panel.locator_params(axis="x", integer=bool((edges % 1 == 0.5).all()))
     return _with_legend(figure)
 
 
@@ -96,6 +97,8 @@ def _edges(values: np.ndarray) -> np.ndarray:
     """Bins over the bulk, which a heavy tail would squeeze; whole numbers get whole bins."""
     lowest, low, high, highest = np.quantile(values, [0.002, 0.1, 0.9, 0.998])
     if (values == values.round()).all():
+        if np.ptp(values) < _BINS:
+            lowest, highest = values.min(), values.max()
         width = (highest - lowest) // _BINS + 1
         return np.arange(np.floor(lowest) - 0.5, highest + width, width)
     reach = 1.5 * (high - low) or 1.0
