@@ -75,5 +75,5 @@ def stack_ragged(values: Sequence[Tensor | None]) -> Tensor:
     stacked = present[0].new_full(shape, math.nan, dtype=dtype)
     rows = (row for row, value in enumerate(values) if value is not None)
     for row, value, own in zip(rows, present, shapes, strict=True):
-        stacked[(row, *map(slice, own))] = value.reshape(own)
+        stacked[row][tuple(slice(size) for size in own)] = value.reshape(own)
     return stacked

@@ -26,7 +26,7 @@ _DEFAULT_DF = 4.0  # tails heavy enough to bound a skewed posterior's
 _LOG_MARGIN = 0.1  # added to the greatest log weight found
 _NEGLIGIBLE = 40.0  # the search stays where the log density is within this of the bulk's
 #: Native and through torch.
-_TRIES, _PILOT_DRAWS, _SEARCHES = (1_000_000, 20_000), (4096, 200), (16, 3)
+_TRIES, _PILOT_DRAWS, _SEARCHES = (1_000_000, 20_000), (4096, 100), (16, 2)
 
 
 class RejectionError(RuntimeError):
@@ -138,7 +138,8 @@ def _heaviest(weighing: Weighing) -> Weighted:
     starts = seen.state.position[usable][ranks[picks.unique() - 1]]
     spread = drawn.state.position[drawn.state.log_density > floor]
     scale = (spread - spread.nanmean(0)).abs().nanmean(0).nan_to_num(1.0)
-    scale = torch.where(scale > 0, scale, 1.0).masked_fill(target.is_discrete, 0.0)
+    scale = torch.where(scale > 0, scale, 1.0)
     steps = scalar((30 if slow else 300) * (1 + size))
-    _, tops = map_rows(chain, ascend, Ascent(importance, scale, floor, steps), starts)
+    ascent = Ascent(importance, scale, target.is_discrete, floor, steps)
+    _, tops = map_rows(chain, ascend, ascent, starts)
     return map_leaves(lambda leaf: leaf[tops.log_weight.argmax()], tops)

@@ -23,7 +23,7 @@ from ..warmup import WarmUp
 from .plan import Plan
 from .run import one_blas_thread
 
-_WARMUP_STEPS = 1000
+_WARMUP_STEPS = 1000, 300  # native, and through torch
 _RIVALS = 8
 
 
@@ -35,7 +35,8 @@ class Weighing:
         reference = problem.density(plan.example)
         source = source_of(proposal or default, default, problem, plan.args, plan.kwargs)
         self.chain = Chain(problem, Cycle(()), reference, int(torch.randint(2**62, ())))
-        self.fit = _Fitting(self.chain, _WARMUP_STEPS).fit(plan) if _needs_fit(source) else None
+        steps = _WARMUP_STEPS[not problem.native]
+        self.fit = _Fitting(self.chain, steps).fit(plan) if _needs_fit(source) else None
         source = adapt(source, "matched", self.fit)
         self.importance = Importance(problem.density, source, reference)
 

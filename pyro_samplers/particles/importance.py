@@ -18,9 +18,9 @@ from ..kernels.weighing import Weighing
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
 from ..target.program import Program
+from .backend import described, nothing_drawn, on_best_backend
 from .coverage import Coverage
 from .result import Particles
-from .backend import described, nothing_drawn, on_best_backend
 
 _MOST_PARETO_K = 0.7
 _LEAST_ESS = 100

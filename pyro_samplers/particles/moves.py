@@ -72,8 +72,8 @@ class Moves:
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
             if target.discrete:
                 tempered = copy.copy(problem)
-                tempered.density = self._path
-                tempered.terms = PathTerms(problem.terms, prior.terms, half)
+                terms = PathTerms(problem.terms, prior.terms, half)
+                vars(tempered).update(density=self._path, terms=terms)
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
         self._local: Transition = Cycle(sweeps)
@@ -110,10 +110,9 @@ class Moves:
         origin, made, memory = _watched(cloud), 0, np.ones(1)
         while made < MOST_MOVES:
             count = max(made // 2, 1)
-            (*mover, _), (moved, acceptance) = map_rows(  # type: ignore[assignment]
-                self._chain, _move, (*mover, scalar(count)), cloud.positions
-            )
-            cloud, made = moved, made + count
+            carry = (*mover, scalar(count))
+            carry, (cloud, acceptance) = map_rows(self._chain, _move, carry, cloud.positions)
+            mover, made = carry[:2], made + count
             if not is_local and acceptance.mean() < _ENOUGH_ACCEPTANCE:
                 mover, is_local = tuned(self._local), True
             before, memory = memory, correlations(origin, _watched(cloud))

@@ -36,6 +36,8 @@ def source_of(
     kwargs: Mapping[str, Any],
 ) -> Source:
     """``rest`` is for sites that ``Blocks`` leaves out. Fitted parts are yet to be ``matched``."""
+    if proposal.continuous and problem.target.discrete:
+        raise _cannot_draw_discrete(problem)
     sites = tuple(problem.target.unconstrained.shapes)
     scope = Scope(problem, sites, _unchanged, rest, args, kwargs)
     return _convert(proposal.transition(scope), scope)[0]
@@ -69,9 +71,13 @@ def _convert(part: Any, scope: Scope) -> tuple[Source, tuple[str, ...]]:
             "Weights need the proposal's own density. Give it a log_prob that is normalised, and "
             "do not set symmetric."
         )
-    raise ValueError(
-        f"The proposal cannot draw the discrete {listed(target.discrete)}. Use Prior, or Blocks "
-        "with Prior or a discrete distribution for them."
+    raise _cannot_draw_discrete(scope.problem)
+
+
+def _cannot_draw_discrete(problem: Problem) -> ValueError:
+    return ValueError(
+        f"The proposal cannot draw the discrete {listed(problem.target.discrete)}. Use Prior, or "
+        "Blocks with Prior or a discrete distribution for them."
     )
 
 

@@ -31,20 +31,20 @@ class AcceptReject(NamedTuple):
             excess = log_weight - self.log_bound
             chance = excess.exp()
             kept = torch.rand_like(chance) < chance
-            return _Attempt(candidate, kept, excess, last.count + 1, last.chances + chance)
+            return _Attempt(candidate, kept, excess, last.tries + 1, last.chances + chance)
 
         sound = (self.excess <= self.slack) & (self.starved == 0)
         untried = _Attempt(state, ZERO > 0, ZERO, ZERO, ZERO)
         last = repeat(self.budget * sound, attempt, untried, until=lambda last: last.kept)
         # A weight above the bound is always kept, so none goes unseen.
         moved = self._replace(
-            tries=self.tries + last.count,
+            tries=self.tries + last.tries,
             accepted=self.accepted + last.kept,
             chances=self.chances + last.chances,
             excess=self.excess.maximum(last.excess),
             starved=self.starved + (sound & ~last.kept),
         )
-        stats = Stats(last.count, last.kept.double(), last.count)
+        stats = Stats(last.tries, last.kept.double(), last.tries)
         return moved, select(last.kept, last.state, state), stats
 
 
@@ -52,7 +52,7 @@ class _Attempt(NamedTuple):
     state: State
     kept: Tensor
     excess: Tensor
-    count: Tensor
+    tries: Tensor
     chances: Tensor
 
 
@@ -61,6 +61,7 @@ class Ascent(NamedTuple):
 
     importance: Importance
     scale: Tensor
+    is_discrete: Tensor
     floor: Tensor
     steps: Tensor
 
@@ -73,6 +74,7 @@ def ascend(ascent: Ascent, start: Tensor) -> tuple[Ascent, Weighted]:
         # Most steps follow the rule of one success in five. The others may leave a local maximum.
         is_leap = torch.rand_like(length) < 0.2
         step = torch.where(is_leap, 1.0, length) * ascent.scale * torch.randn_like(start)
+        step = torch.where(ascent.is_discrete, step.round(), step)
         found = ascent.importance.at(best.state.position + step)
         better = (found.log_weight > best.log_weight) & (found.state.log_density > ascent.floor)
         length = torch.where(is_leap, length, length * torch.where(better, 1.3, 1.3**-0.25))

@@ -14,7 +14,7 @@ from pyro.infer import MCMC
 from pyro.infer.mcmc import api
 from pyro.infer.mcmc.util import initialize_model
 
-from pyro_samplers import PlainLangevin, to_arviz
+from pyro_samplers import SGLD, Langevin, PlainLangevin, Rejection, Tempered, to_arviz
 from pyro_samplers.proposals import RandomWalk
 from tests.checks import assert_posterior
 from tests.running import (
@@ -30,7 +30,11 @@ from tests.running import (
 pytestmark = pytest.mark.filterwarnings("ignore:num_chains=")
 
 
-@pytest.fixture(params=KERNELS)
+def tempered(*args, **options):
+    return Tempered(Langevin(*args, **options), num_temperatures=2)
+
+
+@pytest.fixture(params=[*KERNELS, SGLD, tempered, Rejection])
 def kernel_class(request):
     return request.param
 
@@ -70,7 +74,7 @@ def starts_seen(kernel, *args, **options):
 
 
 def test_posterior_and_every_report(make, kernel_class, backend, capsys):
-    native, plain = backend == "native", kernel_class is PlainLangevin
+    native, plain = backend == "native", kernel_class in (PlainLangevin, SGLD)
     kernel = make(thinning="auto" if native else 16 if plain else 2)
     chains, count = (2, 600) if native else (1, 250)
     mcmc = run_briefly(kernel, Y, draws=count, warmup=300 if native else 30, num_chains=chains)
@@ -198,7 +202,7 @@ def test_streaming_agrees_with_stored_draws(make):
 
 def test_potential_from_initialize_model(make, kernel_class, backend):
     start, potential_fn, transforms, _ = initialize_model(mean_and_rate, (Y,))
-    native, plain = backend == "native", kernel_class is PlainLangevin
+    native, plain = backend == "native", kernel_class in (PlainLangevin, SGLD)
     kernel = make(None, potential_fn=potential_fn, thinning="auto" if native else 1)
     draws, warmup = (500, 200) if native else (10, 0)
     options = {"draws": draws, "warmup": warmup, "initial_params": start}
@@ -243,6 +247,10 @@ class TestSampleMovesFromItsArgument:
 
     @pytest.fixture
     def kernel(self, make, kernel_class):
+        if kernel_class is Rejection:
+            pytest.skip("its draws are independent")
+        if kernel_class is tempered:
+            pytest.skip("its replicas are there to cross between modes")
         local = {
             "MetropolisHastings": {"proposal": RandomWalk(1.0)},
             "SIR": {"proposal": dist.Normal(0.0, 1.0)},
@@ -285,7 +293,9 @@ def shifted_by_a_param(y):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_parallel_chains(make, context, monkeypatch):
+def test_parallel_chains(make, kernel_class, backend, context, monkeypatch):
+    if kernel_class is Rejection and backend == "torch":
+        pytest.skip("each process would spend seconds on the fit and the bound")
     monkeypatch.setattr(api.mp, "cpu_count", lambda: 8)
     pyro.param("low", torch.tensor(7.0))
     mcmc = run_briefly(
