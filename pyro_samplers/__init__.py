@@ -4,6 +4,14 @@ from . import proposals
 from .ancestral import ancestral_sample
 from .checkpoint import CheckpointError
 from .comparison import Comparison, compare
+from .energy import (
+    EnergyModel,
+    ScoreModel,
+    TrainingDiverged,
+    TrainingHistory,
+    annealed_langevin,
+    train_ebm,
+)
 from .export import to_arviz
 from .health import SamplingWarning
 from .kernels import (
@@ -29,6 +37,7 @@ __all__ = [
     "SIR",
     "CheckpointError",
     "Comparison",
+    "EnergyModel",
     "Estimate",
     "Gibbs",
     "InverseCDF",
@@ -42,12 +51,17 @@ __all__ = [
     "Rejection",
     "RejectionError",
     "SamplingWarning",
+    "ScoreModel",
     "Tempered",
+    "TrainingDiverged",
+    "TrainingHistory",
     "adaptive_rejection_sample",
     "ancestral_sample",
+    "annealed_langevin",
     "compare",
     "importance_sample",
     "proposals",
     "smc",
     "to_arviz",
+    "train_ebm",
 ]
