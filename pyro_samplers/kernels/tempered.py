@@ -11,7 +11,7 @@ from .. import options
 from ..chain import Chain
 from ..geometry import unit_metric
 from ..proposals.discrete import default_sweeps
-from ..transitions import Stats
+from ..transitions import Stats, responds
 from ..transitions.modes import Mode
 from ..transitions.tempering import Ladder
 from ..warmup.ladder import raised
@@ -62,11 +62,14 @@ class Tempered(Kernel):
         target, discrete, plain = plan.target, list(plan.target.discrete), plan.problem.density
         if len(plan.sites) < len(target.unconstrained.shapes):
             raise ValueError("Tempered cannot be a block. Put it around the whole kernel.")
+        sweeps: Any = default_sweeps(plan.problem, discrete).parts if discrete else ()
         parts = Ladder._make([None] * len(Ladder._fields))._replace(
             kernel=transition_for(self.kernel, plan, plan.sites),
             density=plain if discrete else plan.with_gradient or plain,
-            sweeps=default_sweeps(plan.problem, discrete).parts if discrete else (),
+            sweeps=sweeps,
         )
+        if responds(parts.kernel, "trained"):
+            raise ValueError("Flow looks for modes by itself. Use it without Tempered.")
         ones = np.ones(len(plan.example))
         guess = Mode(plan.example.numpy(force=True), unit_metric(ones), log_mass=0.0)
         return raised(parts, target, plan.example, [guess], ones, self.num_temperatures)

@@ -44,17 +44,17 @@ class StochasticLangevin(NamedTuple):
     step_size: Tensor
     schedule: Callable[[Tensor], Tensor] | None
     strain: Tensor  #: for each whitened coordinate, the sum of h g² / 2 since warm-up
-    count: Tensor = ZERO  #: steps since warm-up
+    steps: Tensor = ZERO  #: since warm-up
     is_warm: Tensor = ZERO
 
     def step(self, state: State) -> tuple[StochasticLangevin, State, Stats]:
-        h = self.step_size if self.schedule is None else self.step_size * self.schedule(self.count)
+        h = self.step_size if self.schedule is None else self.step_size * self.schedule(self.steps)
         force = self.metric.whiten_gradient(state.gradient)
         move = h * force + (2 * h).sqrt() * torch.randn_like(force)
         end = self.estimate(state.position + self.metric.colour(move))
         possible = (end.log_density.abs() < math.inf) & (h > 0)
         strain = self.strain + self.is_warm * h / 2 * force.square()
-        moved = self._replace(strain=strain, count=self.count + self.is_warm)
+        moved = self._replace(strain=strain, steps=self.steps + self.is_warm)
         stats = Stats(ONE, possible.double(), ONE, (~possible).double())
         return moved, select(possible, end, state), stats
 
@@ -64,4 +64,4 @@ class StochasticLangevin(NamedTuple):
     @property
     def excess_variance(self) -> float:
         """The largest share by which the step and the noise widen a Gaussian's variance."""
-        return float(self.strain.max() / self.count.clamp(min=1))
+        return float(self.strain.max() / self.steps.clamp(min=1))

@@ -17,7 +17,7 @@ from ..transitions.modes import Mode, ModeJump
 from ..transitions.state import ZERO
 from ..transitions.tempering import Ladder, Reference
 
-_LENGTHS = (4, 8, 16, 32, 64)  # few, because each is compiled apart
+_LENGTHS = (8, 16, 32, 64)  # few, because each is compiled apart
 _WIDENING = 8.0, 30.0  # of a mode, at least and at most; a vaguer prior would waste rungs
 _FLAT = 1e9  # a scale on which a Gaussian is uniform over any finite support
 
