@@ -31,6 +31,7 @@ class Problem:
         self.direction = (offsets + offsets.sign() / 2).masked_fill(target.is_discrete, 0.0)
         #: A recording that differs between these two positions has missed something.
         self.examples = example, example + 1e-3 * self.direction
+        self.independent_groups: dict[Any, Any] = {}  #: of the discrete blocks probed so far
         self.precision = max(
             torch.finfo(dtype).eps for dtype in target.unconstrained.dtypes.values()
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from ..proposals import BaseProposal
 from ..target import listed
 from ..transitions import Cycle, Stats, Switch, Transition
+from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep, Whole
 from ..univariate import adaptive_rejection_sample
 from .base import Kernel
@@ -75,7 +76,7 @@ class Gibbs(Kernel):
         whole: Any = plan.transition
         lines = [f"{self.scan} scan on the {plan.backend} back end"]
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
-            lines += [_sweep_line(plan, sweep) for sweep in _sweeps(part)]
+            lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]
             is_swept = not getattr(update, "moves_discrete", True)
             if own := [name for name in sites if not (is_swept and name in plan.target.discrete)]:
                 lines.append(f"{listed(own)}: {_label(update)}")
@@ -147,14 +148,6 @@ def _label(update: Any) -> str:
     if isinstance(update, Kernel):
         return "Pyro's NUTS" if isinstance(update, NutsBlock) else type(update).__name__
     return "adaptive rejection" if update is adaptive_rejection_sample else "the given conditional"
-
-
-def _sweeps(nest: Any) -> Iterator[Sweep]:
-    if isinstance(nest, Sweep):
-        yield nest
-    elif isinstance(nest, tuple):
-        for part in nest:
-            yield from _sweeps(part)
 
 
 def _sweep_line(plan: Plan, sweep: Sweep) -> str:

@@ -13,6 +13,7 @@ from ..compiler import NotCompilable
 from ..problem import Problem, find_start, first_finite
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target
+from ..target.mending import mended_starts
 from ..transitions import Density, State, Transition
 from .blocks import transition_for
 
@@ -106,6 +107,8 @@ class Plan:
                 yield self.target.draw_start()
             else:  # the data may rule out everything near the origin
                 yield self._wide_start(attempt)
+        if isinstance(self.target, ModelTarget) and self.target.discrete:
+            yield from mended_starts(self.target)
 
     def _wide_start(self, attempt: int) -> Tensor:
         """Discrete sites go to either end of their range, where most constraints are met."""

@@ -20,6 +20,7 @@ from ..transitions import Stats, adapt
 from ..warmup import MAX_THINNING
 from .blocks import own_part
 from .plan import Params, Plan
+from .traps import trap_concerns
 
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
 
@@ -92,6 +93,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     found = mixing_concerns(
         [run.history for run in runs], count, list(runs[0].plan.target.discrete)
     )
+    found = found or trap_concerns(runs, count)
     totals = Stats(*np.sum([run.history.statistics(count)[1] for run in runs], axis=(0, 2)))
     slowest = max(run.warmup.autocorrelation_time for run in runs)
     if kernel.thinning is None and slowest > 2 * MAX_THINNING:

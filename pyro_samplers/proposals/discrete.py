@@ -80,19 +80,26 @@ def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool =
 
 
 def _sweep(problem: Problem, names: list[str], window: Whole | Nearby, row: int) -> Sweep:
-    spans, device = problem.target.unconstrained.spans, problem.target.device
-    block = Block.of(spans, names)
+    block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None
     if row == 1 and len(membership) > 2:
-        edges = np.cumsum([spans[name].stop - spans[name].start for name in names])
-        sites = np.split(np.arange(edges[-1]), edges[:-1])
-        membership, owners = find_groups(_probe(problem, names, block), sites)
+        membership, owners = _groups_of(problem, names, block)
         if len(owners):
             tensors = [torch.from_numpy(array).to(device) for array in (membership, owners)]
             groups = Groups(problem.terms, scalar(len(owners)), *tensors)
     order = torch.from_numpy(np.argsort(membership >= 0, kind="stable")).to(device)
     singles = scalar(int((membership < 0).sum()))
     return Sweep(problem.density, block, window, groups, order, singles, row)
+
+
+def _groups_of(problem: Problem, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Probed once, however many transitions sweep the block."""
+    known, key = problem.independent_groups, (block, problem.terms)
+    if key not in known:
+        edges = np.cumsum([problem.target.unconstrained.shapes[name].numel() for name in names])
+        sites = np.split(np.arange(edges[-1]), edges[:-1])
+        known[key] = find_groups(_probe(problem, names, block), sites)
+    return known[key]
 
 
 def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
@@ -105,7 +112,9 @@ def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
 
         def terms(values: np.ndarray) -> np.ndarray:
             position[columns] = values
-            return problem.terms(problem.examples[0].new_tensor(position)).numpy(force=True)
+            return problem.terms(torch.from_numpy(position).to(problem.target.device)).numpy(
+                force=True
+            )
 
         return terms
 

@@ -65,7 +65,11 @@ class ModelTarget(Target):
         return Evaluation(log_density, log_jacobian, self.constrained.pack(score.values))
 
     def terms(self, position: Tensor) -> Tensor:
-        return torch.cat([terms.reshape(-1).double() for terms in self._score(position).terms])
+        return torch.cat([terms.reshape(-1).double() for terms in self.shaped_terms(position)])
+
+    def shaped_terms(self, position: Tensor) -> list[Tensor]:
+        """The same, with each site's in the shape of its plates."""
+        return self._score(position).terms
 
     def unconstrain(self, values: Tensor) -> Tensor:
         given = self.constrained.unpack(values)

@@ -4,6 +4,7 @@ A transition is a ``NamedTuple``. Its tensors are its tuning and memory, and may
 anything else in it is compiled in. Warm-up calls these methods, on whichever parts define them:
 
 - ``fitted(fit)``, once the posterior has been explored;
+- ``trained(positions, steps, random)``, after each round of draws for a flow to learn from;
 - ``tuned(trace)``, after each round of the transition's own draws;
 - ``frozen()``, at the end.
 """
@@ -11,6 +12,7 @@ anything else in it is compiled in. Warm-up calls these methods, on whichever pa
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
@@ -87,6 +89,22 @@ def select(condition: Tensor, this: Nest, otherwise: Nest) -> Nest:
     if not condition.dim() and (holds := known(condition)) is not None:
         return this if holds else otherwise
     return map_leaves(lambda a, b: torch.where(condition, a, b), this, otherwise)
+
+
+def responds(nest: object, method: str) -> bool:
+    """Whether any part has the method."""
+    return isinstance(nest, tuple) and (
+        hasattr(nest, method) or any(responds(part, method) for part in nest)
+    )
+
+
+def parts_of(nest: Any, kind: type[Nest]) -> Iterator[Nest]:
+    """The parts of a transition that are of one type."""
+    if isinstance(nest, kind):
+        yield nest
+    elif isinstance(nest, tuple):
+        for part in nest:
+            yield from parts_of(part, kind)
 
 
 def adapt(nest: Nest, method: str, *args: Any) -> Nest:

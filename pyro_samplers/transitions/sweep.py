@@ -19,7 +19,8 @@ from .moves import Block
 from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
-_ROUNDING = 0.01  # in a log ratio, generous enough for float32
+# What rounding may add to a log ratio, and more for each unit of log density. Enough for float32.
+_ROUNDING, _RELATIVE_ROUNDING = 0.01, 1e-6
 
 
 class Whole(NamedTuple):
@@ -72,6 +73,12 @@ class Sweep(NamedTuple):
     singles: Tensor  # how many those are
     row: int  # coordinates in a row of this length keep their sum
     misses: Tensor = ZERO  # group updates that showed the members not to be independent
+
+    @property
+    def is_one_draw(self) -> bool:
+        """Whether the whole block comes from its joint conditional."""
+        updates = self.singles + (self.groups.number if self.groups else 0)
+        return isinstance(self.window, Whole) and bool(updates == 1)
 
     def step(self, state: State) -> tuple[Sweep, State, Stats]:
         before = self.block.take(state.position)
@@ -149,5 +156,5 @@ class Sweep(NamedTuple):
         candidates = torch.arange(size, device=first.device)[:, None]
         picked, left = (torch.where(candidates == k, table, 0.0).sum(0) for k in (pick, place))
         log_ratio = proposed.log_density - state.log_density - (picked - left).sum()
-        missed = ~(log_ratio.abs() < _ROUNDING)
+        missed = ~(log_ratio.abs() < _ROUNDING + _RELATIVE_ROUNDING * state.log_density.abs())
         return choose(acceptance_of(log_ratio), proposed, state), missed

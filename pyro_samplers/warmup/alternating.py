@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..chain import Chain, Trace
-from ..geometry import Fit
+from ..geometry import Fit, Metric
 from ..transitions import Block, Conditional, Density, State, Stats, Transition, Within, adapt
 from .explore import NEGLIGIBLE_LOG_MASS, Explorer
 
@@ -59,10 +59,19 @@ class AlternatingExplorer(Explorer):
         for rival in rivals[:_RIVALS_SCOUTED]:
             start = self._state_at(self._conditional.block.take(rival))
             if start.log_density > -math.inf:
-                # The estimates of mass leave out the discrete values' entropy.
+                # The entropy, and so the mass, is only roughly known.
                 margin = NEGLIGIBLE_LOG_MASS + self.size / 4 + 3 * fit.log_densities.std()
                 fit = self._contest(fit, start, budget, margin)
         return fit
+
+    def _round(self, count: int, metric: Metric, mixed: bool, thinning: int = 1) -> Fit:
+        """Adds the discrete values' entropy, without which a mixture seems best left empty."""
+        fit = super()._round(count, metric, mixed, thinning)
+        if mixed:  # only scouts are compared
+            return fit
+        is_discrete = self.chain.problem.target.is_discrete.numpy(force=True)
+        entropy = _entropy(self._fitted_positions[:, is_discrete])
+        return fit._replace(log_densities=fit.log_densities + entropy)
 
     @property
     def _alternating(self) -> Any:
@@ -77,4 +86,13 @@ class AlternatingExplorer(Explorer):
         self.chain.state = state._replace(gradient=self._conditional.block.take(gradient))
 
     def _coordinates(self, positions: np.ndarray) -> np.ndarray:
+        self._fitted_positions = positions
         return positions[:, self._conditional.block.columns]
+
+
+def _entropy(draws: np.ndarray) -> float:
+    """Of each column's values, summed."""
+    ordered = np.sort(draws.T)
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-math.inf))
+    shares = np.diff(firsts, append=ordered.size) / len(draws)
+    return -float(shares @ np.log(shares))

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..chain import Chain, Trace
 from ..geometry import Fit
-from ..transitions import Block, Density, Transition, adapt
+from ..transitions import Block, Density, KineticLangevin, Transition, adapt
+from ..transitions.state import parts_of
 from .alternating import AlternatingExplorer
 from .explore import Explorer
 from .settle import MAX_THINNING, settle, thinning_for
@@ -38,17 +39,22 @@ class WarmUp:
         if chain.problem.target.is_discrete.all():
             self._round(steps)
         else:
-            transition = adapt(
-                transition, "fitted", self._explore(own, with_gradient, rivals, sweeps)
-            )
+            fit = self._explore(own, with_gradient, rivals, sweeps)
+            transition = self._fitted(transition, fit, own, with_gradient)
             chain.transition, chain.state = transition, own(chain.state.position)
         count = max(steps // 4, min(steps, 100), 20)
         self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
-        chain.thinning = thinning or thinning_for(self.autocorrelation_time, own is with_gradient)
+        uses_gradient = own is with_gradient or any(parts_of(transition, KineticLangevin))
+        chain.thinning = thinning or thinning_for(self.autocorrelation_time, uses_gradient)
 
     def draws(self) -> np.ndarray:
         """Values from all the rounds in order, ending where the chain now is."""
         return np.concatenate([*self._values, self.chain.state.values.numpy(force=True)[None]])
+
+    def _fitted(
+        self, transition: Transition, fit: Fit, own: Density, with_gradient: Density | None
+    ) -> Transition:
+        return adapt(transition, "fitted", fit)
 
     def _explore(
         self, own: Density, with_gradient: Density | None, rivals: Tensor, sweeps: Transition | None

@@ -35,6 +35,20 @@ INDEXERS = {
 }
 
 
+# Each takes a cube and two 0-dimensional positions in it.
+SCALAR_INDEXERS = {
+    "one": lambda x, i, j: x[i],
+    "two": lambda x, i, j: x[i, j],
+    "in turn": lambda x, i, j: x[i][j],
+    "apart": lambda x, i, j: x[i, :, j],
+    "after an ellipsis": lambda x, i, j: x[..., i, j],
+    "beside new axes": lambda x, i, j: x[None, i, None, 1:, j],
+    "beside a number": lambda x, i, j: x[1, i, j],
+    "beside a vector": lambda x, i, j: x[i, :, torch.stack([j, i])],
+    "beside a mask": lambda x, i, j: x[torch.eye(len(x), dtype=torch.bool), j],
+}
+
+
 def positions(size, count, seed):
     return torch.tensor(np.random.default_rng(seed).integers(size, size=count))
 
@@ -61,6 +75,16 @@ def test_indices_that_vary_and_may_be_out_of_range(name, size, count):
                 native(x, index)
         else:
             assert_same(native(x, index), expected)
+
+
+@pytest.mark.parametrize("name", SCALAR_INDEXERS)
+def test_scalar_indices_that_vary(name):
+    function, x = with_gradients(SCALAR_INDEXERS[name]), normals(3, 3, 3)
+    native = compile_function(function, (x, torch.tensor(0), torch.tensor(1)))
+    for i, j in torch.tensor([[0, 1], [2, 0], [-1, -3]]):
+        assert_same(native(x, i, j), function(x, i, j))
+    with pytest.raises(IndexError):
+        native(x, *torch.tensor([3, 3]))
 
 
 @pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")

@@ -18,6 +18,7 @@ from pyro_samplers import (
     MetropolisHastings,
     ModelError,
     PlainLangevin,
+    SamplingWarning,
     proposals,
     to_arviz,
 )
@@ -219,6 +220,51 @@ def test_a_start_far_beyond_the_prior():
         pyro.sample("seen", dist.Binomial(n, 0.5), obs=T(300.0))
 
     assert_moments(draws_of(run(Gibbs(model)), "n"), 301.0, 1.0)
+
+
+def test_a_start_that_each_element_of_a_plate_constrains():
+    nearest = torch.arange(60) % 3
+
+    def model():
+        with pyro.plate("rows", 60):
+            z = pyro.sample("z", dist.Categorical(torch.ones(4)))
+            pyro.sample("y", dist.Uniform(z - 1.0, z + 1.0), obs=nearest + 0.5)
+
+    assert_mean(draws_of(run(Gibbs(model), draws=500), "z") - nearest, 0.5)
+
+
+def copied():
+    a = pyro.sample("a", dist.Bernoulli(0.5))
+    pyro.sample("b", dist.Bernoulli(a))
+
+
+def known_sum():
+    total = pyro.sample("a", dist.Poisson(3.0)) + pyro.sample("b", dist.Poisson(5.0))
+    pyro.sample("total", dist.Delta(total), obs=T(8.0))
+
+
+@pytest.mark.parametrize("model", [copied, known_sum])
+def test_sites_that_cannot_move_alone_warn(model):
+    with pytest.warns(SamplingWarning, match="'a', 'b' are trapped"):
+        run(Gibbs(model), draws=100)
+
+
+@pytest.mark.filterwarnings("error")
+def test_sites_that_are_certain_do_not_warn():
+    def model():
+        copied()
+        pyro.factor("evidence", 30 * pyro.sample("c", dist.Bernoulli(0.5)))
+
+    mcmc = run(Gibbs(pyro.condition(model, {"a": T(1.0)})), draws=100)
+    assert draws_of(mcmc, "b").all() and draws_of(mcmc, "c").all()
+
+
+def test_missing_counts_are_imputed():
+    def model():
+        with pyro.plate("rows", 2):
+            pyro.sample("y", dist.Poisson(3.0), obs=T([1.0, math.nan]), obs_mask=T([True, False]))
+
+    assert_moments(draws_of(run(Gibbs(model)), "y_unobserved")[..., 1], 3.0, math.sqrt(3))
 
 
 def test_a_model_written_for_enumeration():
