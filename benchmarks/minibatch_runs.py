@@ -1,5 +1,7 @@
 """The cost of one step of SGLD."""
 
+import warnings
+
 import pyro
 import pyro.distributions as dist
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor
 from benchmarks.minibatch_data import BATCH_SIZES, logistic_data, rows_of
 from benchmarks.plan import Job
 from benchmarks.timing import Figures, seconds
-from pyro_samplers import MCMC, SGLD
+from pyro_samplers import MCMC, SGLD, SamplingWarning
 
 STEPS_PER_DRAW, DRAWS = 500, 20
 
@@ -22,6 +24,7 @@ def logistic(x: Tensor, y: Tensor, batch_size: int) -> None:
 def steps(job: Job) -> Figures:
     """Microseconds per step of one chain, the draw of the minibatch included."""
     x, y = map(torch.from_numpy, logistic_data(rows_of(job.posterior)))
+    warnings.simplefilter("ignore", SamplingWarning)  # the chain is timed, and not tuned
     figures = {}
     for batch_size in BATCH_SIZES:
         for label, cancels in ("sgld", False), ("sgld-cv", True):

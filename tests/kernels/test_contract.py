@@ -296,6 +296,8 @@ def shifted_by_a_param(y):
 def test_parallel_chains(make, kernel_class, backend, context, monkeypatch):
     if kernel_class is Rejection and backend == "torch":
         pytest.skip("each process would spend seconds on the fit and the bound")
+    if context == "spawn" and (kernel_class, backend) in ((SGLD, "torch"), (tempered, "torch")):
+        pytest.skip("slow, and the kernel is pickled just as for the native back end")
     monkeypatch.setattr(api.mp, "cpu_count", lambda: 8)
     pyro.param("low", torch.tensor(7.0))
     mcmc = run_briefly(
