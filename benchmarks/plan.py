@@ -31,7 +31,9 @@ OVERHEADS = {
     "export": ("eight_schools", "logistic"),
     "import_time": ("pyro_samplers",),
     "driver_share": ("eight_schools",),
+    "flow_proposal": ("banana", "four_modes"),
 }
+_OVERHEAD_MODULES = {"flow_proposal": "flow_runs"}
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def discrete_jobs(seed: int) -> Iterator[Job]:
     for name in DATA:
         yield Job("discrete", "Gibbs", name, seed, "pyro_runs:race")
         # The peers evaluate the whole mixture for each point, so a full run takes them minutes.
-        draws = 150 if name == "assignments" else 1000
+        draws = 100 if name == "assignments" else 1000
         for peer in DISCRETE_PEERS:
             function = f"peers.{peer}_runs:race"
             yield Job("discrete", peer, name, seed, function, draws=draws, repeat=False)
@@ -107,7 +109,8 @@ def particle_jobs(seed: int) -> Iterator[Job]:
 def overhead_jobs(seed: int) -> Iterator[Job]:
     for quantity, cases in OVERHEADS.items():
         for case in cases:
-            yield Job("overheads", quantity, case, seed, f"overheads:{quantity}")
+            module = _OVERHEAD_MODULES.get(quantity, "overheads")
+            yield Job("overheads", quantity, case, seed, f"{module}:{quantity}")
 
 
 def step_jobs(seed: int) -> Iterator[Job]:

@@ -15,8 +15,9 @@ from .. import options
 from ..chain import Chain
 from ..health import warn
 from ..target import Layout, listed
-from ..transitions import Stats, Transition
+from ..transitions import Stats, Transition, responds
 from ..warmup import WarmUp
+from ..warmup.flows import FlowWarmUp
 from .coverage import coverage_concerns
 from .feed import Feed, Sites
 from .plan import Params, Plan
@@ -103,6 +104,8 @@ class Kernel(MCMCKernel):
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
         """The warm-up of one chain. Only here may it draw from torch's generator."""
+        if responds(plan.transition, "trained"):
+            return FlowWarmUp(chain, steps, plan.target.draw_dispersed(min(8 + steps // 16, 512)))
         return WarmUp(chain, steps)
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from .base import BaseProposal, Scope
 from .combine import Blocks, Mixture, as_proposal
 from .custom import Proposal
 from .discrete import Enumerate, IntegerWalk
+from .flow import Flow
 from .guide import Guide
 from .independent import Independent, Prior
 from .learned import CrankNicolson, Fitted
@@ -15,6 +16,7 @@ __all__ = [
     "CrankNicolson",
     "Enumerate",
     "Fitted",
+    "Flow",
     "Guide",
     "Independent",
     "IntegerWalk",

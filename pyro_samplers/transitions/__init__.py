@@ -6,7 +6,7 @@ from .langevin import KineticLangevin
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
 from .resampling import Interleaved, Resampling
-from .state import Density, State, Stats, Transition, adapt, scalar
+from .state import Density, State, Stats, Transition, adapt, responds, scalar
 from .step_size import StepSize
 from .unadjusted import UnadjustedLangevin
 from .within import Conditional, Within
@@ -33,6 +33,7 @@ __all__ = [
     "WalkMove",
     "Within",
     "adapt",
+    "responds",
     "scalar",
     "step_batch",
 ]

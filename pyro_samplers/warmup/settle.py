@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from ..chain import Chain, Trace
-from ..transitions import adapt
+from ..transitions import adapt, responds
 from .mixing import worst_autocorrelation_time
 
 MAX_THINNING = 1024
@@ -16,7 +16,7 @@ _MEASURABLE_TIME = 3.0  # a short round underestimates a longer one
 def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning: int) -> float:
     """Run rounds of ``count`` draws. Returns the worst autocorrelation time, in transitions."""
     chain.thinning, is_discrete = 1, chain.problem.target.is_discrete.numpy(force=True)
-    trace = run(count // 2 + 1) if _learns_from_rounds(chain.transition) else None
+    trace = run(count // 2 + 1) if responds(chain.transition, "tuned") else None
     while True:
         chain.transition = adapt(chain.transition, "tuned", trace)
         trace = run(count)
@@ -24,12 +24,6 @@ def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning:
         if time <= _MEASURABLE_TIME * chain.thinning or time > _MEASURABLE_TIME * most_thinning:
             return time
         chain.thinning = min(math.ceil(time / 2), most_thinning)
-
-
-def _learns_from_rounds(nest: object) -> bool:
-    return isinstance(nest, tuple) and (
-        hasattr(nest, "tuned") or any(map(_learns_from_rounds, nest))
-    )
 
 
 def thinning_for(time: float, uses_gradient: bool) -> int:

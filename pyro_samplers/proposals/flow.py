@@ -1,0 +1,138 @@
+"""A normalising flow of zuko's as an independent proposal."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from ..target import isolated
+from ..transitions import Transition
+from ..transitions.flow import FlowFunctions, FlowMove
+from ..transitions.student import Student
+from .base import BaseProposal, Scope
+
+_BATCH = 256
+_LEARNING_RATE = 0.01
+_HIDDEN = (32, 32)
+_STUDENT_DF = 3.0
+
+
+class Flow(BaseProposal):
+    """Independent draws from a normalising flow, which warm-up trains and then freezes.
+
+    Warm-up looks for modes, and then alternates draws with maximum-likelihood training on them
+    (Gabrié, Rotskoff and Vanden-Eijnden, PNAS 119, 2022). The kernel's test or weights keep the
+    draws exact, however good the flow. It works on the unconstrained scale, and needs zuko:
+    ``pip install 'pyro-samplers[flows]'``.
+
+    Args:
+        build: From the number of coordinates to a new zuko flow, such as ``zuko.flows.NSF``. Its
+            transform is used, on standard normal noise. The default has affine and spline layers.
+    """
+
+    independent = continuous = True
+
+    def __init__(self, build: Callable[[int], nn.Module] | None = None) -> None:
+        if build is not None and (isinstance(build, nn.Module) or not callable(build)):
+            raise ValueError(
+                "Flow takes a function from a size to a new zuko flow, such as zuko.flows.NSF, "
+                f"not {type(build).__name__}. For a flow that is trained already, use "
+                "Independent(flow())."
+            )
+        _zuko()
+        self.build = build or _default_flow
+
+    def transition(self, scope: Scope) -> Transition:
+        example, problem = scope.example, scope.problem
+        flow = self.build(len(example))
+        if not isinstance(flow, _zuko().lazy.Flow):
+            raise ValueError(f"Flow's build must return a zuko.flows.Flow, not {type(flow)}.")
+        network = _Network(copy.deepcopy(flow.transform).to(example).eval())
+        weights = parameters_to_vector(network.layers.parameters()).detach()
+        examples = (weights, torch.zeros_like(example)), (weights / 2, torch.ones_like(example))
+        functions = FlowFunctions(
+            problem.prepare(network.colour, *examples),
+            problem.prepare(network.log_prob, *examples),
+            network.train,
+        )
+        student = Student.standard(example, _STUDENT_DF)
+        return scope.rule(FlowMove(scope.block, functions, weights, student))
+
+
+class _Network:
+    """Layers from points to noise. Chains share them, so each brings its own weights."""
+
+    def __init__(self, layers: nn.Module) -> None:
+        self.layers, self._pristine = layers, copy.deepcopy(layers)
+
+    def colour(self, weights: Tensor, noise: Tensor) -> Tensor:
+        return self._with(weights, lambda transform: transform.inv(noise))
+
+    def log_prob(self, weights: Tensor, point: Tensor) -> Tensor:
+        return self._with(weights, lambda transform: _log_prob(transform, point))
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def train(
+        self, weights: Tensor, points: Tensor, steps: int, random: np.random.Generator
+    ) -> Tensor:
+        layers = copy.deepcopy(self._pristine)
+        vector_to_parameters(weights.clone(), layers.parameters())
+        optimiser = torch.optim.Adam(layers.parameters(), _LEARNING_RATE, foreach=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        for rows in random.integers(len(points), size=(steps, _BATCH)):
+            optimiser.zero_grad()
+            (-_log_prob(layers(), points[rows]).mean()).backward()
+            nn.utils.clip_grad_norm_(layers.parameters(), 1.0, foreach=True)
+            optimiser.step()
+            schedule.step()
+        trained = parameters_to_vector(layers.parameters()).detach()
+        return trained if trained.isfinite().all() else weights
+
+    def _with(self, weights: Tensor, use: Callable[[Any], Tensor]) -> Tensor:
+        """zuko's transforms read their weights late, so they are used within the call."""
+        user = _User(self.layers, use)
+        shapes = {name: part.shape for name, part in user.named_parameters()}
+        parts = weights.split([shape.numel() for shape in shapes.values()])
+        named = {name: x.view(shapes[name]) for name, x in zip(shapes, parts, strict=True)}
+        with isolated():
+            return torch.func.functional_call(user, named, ())
+
+
+class _User(nn.Module):
+    def __init__(self, layers: nn.Module, use: Callable[[Any], Tensor]) -> None:
+        super().__init__()
+        self.layers, self.use = layers, use
+
+    def forward(self) -> Tensor:
+        return self.use(self.layers())
+
+
+def _log_prob(transform: Any, points: Tensor) -> Tensor:
+    noise, log_jacobian = transform.call_and_ladj(points)
+    if log_jacobian.shape == noise.shape:  # an element-wise flow
+        log_jacobian = log_jacobian.sum(-1)
+    return log_jacobian - (noise.square() + math.log(2 * math.pi)).sum(-1) / 2
+
+
+def _default_flow(size: int) -> nn.Module:
+    """Affine layers straighten a curved ridge, and splines part modes."""
+    flows = _zuko().flows
+    options = {"transforms": 2, "hidden_features": _HIDDEN, "passes": 2, "activation": nn.ELU}
+    affine, spline = flows.MAF(size, **options), flows.NSF(size, **options)
+    return flows.Flow([*affine.transform.transforms, *spline.transform.transforms], spline.base)
+
+
+def _zuko() -> Any:
+    try:
+        import zuko
+    except ImportError as error:
+        raise ImportError("Flow needs zuko: pip install 'pyro-samplers[flows]'.") from error
+    return zuko

@@ -1,0 +1,76 @@
+"""Independent draws from a normalising flow, which learns from the chain's draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..geometry import Dense, Fit, as_numpy, as_torch
+from .moves import Block
+from .state import ONE, State, scalar
+from .student import Student, student_noise
+
+_STUDENT_SHARE = 0.02
+_RIDGE = 0.01
+
+
+class FlowFunctions(NamedTuple):
+    """A flow on whitened points. Each function takes its weights first, as one vector."""
+
+    colour: Callable[[Tensor, Tensor], Tensor]  #: standard normal noise to a point
+    log_prob: Callable[[Tensor, Tensor], Tensor]
+    train: Callable[[Tensor, Tensor, int, np.random.Generator], Tensor]
+
+
+class FlowMove(NamedTuple):
+    """q = (1 - s) flow + s Student-t. The Student-t whitens the flow's points too.
+
+    Its tails keep the weights f / q bounded where the flow has seen no draws (Hesterberg,
+    Technometrics 37, 1995). Until the flow is trained, s = 1.
+    """
+
+    block: Block
+    flow: FlowFunctions
+    weights: Tensor
+    student: Student
+    share: Tensor = ONE
+
+    def propose(self, state: State) -> Tensor:
+        like = self.student.centre
+        flowed = self.flow.colour(self.weights, torch.randn_like(like))
+        is_student = torch.rand_like(state.log_density) < self.share
+        z = torch.where(is_student, student_noise(like, self.student.df), flowed)
+        return self.block.put(state.position, self.student.colour(z))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        x, df = self.block.take(proposed.position), self.student.df
+        constant = ((df + len(x)) / 2).lgamma() - (df / 2).lgamma()
+        log_student = self.student.log_density(x) + constant - len(x) / 2 * (math.pi * df).log()
+        log_flow = self.flow.log_prob(self.weights, self.student.whiten(x))
+        return torch.logaddexp(log_student + self.share.log(), log_flow + (1 - self.share).log())
+
+    def updated(self, acceptance: Tensor) -> FlowMove:
+        return self
+
+    def fitted(self, fit: Fit) -> FlowMove:
+        return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
+
+    def trained(self, positions: np.ndarray, steps: int, random: np.random.Generator) -> FlowMove:
+        points = positions[:, self.block.columns]
+        student = _spanning(self.student, points) if self.share == 1 else self.student
+        whitened = student.whiten(self.weights.new_tensor(points))
+        weights = self.flow.train(self.weights, whitened, steps, random)
+        return self._replace(weights=weights, student=student, share=scalar(_STUDENT_SHARE))
+
+
+def _spanning(student: Student, points: np.ndarray) -> Student:
+    """With the points' covariance. A triangular factor suits an autoregressive flow."""
+    centre, old = points.mean(0), as_numpy(student.metric).colour(np.eye(points.shape[1]))
+    rows = np.vstack([(points - centre) / math.sqrt(len(points)), math.sqrt(_RIDGE) * old])
+    metric = as_torch(Dense.of(np.linalg.qr(rows, "r").T.copy()), student.centre.device)
+    return student._replace(centre=student.centre.new_tensor(centre), metric=metric, width=ONE)
