@@ -113,7 +113,11 @@ class Problem:
         # may overflow where native code is right.
         if self.precision > _DOUBLE_PRECISION and not math.isfinite(expected):
             return
-        if not abs(found - expected) <= 100 * math.sqrt(self.precision) * (1 + abs(found)):
+        # The log density of a count n is a small difference of terms near n log n.
+        counts = state.position[self.target.is_discrete].abs()
+        cancelled = 8 * self.precision * float((counts * counts.log1p()).sum())
+        rounding = 100 * math.sqrt(self.precision) * (1 + abs(found)) + cancelled
+        if not abs(found - expected) <= rounding:
             raise NotCompilable(f"native code gave the log density {found}, and torch {expected}")
 
     def _prepare_density(self, evaluate: Callable[[Target, Tensor], State]) -> Density:

@@ -31,7 +31,9 @@ def race(job: Job) -> Figures:
             )
             return {site: x.values for site, x in trace.posterior.items()}
 
+        untuned = step.sampling_state
         run(0, draws=1, chains=1)  # compiles the rest
+        step.sampling_state = untuned
         return run
 
     return cold_and_warm(set_up, job, set_up_compiles=True)

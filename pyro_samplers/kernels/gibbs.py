@@ -14,7 +14,8 @@ from ..proposals import BaseProposal
 from ..target import listed
 from ..transitions import Cycle, Stats, Switch, Transition
 from ..transitions.state import parts_of
-from ..transitions.sweep import Sweep, Whole
+from ..transitions.sweep import Sweep
+from ..transitions.windows import Leap, Nearby, Whole
 from ..univariate import adaptive_rejection_sample
 from .base import Kernel
 from .blocks import transition_for
@@ -26,6 +27,7 @@ from .plan import Plan
 
 Sites = tuple[str, ...]
 SCANS = ("fixed", "random")
+_WINDOW_LABELS = {Whole: "exact conditional", Nearby: "integer walk", Leap: "independent leap"}
 
 
 class Gibbs(Kernel):
@@ -153,7 +155,7 @@ def _label(update: Any) -> str:
 def _sweep_line(plan: Plan, sweep: Sweep) -> str:
     columns, spans = set(sweep.block.columns.tolist()), plan.target.unconstrained.spans
     sites = [name for name, span in spans.items() if span.start in columns]
-    how = "exact conditional" if isinstance(sweep.window, Whole) else "integer walk"
+    how = _WINDOW_LABELS[type(sweep.window)]
     singles = int(sweep.singles)
     shares = [f"{singles} one at a time"] if singles else []
     if sweep.groups:

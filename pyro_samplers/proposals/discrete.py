@@ -13,7 +13,8 @@ from ..independence import Probe, find_groups
 from ..problem import Problem
 from ..target import Lattice, listed
 from ..transitions import Block, Cycle, StepSize, Transition, scalar
-from ..transitions.sweep import Groups, Nearby, Sweep, Whole
+from ..transitions.sweep import Groups, Sweep
+from ..transitions.windows import Leap, Nearby, Whole, Window
 from .base import BaseProposal, Scope
 
 #: A range of counts longer than this is walked rather than enumerated.
@@ -76,10 +77,12 @@ def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool =
         low = torch.from_numpy(_per_element(problem, names, lambda lattice: lattice.low))
         sweeps.append(_sweep(problem, names, Whole(size, low.to(problem.examples[0])), row=1))
     walked = [name for name, lattice in lattices.items() if name not in finite or lattice.may_grow]
+    if leaping := [name for name in walked if lattices[name].has_gaps]:
+        sweeps.append(_sweep(problem, leaping, Leap(), row=1))
     return Cycle((*sweeps, *IntegerWalk().sweeps(problem, walked)))
 
 
-def _sweep(problem: Problem, names: list[str], window: Whole | Nearby, row: int) -> Sweep:
+def _sweep(problem: Problem, names: list[str], window: Window, row: int) -> Sweep:
     block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None
     if row == 1 and len(membership) > 2:

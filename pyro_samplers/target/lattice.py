@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pyro.distributions import DirichletMultinomial
+from pyro.distributions import DirichletMultinomial, ZeroInflatedDistribution
 from pyro.distributions import constraints as pyro_constraints
 from torch import Tensor
-from torch.distributions import Multinomial, constraints
+from torch.distributions import MixtureSameFamily, Multinomial, constraints
 
 from .bijections import Bijection
 from .supports import bounds, contains, declared_support, elementary
 
 _COUNTS_WITH_A_TOTAL = (Multinomial, DirichletMultinomial)
+_MIXTURES = (ZeroInflatedDistribution, MixtureSameFamily)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Lattice:
         size: How many there were when the model was first run, if finitely many.
         may_grow: Whether other latents may change ``low`` and ``size``.
         row: For counts with a fixed total, how many share it. Otherwise 1.
+        has_gaps: Whether it is a count from 0 whose prior may have modes far apart.
     """
 
     dtype: torch.dtype
@@ -33,11 +35,12 @@ class Lattice:
     size: int | None
     may_grow: bool = False
     row: int = 1
+    has_gaps: bool = False
 
     @classmethod
     def of(cls, fn: Any) -> "Lattice":
         """Raises NotImplementedError for a support that is not a range of integers."""
-        support, dtype = elementary(declared_support(fn)), fn.sample().dtype
+        support, dtype = _support(fn), fn.sample().dtype
         if isinstance(fn, _COUNTS_WITH_A_TOTAL):
             return cls(dtype, 0, None, row=fn.event_shape[-1])
         if support is constraints.one_hot:
@@ -50,15 +53,27 @@ class Lattice:
         low = 0 if lower is None else int(torch.as_tensor(lower).min())
         top = math.inf if lower is None or upper is None else float(torch.as_tensor(upper).max())
         size = int(top) - low + 1 if math.isfinite(top) else None
-        return cls(dtype, low, size, may_grow=any(isinstance(limit, Tensor) for limit in limits))
+        may_grow = any(isinstance(limit, Tensor) for limit in limits)
+        has_gaps = isinstance(fn, _MIXTURES) and isinstance(lower, int) and lower == 0
+        return cls(dtype, low, size, may_grow, has_gaps=has_gaps)
 
     def bijection(self, fn: Any) -> Bijection:
-        support = elementary(declared_support(fn))
+        support = _support(fn)
         if isinstance(fn, _COUNTS_WITH_A_TOTAL):
             return _Counts(self.dtype, fn.total_count)
         if support is constraints.one_hot:
             return _OneHot(self.dtype, fn.event_shape[-1])
         return _Integers(self.dtype, support)
+
+
+def _support(fn: Any) -> Any:
+    """A mixture has its components' support, if they share one."""
+    if isinstance(fn, MixtureSameFamily):
+        shared = _support(fn.component_distribution)
+        if any(isinstance(limit, Tensor) for limit in bounds(shared)):
+            raise NotImplementedError
+        return shared
+    return elementary(declared_support(fn))
 
 
 class _Discrete(Bijection):

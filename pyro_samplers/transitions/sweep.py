@@ -1,9 +1,4 @@
-"""Gibbs updates of discrete coordinates, each over a window of candidate values.
-
-A finite support is one window, so the update is the exact conditional. For counts, the window is
-evenly spaced around the current value, which has a uniformly random place in it; every value of the
-window is then equally likely to have produced it, and the draw is again a Gibbs step.
-"""
+"""Gibbs updates of discrete coordinates, each over a window of candidate values."""
 
 from __future__ import annotations
 
@@ -17,40 +12,10 @@ from torch import Tensor
 from ..compiler import repeat, scan
 from .moves import Block
 from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
-from .step_size import StepSize
+from .windows import Whole, Window
 
 # What rounding may add to a log ratio, and more for each unit of log density. Enough for float32.
 _ROUNDING, _RELATIVE_ROUNDING = 0.01, 1e-6
-
-
-class Whole(NamedTuple):
-    """The window low, low + 1, ... A value outside it stays put."""
-
-    size: int
-    low: Tensor
-
-    def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
-        """The place of each current value in its window, and the spacing."""
-        place = current - self.low
-        inside = (place >= 0) & (place < self.size)
-        return place * inside, inside.double()
-
-    def updated(self, moved: Tensor) -> Whole:
-        return self
-
-
-class Nearby(NamedTuple):
-    """A window whose spacing is 1 or more, on a scale that each coordinate learns."""
-
-    size: int
-    scale: StepSize
-
-    def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
-        spacing = 1 + ((0.5 + self.scale.value) * torch.randn_like(current).abs()).floor()
-        return (self.size * torch.rand_like(current)).floor(), spacing
-
-    def updated(self, moved: Tensor) -> Nearby:
-        return self._replace(scale=self.scale.updated(moved))
 
 
 class Groups(NamedTuple):
@@ -67,7 +32,7 @@ class Sweep(NamedTuple):
 
     density: Density
     block: Block
-    window: Whole | Nearby
+    window: Window
     groups: Groups | None
     order: Tensor  # of the coordinates, beginning with those in no group
     singles: Tensor  # how many those are
@@ -118,16 +83,22 @@ class Sweep(NamedTuple):
             partner = index - index % self.row + (index + ahead) % self.row
             direction = direction - (coordinates == partner).double()
 
+        def log_mass_of(candidate: State, offset: Tensor) -> Tensor:
+            value = (current[index] + offset * spacing)[0]
+            return candidate.log_density + self.window.log_weight(value)
+
         def add_candidate(carry: tuple[Tensor, State, Tensor]) -> tuple[Tensor, State, Tensor]:
             count, pick, log_total = carry
             offset = count + (count >= place) - place  # passes over the current value
             moved = self.block.put(state.position, current + offset * spacing * direction)
             candidate = self.density(moved)
-            log_total = torch.logaddexp(log_total, candidate.log_density)
-            share = acceptance_of(candidate.log_density - log_total)
+            log_mass = log_mass_of(candidate, offset)
+            log_total = torch.logaddexp(log_total, log_mass)
+            share = acceptance_of(log_mass - log_total)
             return count + 1, choose(share, candidate, pick), log_total
 
-        return repeat(self.window.size - 1, add_candidate, (ZERO, state, state.log_density))[1]
+        start = ZERO, state, log_mass_of(state, ZERO)
+        return repeat(self.window.size - 1, add_candidate, start)[1]
 
     def _update_group(
         self, groups: Groups, group: Tensor, state: State, place: Tensor, spacing: Tensor
@@ -150,10 +121,11 @@ class Sweep(NamedTuple):
             return candidate + 1, torch.where(sums < math.inf, sums, -math.inf)
 
         _, table = scan(scalar(size), size, table_row, ZERO)
-        masses = (table - table.amax(0)).exp().cumsum(0)
+        candidates = torch.arange(size, device=first.device)[:, None]
+        weighted = table + self.window.log_weight(first + candidates * spacing)
+        masses = (weighted - weighted.amax(0)).exp().cumsum(0)
         pick = (torch.rand_like(first) * masses[-1] >= masses[:-1]).sum(0).double()
         proposed = self.density(at(pick))
-        candidates = torch.arange(size, device=first.device)[:, None]
         picked, left = (torch.where(candidates == k, table, 0.0).sum(0) for k in (pick, place))
         log_ratio = proposed.log_density - state.log_density - (picked - left).sum()
         missed = ~(log_ratio.abs() < _ROUNDING + _RELATIVE_ROUNDING * state.log_density.abs())

@@ -203,6 +203,20 @@ def test_family_plated_and_as_an_event(family):
     mcmc.summary()
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        dist.ZeroInflatedPoisson(T(30.0), gate=T(0.4)),
+        dist.ZeroInflatedPoisson(T([2.0, 30.0, 60.0]), gate=T(0.4)),
+        dist.MixtureSameFamily(dist.Categorical(T([0.3, 0.7])), dist.Poisson(T([2.0, 50.0]))),
+    ],
+    ids=["alone", "plated", "mixture"],
+)
+def test_counts_with_modes_far_apart(fn):
+    mcmc = run(Gibbs(lambda: pyro.sample("n", fn), backend="native"))
+    assert_moments(draws_of(mcmc, "n"), fn.mean, fn.variance.sqrt())
+
+
 def test_a_support_that_depends_on_a_count():
     def model():
         n = pyro.sample("n", dist.Poisson(4.0))
@@ -212,6 +226,11 @@ def test_a_support_that_depends_on_a_count():
     mcmc = run(Gibbs(model, thinning=1), draws=1200, warmup=50)
     assert_moments(draws_of(mcmc, "k"), 2.0, math.sqrt(2))
     assert_moments(draws_of(mcmc, "n"), 4.0, 2.0)
+
+
+def test_a_count_too_large_for_float32_densities_stays_native():
+    kernel = Gibbs(lambda: pyro.sample("n", dist.Poisson(1e7)), backend="native")
+    assert_moments(draws_of(run(kernel), "n"), 1e7, math.sqrt(1e7))
 
 
 def test_a_start_far_beyond_the_prior():
