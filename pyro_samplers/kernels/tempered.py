@@ -20,6 +20,7 @@ from .base import Kernel
 from .blocks import transition_for
 from .plain_langevin import PlainLangevin
 from .plan import Plan
+from .rejection import Rejection
 from .sgld import SGLD
 
 _LEAST_SWAP_RATE = 0.01
@@ -41,6 +42,8 @@ class Tempered(Kernel):
     picks_sites = moves_discrete = True
 
     def __init__(self, kernel: Kernel, *, num_temperatures: int | str = "auto") -> None:
+        if isinstance(kernel, Rejection):
+            raise ValueError("Rejection's draws are independent, so it has no use for Tempered.")
         if not isinstance(kernel, Kernel) or isinstance(kernel, PlainLangevin | SGLD | Tempered):
             name = kernel if isinstance(kernel, type) else type(kernel).__name__
             raise ValueError(
