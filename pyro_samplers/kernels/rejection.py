@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from ..compiler import map_leaves
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
 from ..rows import joined, map_rows
-from ..transitions import Stats, scalar
+from ..transitions import scalar
 from ..transitions.rejection import AcceptReject, Ascent, ascend
 from ..transitions.sources import Weighted
 from ..warmup import WarmUp
@@ -110,11 +110,6 @@ class Rejection(Kernel):
 
     def diagnostics_of(self, transition: AcceptReject) -> dict[str, Any]:
         return {"log bound": float(transition.log_bound)}
-
-    def concerns(self, transitions: Sequence[AcceptReject], totals: Stats) -> list[str]:
-        for transition in transitions:  # inside another kernel, nothing has checked them yet
-            self.check(transition)
-        return []
 
 
 class _NoWarmUp(WarmUp):

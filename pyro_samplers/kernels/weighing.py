@@ -16,10 +16,11 @@ from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.discrete import default_sweeps
 from ..proposals.source import source_of
 from ..rows import make_rows, map_rows
-from ..transitions import Block, Cycle, FittedMove, adapt
-from ..transitions.sources import Importance, StudentSource, Weighted
+from ..transitions import Block, Cycle, FittedMove, Metropolis, adapt
+from ..transitions.sources import Importance, LearnedSource, Source, SourceMove, Weighted
+from ..transitions.state import parts_of, responds
 from ..transitions.student import Student
-from ..warmup import WarmUp
+from ..warmup.flows import FlowWarmUp
 from .plan import Plan
 from .run import one_blas_thread
 
@@ -35,16 +36,18 @@ class Weighing:
         reference = problem.density(plan.example)
         source = source_of(proposal or default, default, problem, plan.args, plan.kwargs)
         self.chain = Chain(problem, Cycle(()), reference, int(torch.randint(2**62, ())))
-        steps = _WARMUP_STEPS[not problem.native]
-        self.fit = _Fitting(self.chain, steps).fit(plan) if _needs_fit(source) else None
-        source = adapt(source, "matched", self.fit)
+        self.fit: Fit | None = None
+        if any(parts_of(source, LearnedSource)):
+            self.fit, source = _Learning(plan, self.chain).learn(SourceMove(source, reference))
         self.importance = Importance(problem.density, source, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
         """With a Student-t over all the coordinates as the proposal."""
         like, other = self.importance.reference.position, copy.copy(self)
         move = FittedMove(Block(((0, len(like)),)), Student.standard(like, None))
-        other.importance = self.importance._replace(source=StudentSource(move).matched(fit))
+        other.importance = self.importance._replace(
+            source=LearnedSource(move.fitted(fit)).normalised()
+        )
         return other
 
     def draw(self, count: int) -> Iterator[Weighted]:
@@ -63,17 +66,24 @@ def _weigh(importance: Importance, position: Tensor) -> tuple[Importance, Weight
     return importance, importance.at(position)
 
 
-def _needs_fit(nest: Any) -> bool:
-    return isinstance(nest, StudentSource) or isinstance(nest, tuple) and any(map(_needs_fit, nest))
+class _Learning(FlowWarmUp):
+    """Warm-up as far as the fit, and the training of any flow."""
 
-
-class _Fitting(WarmUp):
-    """The part of warm-up that needs no transition of the kernel's own."""
+    def __init__(self, plan: Plan, chain: Chain) -> None:
+        steps = _WARMUP_STEPS[not plan.problem.native]
+        super().__init__(chain, steps, plan.target.draw_dispersed(steps // 16))
+        self._plan = plan
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
-    def fit(self, plan: Plan) -> Fit:
-        problem, discrete = plan.problem, list(plan.target.discrete)
-        sweeps = default_sweeps(problem, discrete) if discrete else None
-        rivals = plan.target.draw_dispersed(_RIVALS)
+    def learn(self, move: SourceMove) -> tuple[Fit, Source]:
+        plan, density = self._plan, self._plan.problem.density
+        discrete = list(plan.target.discrete)
+        sweeps = default_sweeps(plan.problem, discrete) if discrete else None
         with one_blas_thread():
-            return self._explore(problem.density, plan.with_gradient, rivals, sweeps)
+            rivals = plan.target.draw_dispersed(_RIVALS)
+            fit = self._explore(density, plan.with_gradient, rivals, sweeps)
+            if responds(move, "trained"):
+                test: Any = Metropolis(density, move)
+                test = self._fitted(test, fit, density, plan.with_gradient)
+                return fit, adapt(test.move.source, "normalised")
+        return fit, adapt(adapt(move.source, "fitted", fit), "normalised")

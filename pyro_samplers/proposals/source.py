@@ -12,7 +12,8 @@ from ..problem import Problem
 from ..target import ModelTarget, listed
 from ..target.prior import PriorTarget
 from ..transitions import Cycle, FittedMove, ForeignMove, Switch
-from ..transitions.sources import ChainedSource, ForeignSource, MixedSource, Source, StudentSource
+from ..transitions.flow import FlowMove
+from ..transitions.sources import ChainedSource, ForeignSource, LearnedSource, MixedSource, Source
 from .base import BaseProposal, Scope
 from .combine import as_proposal
 from .custom import IndependentDensity
@@ -35,7 +36,7 @@ def source_of(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Source:
-    """``rest`` is for sites that ``Blocks`` leaves out. Fitted parts are yet to be ``matched``."""
+    """``rest`` is for sites that ``Blocks`` leaves out. Learned parts are yet to be fitted."""
     if proposal.continuous and problem.target.discrete:
         raise _cannot_draw_discrete(problem)
     sites = tuple(problem.target.unconstrained.shapes)
@@ -50,9 +51,9 @@ def _unchanged(move: Any) -> Any:
 def _convert(part: Any, scope: Scope) -> tuple[Source, tuple[str, ...]]:
     """Also gives the sites that the source draws."""
     target = scope.problem.target
-    if isinstance(part, FittedMove):
+    if isinstance(part, FittedMove | FlowMove):
         columns, spans = set(part.block.columns), target.unconstrained.spans
-        return StudentSource(part), tuple(name for name in spans if spans[name].start in columns)
+        return LearnedSource(part), tuple(name for name in spans if spans[name].start in columns)
     if isinstance(part, ForeignMove) and isinstance(part.log_prob, IndependentDensity):
         sites, log_jacobian = part.log_prob.sites, None
         if part.own_scale and sites != scope.sites and isinstance(target, ModelTarget):

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from ..compiler import when
-from ..geometry import Fit, as_numpy
+from ..geometry import as_numpy
+from .flow import FlowMove
 from .moves import Block, FittedMove, ForeignMove
 from .state import ZERO, Density, State, scalar
 
@@ -31,8 +32,10 @@ class Source(Protocol):
         """log q(drawn), for a state that differs from the reference only in the block."""
 
 
-class StudentSource(NamedTuple):
-    move: FittedMove
+class LearnedSource(NamedTuple):
+    """Call ``normalised`` once its move has been fitted."""
+
+    move: FittedMove | FlowMove
     log_constant: Tensor = ZERO
 
     @property
@@ -45,14 +48,14 @@ class StudentSource(NamedTuple):
     def log_density(self, drawn: State, reference: State) -> Tensor:
         return self.move.log_density(drawn, reference) + self.log_constant
 
-    def matched(self, fit: Fit) -> StudentSource:
-        move = self.move.fitted(fit)
-        df, width, size = float(move.student.df), float(move.student.width), len(self.block.columns)
-        log_constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2)
-        log_constant -= size / 2 * math.log(math.pi * df * width**2)
-        return StudentSource(
-            move, scalar(log_constant - as_numpy(move.student.metric).log_volume())
-        )
+    def normalised(self) -> LearnedSource:
+        student = self.move.student
+        df, size = float(student.df), len(student.centre)
+        log_constant = -as_numpy(student.metric).log_volume() - size * math.log(student.width)
+        if isinstance(self.move, FittedMove):  # a flow's density lacks only the volume
+            log_constant += math.lgamma((df + size) / 2) - math.lgamma(df / 2)
+            log_constant -= size / 2 * math.log(math.pi * df)
+        return self._replace(log_constant=scalar(log_constant))
 
 
 class ForeignSource(NamedTuple):
@@ -114,6 +117,22 @@ class ChainedSource(NamedTuple):
             reached = self.density(position)
             total, reference = total + part.log_density(reached, reference), reached
         return total + self.parts[-1].log_density(drawn, reference)
+
+
+class SourceMove(NamedTuple):
+    """A source as the proposal of a Metropolis test."""
+
+    source: Source
+    reference: State
+
+    def propose(self, state: State) -> Tensor:
+        return self.source.draw(self.reference)
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return self.source.log_density(proposed, self.reference)
+
+    def updated(self, acceptance: Tensor) -> SourceMove:
+        return self
 
 
 class Weighted(NamedTuple):

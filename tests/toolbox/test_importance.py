@@ -11,8 +11,8 @@ import torch
 from pyro.infer.autoguide import AutoNormal
 
 from pyro_samplers import InverseCDF, ModelError, SamplingWarning, importance_sample, to_arviz
-from pyro_samplers.proposals import Blocks, Fitted, Mixture, Prior, Proposal, RandomWalk
-from pyro_samplers.transitions.sources import StudentSource
+from pyro_samplers.proposals import Blocks, Fitted, Flow, Mixture, Prior, Proposal, RandomWalk
+from pyro_samplers.transitions.sources import LearnedSource
 from tests.checks import Biased, assert_moments
 from tests.running import Y, mean_and_rate, nested_uniforms, normal_mean, standard_normal
 from tests.toolbox import conjugate
@@ -34,12 +34,12 @@ def test_evidence_of_a_coin(prior, evidence):
 
 
 def test_a_proposal_that_is_not_normalised_is_caught(monkeypatch):
-    matched = StudentSource.matched
-    monkeypatch.setattr(
-        StudentSource,
-        "matched",
-        lambda *given: matched(*given)._replace(log_constant=matched(*given).log_constant + 0.05),
-    )
+    normalised = LearnedSource.normalised
+
+    def faulty(source):
+        return source._replace(log_constant=normalised(source).log_constant + 0.05)
+
+    monkeypatch.setattr(LearnedSource, "normalised", faulty)
     with pytest.raises(Biased):
         assert_evidence(importance_sample(conjugate.coin, 2.0, 5.0), -71.44509)
 
@@ -64,6 +64,13 @@ def test_every_kind_of_proposal(name):
     assert_evidence(result, conjugate.MEAN_AND_RATE_EVIDENCE)
     assert_expectation(result, "mu", 1.5)
     assert_expectation(result, lambda sites: (sites["rate"] - 1.5) ** 2, 0.75)
+
+
+def test_a_flow_covers_two_modes():
+    pytest.importorskip("zuko")
+    result = importance_sample(conjugate.two_modes, 2, proposal=Flow())
+    assert_evidence(result, 0.0)
+    assert_expectation(result, "x", 2.0)
 
 
 def test_blocks_whose_supports_depend_on_each_other():
