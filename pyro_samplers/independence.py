@@ -12,7 +12,8 @@ import numpy as np
 
 _MOST_GROUPS = 16
 _LEAST_MEMBERS = 3  # fewer are quicker one by one
-_MOST_PROBED_CELLS = 10**8  # coordinates times terms, where each coordinate is probed alone
+# Coordinates times terms, where each coordinate is probed alone: quick, and bearable.
+_FEW_PROBED_CELLS, _MOST_PROBED_CELLS = 10**7, 10**8
 _CHECKS = 24
 
 Pairs = tuple[np.ndarray, np.ndarray]  # terms, and the coordinate that each depends on
@@ -76,25 +77,47 @@ def find_groups(probe: Probe, sites: Sequence[np.ndarray]) -> tuple[np.ndarray, 
 
 def _units(scenes: list[_Scene], site: np.ndarray) -> Iterator[tuple[np.ndarray, Pairs]]:
     """Parts of a site within which no term is shared: all of it if possible, or single elements."""
-    touched = _moved_by(scenes, site)
-    places, shared = np.zeros(len(touched), int), False
-    # Changing the elements whose place has a given bit spells out which one a term depends on.
-    for bit in range((len(site) - 1).bit_length()):
-        has_bit = np.arange(len(site)) >> bit & 1 == 1
-        by_ones, by_zeros = _moved_by(scenes, site[has_bit]), _moved_by(scenes, site[~has_bit])
-        places += by_ones << bit
-        touched |= by_ones | by_zeros
-        if shared := bool((by_ones & by_zeros).any()):
-            break
-    if not shared:
-        yield site, (np.flatnonzero(touched), site[np.minimum(places[touched], len(site) - 1)])
+    if pairs := _owners(scenes, site):
+        yield site, pairs
         return
     sample = [_moved_by(scenes, site[place : place + 1]) for place in (0, len(site) // 2, -2)]
-    if np.all(sample, axis=0).any() or len(site) * len(touched) > _MOST_PROBED_CELLS:
-        return  # one term ties them all together, or there are too many to probe
-    for element in site[:, None]:
-        terms = np.flatnonzero(_moved_by(scenes, element))
-        yield element, (terms, element.repeat(len(terms)))
+    if np.all(sample, axis=0).any():
+        return  # one term ties them all together
+    cells = len(site) * len(sample[0])
+    if cells > _FEW_PROBED_CELLS and (units := _evenly_spaced_units(scenes, site)):
+        yield from units
+    elif cells <= _MOST_PROBED_CELLS:
+        for element in site[:, None]:
+            terms = np.flatnonzero(_moved_by(scenes, element))
+            yield element, (terms, element.repeat(len(terms)))
+
+
+def _evenly_spaced_units(scenes: list[_Scene], site: np.ndarray) -> list[tuple[np.ndarray, Pairs]]:
+    """On a chain or a lattice, some small stride never lands on a neighbour."""
+    for stride in range(2, _MOST_GROUPS + 1):
+        units = []
+        for part in (site[first::stride] for first in range(stride)):
+            if not (pairs := _owners(scenes, part)):
+                break
+            units.append((part, pairs))
+        else:
+            return units
+    return []
+
+
+def _owners(scenes: list[_Scene], part: np.ndarray) -> Pairs | None:
+    """None if two of the elements share a term."""
+    touched = _moved_by(scenes, part)
+    places = np.zeros(len(touched), int)
+    # Changing the elements whose place has a given bit spells out which one a term depends on.
+    for bit in range((len(part) - 1).bit_length()):
+        has_bit = np.arange(len(part)) >> bit & 1 == 1
+        by_ones, by_zeros = _moved_by(scenes, part[has_bit]), _moved_by(scenes, part[~has_bit])
+        if (by_ones & by_zeros).any():
+            return None
+        places += by_ones << bit
+        touched |= by_ones | by_zeros
+    return np.flatnonzero(touched), part[np.minimum(places[touched], len(part) - 1)]
 
 
 def _moved_by(scenes: list[_Scene], coordinates: np.ndarray) -> np.ndarray:

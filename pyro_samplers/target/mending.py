@@ -19,7 +19,8 @@ _LARGEST_COUNT = 2**16
 def mended_starts(target: ModelTarget) -> Iterator[Tensor]:
     """Redraw the elements that line up with a term that is not finite, until no term is."""
     for _ in range(_RESTARTS):
-        start = target.draw_start().nan_to_num()
+        if (start := target.draw_start()).isnan().any():
+            return  # the user chose a value outside a support, and should hear of it
         for _ in range(_ROUNDS):
             try:
                 faults = [~terms.isfinite() for terms in target.shaped_terms(start)]

@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro.infer import config_enumerate
+from pyro.infer.autoguide import init_to_value
 from pyro.ops.indexing import Vindex
 
 from pyro_samplers import (
@@ -23,6 +24,7 @@ from pyro_samplers import (
     to_arviz,
 )
 from pyro_samplers.proposals import discrete
+from pyro_samplers.warmup import alternating
 from tests.checks import Biased, assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_backend, each_driver, run
 
@@ -134,6 +136,13 @@ def test_neighbours_fall_into_groups(backend):
     spins = 2 * draws_of(run(kernel, 6, False, draws=500, warmup=20), "bits") - 1
     bond = math.tanh(0.5)
     assert_mean((spins * spins.roll(1, -1)).mean(-1), (bond + bond**5) / (1 + bond**6))
+
+
+def test_a_long_ring_is_grouped_without_probing_each_element():
+    kernel = Gibbs(ring, thinning=1)
+    assert "5001 in 3 independent" in kernel.describe(5001, False)
+    spins = 2 * draws_of(run(kernel, 5001, False, draws=300, warmup=20), "bits") - 1
+    assert_mean((spins * spins.roll(1, -1)).mean(-1), math.tanh(0.5))
 
 
 def no_two_neighbours(bits):
@@ -382,3 +391,10 @@ def test_an_inexact_kernel_refuses():
 def test_a_start_outside_the_support_is_named():
     with pytest.raises(ModelError, match="'z'"):
         run(Gibbs(category), initial_params={"z": T(1.5)})
+    with pytest.raises(ModelError, match="'z'"):
+        run(Gibbs(category, init_strategy=init_to_value(values={"z": T(7)})))
+
+
+def test_the_entropy_of_discrete_draws():
+    draws = np.array([[0, 5, 1], [1, 5, 2], [0, 5, 3], [1, 5, 4]], float)
+    assert alternating._entropy(draws) == pytest.approx(math.log(2 * 1 * 4))
