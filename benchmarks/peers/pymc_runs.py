@@ -15,7 +15,7 @@ def race(job: Job) -> Figures:
     def set_up() -> Run:
         model = pymc_models.build(job.posterior)
         # As pm.sample would, but once, so that a warm run compiles no steps.
-        step = instantiate_steppers(model, *assign_step_methods(model))
+        step = pm.CompoundStep(instantiate_steppers(model, *assign_step_methods(model)))
 
         def run(seed: int, draws: int = job.draws, chains: int = job.chains) -> Arrays:
             trace = pm.sample(
