@@ -181,3 +181,19 @@ def test_autocorrelation_time_of_an_autoregression(correlation):
     noise[:, 1] = lfilter([1], [1, -correlation], noise[:, 1])
     truth = (1 + correlation) / (1 - correlation)
     assert worst_autocorrelation_time(noise) == pytest.approx(truth, rel=0.15)
+
+
+def test_a_moving_average_whose_far_starts_explode():
+    """Beyond |theta| = 1 the errors grow geometrically, and there are poor local modes."""
+    y = torch.tensor(lfilter([1.0], [1, -0.95], np.random.default_rng(0).normal(0, 0.2, 100)))
+
+    def model():
+        phi, theta = pyro.sample("weights", dist.Normal(torch.zeros(2), 2.0).to_event(1))
+        errors = [y[0]]
+        for previous, current in zip(y[:-1], y[1:], strict=True):
+            errors.append(current - phi * previous - theta * errors[-1])
+        sigma = pyro.sample("sigma", dist.HalfCauchy(2.5))
+        pyro.factor("y", dist.Normal(0.0, sigma).log_prob(torch.stack(errors)).sum())
+
+    mcmc = run(Langevin(model), draws=200, warmup=1000, num_chains=40)
+    assert draws_of(mcmc, "weights")[..., 1].mean(1).abs().max() < 0.3

@@ -12,12 +12,11 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from ..chain import Chain
+from ..chain import Chain, Trace
 from ..health import History, mixing_concerns
 from ..problem import first_finite
 from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
-from ..warmup import MAX_THINNING
 from .blocks import own_part
 from .plan import Params, Plan
 from .traps import trap_concerns
@@ -51,7 +50,9 @@ class ChainRun:
 
     def draw(self, count: int) -> np.ndarray:
         """Values on the sites' own scale, a draw in each row."""
-        trace = self.chain.run(count)
+        return self.record(self.chain.run(count))
+
+    def record(self, trace: Trace) -> np.ndarray:
         self.plan.kernel.check(self.chain.transition)
         self.history.add(trace)
         return trace.states.values
@@ -75,6 +76,7 @@ class ChainRun:
             "acceptance rate": float(sums.acceptance.sum() / max(sums.tests.sum(), 1)),
             "transitions per draw": self.chain.thinning,
             "back end": self.plan.backend,
+            "vectorised": self.plan.is_vectorised,
             "sample stats": per_draw,
         }
         own = own_part(self.plan, self.chain.transition)
@@ -95,10 +97,10 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     )
     found = found or trap_concerns(runs, count)
     totals = Stats(*np.sum([run.history.statistics(count)[1] for run in runs], axis=(0, 2)))
-    slowest = max(run.warmup.autocorrelation_time for run in runs)
-    if kernel.thinning is None and slowest > 2 * MAX_THINNING:
+    capped = any(run.warmup.autocorrelation_time > 2 * run.chain.thinning for run in runs)
+    if kernel.thinning is None and capped:
         found.append(
-            f"Thinning reached its cap of {MAX_THINNING}, so the draws are correlated. Give a "
+            "Thinning reached its cap, so the draws are correlated. Give a "
             "larger thinning, or use Langevin if the model has a gradient."
         )
     return found + kernel.concerns(

@@ -54,9 +54,9 @@ class AlternatingExplorer(Explorer):
         sweeps = adapt(self._alternating.sweeps, "tuned", None)
         self.chain.transition = Alternating(sweeps, Within(self._conditional, mover))
 
-    def challenge(self, fit: Fit, rivals: Tensor, budget: int) -> Fit:
+    def challenge(self, fit: Fit, starts: Tensor, budget: int) -> Fit:
         """Scout from rival starts, since climbing with the discrete values fixed leads home."""
-        for rival in rivals[:_RIVALS_SCOUTED]:
+        for rival in starts[:_RIVALS_SCOUTED]:
             start = self._state_at(self._conditional.block.take(rival))
             if start.log_density > -math.inf:
                 # The entropy, and so the mass, is only roughly known.

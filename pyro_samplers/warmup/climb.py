@@ -11,7 +11,7 @@ from torch import Tensor
 from ..compiler import repeat, scan
 from ..geometry import Metric
 from ..transitions import Density, scalar
-from ..transitions.state import ONE, ZERO, select
+from ..transitions.state import NEVER, ONE, ZERO, select
 
 _MEMORY = 4
 _LEAST_GAIN = 0.02  # in log density
@@ -26,25 +26,27 @@ class _Climber(NamedTuple):
 
 
 def climb_each(
-    density: Density, metric: Metric, starts: Tensor, evaluations: Tensor
+    density: Density, metric: Metric, starts: Tensor, evaluations: Tensor, longest: Tensor = NEVER
 ) -> tuple[Tensor, Tensor]:
-    """The position and log density that each row of ``starts`` reaches."""
+    """The position and log density that each row of ``starts`` reaches, by moves up to ``longest``."""
     rows = torch.arange(len(starts), dtype=torch.float64, device=starts.device)
 
     def climb_one(row: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        return row + 1, _climb(density, metric, (rows == row).double() @ starts, evaluations)
+        start = (rows == row).double() @ starts
+        return row + 1, _climb(density, metric, start, evaluations, longest)
 
     return scan(scalar(len(starts)), len(starts), climb_one, ZERO)[1]
 
 
 def _climb(
-    density: Density, metric: Metric, start: Tensor, evaluations: Tensor
+    density: Density, metric: Metric, start: Tensor, evaluations: Tensor, longest: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Go uphill, until little is left to gain or the evaluations are spent."""
 
     def attempt(carry: tuple[_Climber, Tensor, Tensor]) -> tuple[_Climber, Tensor, Tensor]:
         here, length, _ = carry
-        move = length * _direction(here)
+        direction = _direction(here)
+        move = length * direction * (longest / direction.square().sum().sqrt()).clamp(max=1)
         state = density(here.position + metric.colour(move))
         slope = metric.whiten_gradient(state.gradient)
         fall, better = here.slope - slope, state.log_density > here.height

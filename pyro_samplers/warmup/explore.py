@@ -14,9 +14,9 @@ from ..chain import Chain, Trace
 from ..geometry import Dense, Fit, Metric, as_torch, fit_metric, unit_metric
 from ..transitions import Density, KineticLangevin, State, StepSize, scalar
 from ..transitions.langevin import MAX_STEPS
-from .climb import climb_each
-from .differences import Differenced, ProbingWalk
+from .differences import ProbingWalk
 from .mixing import worst_autocorrelation_time
+from .rivals import Rivals
 
 _SCOUTING_STEPS = 3
 _WALKS_PER_DIMENSION = 2
@@ -26,6 +26,10 @@ _NEGLIGIBLE_NOISE = 0.004
 _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**21
 NEGLIGIBLE_LOG_MASS = 5.0
+_MOST_BOUTS, _PATIENCE = 16, 5
+_NEARBY_PEAK = (
+    200.0  # in log density; a rival lower than this has most likely not finished climbing
+)
 
 
 class Explorer:
@@ -61,22 +65,29 @@ class Explorer:
                 break
         return fit
 
-    def challenge(self, fit: Fit, rivals: Tensor, budget: int) -> Fit:
-        """Climb from each rival start, and move to a mode that makes the chain's negligible."""
-        metric = as_torch(fit.metric, self.device)
-        density: Any = self.density
-        if not self.has_gradient:
-            density = Differenced(density, metric, scalar(0.1))
-        evaluations = scalar(50 if self.has_gradient else 25)
-        tops, heights = self.chain.call(climb_each, density, metric, rivals, evaluations)
-        offsets = fit.metric.whiten(_array(tops) - fit.positions.mean(0))
-        elsewhere = np.square(offsets).sum(1) > 16 + 4 * self.size
-        heights = np.where(elsewhere, _array(heights), -math.inf)
-        # A lower peak may yet hold more mass, if it is wider.
-        if heights.max() < fit.log_densities.mean() - 5:
-            return fit
-        start = self._state_at(tops[heights.argmax()])
-        return self._contest(fit, start, budget, NEGLIGIBLE_LOG_MASS + self.size / 4)
+    def challenge(self, fit: Fit, starts: Tensor, budget: int) -> Fit:
+        """Move to any mode that rivals find and that makes the chain's own negligible.
+
+        The search goes on while rivals fail to come home, and longer once they show other modes.
+        """
+        rivals = Rivals(self.chain, self.density, self.has_gradient, starts)
+        margin, patience, idle = NEGLIGIBLE_LOG_MASS + self.size / 4, 1, 0
+        for bout in range(_MOST_BOUTS if isinstance(fit.metric, Dense) else 1):
+            tops, heights = rivals.more(fit) if bout else rivals.first(fit)
+            offsets = fit.metric.whiten(tops - fit.positions.mean(0))
+            at_home = np.square(offsets).sum(1) < 16 + 4 * self.size
+            leads = np.where(at_home, -math.inf, heights - fit.log_densities.mean())
+            home, best = fit, leads.argmax()
+            if leads[best] > -5:  # a lower peak may yet hold more mass, if it is wider
+                start = self._state_at(starts.new_tensor(tops[best]))
+                fit = self._contest(fit, start, budget, margin)
+            if fit is home and (leads[best] > -5 or (not bout and at_home.mean() > 0.3)):
+                break  # a funnel's neck or a mode as good would only be found again
+            patience = _PATIENCE if leads[best] > -_NEARBY_PEAK else patience
+            idle = idle + bool(bout) if fit is home else 0
+            if idle >= patience:
+                break
+        return fit
 
     def refine(self, fit: Fit, counts: list[int]) -> Fit:
         """A round for each count, and more while the fit keeps changing."""

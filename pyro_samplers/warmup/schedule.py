@@ -11,7 +11,7 @@ from ..transitions import Block, Density, KineticLangevin, Transition, adapt
 from ..transitions.state import parts_of
 from .alternating import AlternatingExplorer
 from .explore import Explorer
-from .settle import MAX_THINNING, settle, thinning_for
+from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
 
 _CELLS_SHOWN_PER_ROUND = 2**17
 
@@ -23,6 +23,7 @@ class WarmUp:
         self.chain, self.steps = chain, steps
         self.draws_made = 0
         self.autocorrelation_time = 0.0  #: of the tuned transition
+        self._transition_cost = 1.0  # in evaluations, over the last round
         self._values: list[np.ndarray] = []
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
@@ -45,7 +46,8 @@ class WarmUp:
         count = max(steps // 4, min(steps, 100), 20)
         self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
         uses_gradient = own is with_gradient or any(parts_of(transition, KineticLangevin))
-        chain.thinning = thinning or thinning_for(self.autocorrelation_time, uses_gradient)
+        wanted = thinning_for(self.autocorrelation_time, uses_gradient)
+        chain.thinning = thinning or min(wanted, affordable_thinning(self._transition_cost))
 
     def draws(self) -> np.ndarray:
         """Values from all the rounds in order, ending where the chain now is."""
@@ -94,5 +96,6 @@ class WarmUp:
         trace = self.chain.run(count)
         values = trace.states.values
         self.draws_made += count
+        self._transition_cost = trace.stats.evaluations.mean() / self.chain.thinning
         self._values.append(values[:: values.size // _CELLS_SHOWN_PER_ROUND + 1].copy())
         return trace

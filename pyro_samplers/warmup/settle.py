@@ -10,6 +10,7 @@ from ..transitions import adapt, responds
 from .mixing import worst_autocorrelation_time
 
 MAX_THINNING = 1024
+_MOST_EVALUATIONS_PER_DRAW = 8192
 _MEASURABLE_TIME = 3.0  # a short round underestimates a longer one
 
 
@@ -20,10 +21,18 @@ def settle(chain: Chain, run: Callable[[int], Trace], count: int, most_thinning:
     while True:
         chain.transition = adapt(chain.transition, "tuned", trace)
         trace = run(count)
+        cost = trace.stats.evaluations.mean() / chain.thinning
+        most_thinning = min(most_thinning, affordable_thinning(cost))
         time = chain.thinning * worst_autocorrelation_time(trace.states.position, is_discrete)
         if time <= _MEASURABLE_TIME * chain.thinning or time > _MEASURABLE_TIME * most_thinning:
             return time
         chain.thinning = min(math.ceil(time / 2), most_thinning)
+
+
+def affordable_thinning(evaluations_per_transition: float) -> int:
+    """Long trajectories lower the cap, or a hopeless chain would run for hours."""
+    affordable = _MOST_EVALUATIONS_PER_DRAW / max(evaluations_per_transition, 1)
+    return min(math.ceil(affordable), MAX_THINNING)
 
 
 def thinning_for(time: float, uses_gradient: bool) -> int:
