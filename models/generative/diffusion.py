@@ -39,7 +39,7 @@ def train() -> Score:
         level, noise = LOWEST * (HIGHEST / LOWEST) ** torch.rand(len(x), 1), torch.randn_like(x)
         return (level * score(x + level * noise, level) + noise).square().mean()
 
-    fit(score, denoising_loss, steps=1000)
+    fit(score, denoising_loss, steps=1500)
     return score.requires_grad_(False)
 
 

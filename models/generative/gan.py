@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from models.generative.common import blobs, draws, fit, minibatch, network, plane
+from models.generative.common import blobs, draws, fit, minibatch, network, plane, total_variation
 from pyro_samplers import Langevin
 
 SPREAD = 0.45
@@ -65,3 +65,12 @@ def truth(gan: GAN) -> tuple[Tensor, Tensor]:
     z = plane(6.0)
     points = gan.generate(z)
     return points, (gan.discriminator(points)[:, 0] - z.square().sum(1) / 2).softmax(0)
+
+
+def distance_to_data(samples: Tensor, reach: float = 4.0, bins: int = 12) -> float:
+    """The total variation between histograms. The data's is by quadrature."""
+    points, box = plane(reach, 10 * bins), [-reach, reach] * 2
+    data = blobs(SPREAD).log_prob(points).softmax(0)
+    wanted = torch.histogramdd(points, bins, range=box, weight=data).hist
+    found = torch.histogramdd(samples.clamp(-reach, reach), bins, range=box).hist
+    return total_variation(found / len(samples), wanted)

@@ -14,6 +14,8 @@ from models.generative.common import draws, fit, minibatch, network
 from pyro_samplers import SIR, Particles, importance_sample
 
 NOISE = 0.2
+#: A little inside the horseshoe, where the encoder has seen few points.
+POINT = [0.55, 0.2]
 
 
 def data(count: int = 4000) -> Tensor:

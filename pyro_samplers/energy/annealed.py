@@ -21,7 +21,7 @@ def annealed_langevin(
     start: Any,
     noise_levels: Any,
     *,
-    num_steps: int = 50,
+    num_steps: int = 100,
     step_size: float = 0.1,
     denoise: bool = False,
     keep_levels: bool = False,

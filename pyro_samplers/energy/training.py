@@ -20,7 +20,6 @@ from .networks import energies
 from .sampler import ReplayBuffer
 
 _LEARNING_RATE = 0.05
-_COOLING = 0.4  # the share of the iterations over which the rate falls to zero
 _FURTHEST = 1e5  # standard deviations of the data
 _LEAST_ACCEPTANCE = 0.1
 
@@ -72,8 +71,8 @@ def train_ebm(
     optimizer: Optimizer | None = None,
     scheduler: Any = None,
     persistent: bool = True,
-    buffer_size: int = 1024,
-    restart_prob: float = 0.02,
+    buffer_size: int = 512,
+    restart_prob: float = 0.05,
     num_steps: int = 5,
     step_size: float | None = None,
     disable_progbar: bool = False,
@@ -90,8 +89,8 @@ def train_ebm(
             ``DataLoader``. Of a batch that is a tuple, the first item is used.
         num_iterations: Updates of the parameters.
         batch_size: Data points, and as many model samples, for each. A loader keeps its own.
-        optimizer: Any of torch's. The default is Adam, at a rate of 0.05 that falls to zero at the
-            end. That suits small networks; a large one needs a lower rate.
+        optimizer: Any of torch's. The default is Adam, at a rate of 0.05 that falls to zero in the
+            second half. That suits small networks; a large one needs a lower rate.
         scheduler: Of the optimiser's rate. It is stepped after each iteration.
         persistent: Whether chains carry on from a replay buffer (Tieleman, ICML 2008). If not, each
             starts at a data point, which is contrastive divergence (Hinton, 2002).
@@ -138,11 +137,10 @@ def _optimiser(energy: Any, optimizer: Any, scheduler: Any, iterations: int) -> 
     if scheduler is not None and getattr(scheduler, "optimizer", energy) is not optimizer:
         raise ValueError("scheduler must be one of torch's, given together with its optimizer.")
     if optimizer is None:
-        # Adam's usual long memory of the first, huge gradients would stall it.
-        optimizer = torch.optim.Adam(weights, _LEARNING_RATE, betas=(0.9, 0.95))
-        return optimizer, LambdaLR(
-            optimizer, lambda done: min((1 - done / iterations) / _COOLING, 1)
-        )
+        # The chains lag behind the energy, so Adam's usual momentum would set it swinging. Its
+        # long memory of the first, huge gradients would stall it.
+        optimizer = torch.optim.Adam(weights, _LEARNING_RATE, betas=(0.7, 0.95))
+        return optimizer, LambdaLR(optimizer, lambda done: min(2 - 2 * done / iterations, 1) ** 2)
     held = getattr(optimizer, "param_groups", ())
     if {id(w) for group in held for w in group["params"]}.isdisjoint(map(id, weights)):
         raise ValueError(
@@ -175,7 +173,8 @@ def _update(
         if fault := _fault(energy, gap.item(), samples, buffer):
             error = TrainingDiverged(
                 f"Training diverged at iteration {iteration + 1}: {fault}. Lower the learning "
-                "rate, raise num_steps, or add a term such as x² / 2 that confines the energy."
+                "rate, raise num_steps, standardise the data, or confine the energy by adding "
+                "a term such as x² / 2."
             )
             error.history = history
             raise error
@@ -190,7 +189,7 @@ def _fault(energy: nn.Module, gap: float, samples: Tensor, buffer: ReplayBuffer)
     if not all(w.grad.isfinite().all() for w in energy.parameters() if w.grad is not None):
         return "the gradient is not finite"
     if buffer.distance(samples) > _FURTHEST:
-        return "the model samples have run away, so the energy falls without end"
+        return "the model samples have run away from the data"
     # True samples lie about half a unit for each coordinate above the least energy.
     if -gap > 1000 + 10 * samples[0].numel():
         return f"the samples' energy is {-gap:.3g} above the data's, so they have lost the model"

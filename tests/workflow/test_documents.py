@@ -63,6 +63,7 @@ def test_tutorial_runs_and_has_its_plots_stored(path, monkeypatch):
         return sum("image/png" in output.get("data", ()) for output in outputs)
 
     monkeypatch.delenv("MPLBACKEND", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # models/ is not installed
     notebook = nbformat.read(path, as_version=4)
     stored = plots(notebook)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")

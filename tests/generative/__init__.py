@@ -1,0 +1,1 @@
+"""Energy-based and score models, and the generative examples."""
