@@ -19,6 +19,7 @@ from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
 from .blocks import own_part
 from .plan import Params, Plan
+from .stalls import stall_concerns
 from .traps import trap_concerns
 
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
@@ -96,7 +97,9 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
         [run.history for run in runs], count, list(runs[0].plan.target.discrete)
     )
     found = found or trap_concerns(runs, count)
-    totals = Stats(*np.sum([run.history.statistics(count)[1] for run in runs], axis=(0, 2)))
+    statistics = [run.history.statistics(count)[1] for run in runs]
+    found = found or stall_concerns(statistics)
+    totals = Stats(*np.sum(statistics, axis=(0, 2)))
     capped = any(run.warmup.autocorrelation_time > 2 * run.chain.thinning for run in runs)
     if kernel.thinning is None and capped:
         found.append(

@@ -1,10 +1,13 @@
 """Default ``Langevin`` gets the quantiles right where NUTS struggles."""
 
+import numpy as np
 import pytest
 import torch
 
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES
-from pyro_samplers import Langevin
+from pyro_samplers import Langevin, MetropolisHastings, SamplingWarning
+from pyro_samplers.kernels.stalls import stall_concerns
+from pyro_samplers.transitions import Stats
 from tests.checks import assert_probability
 from tests.proof.effort import sized
 from tests.running import draws_of, run
@@ -20,3 +23,21 @@ def test_quantiles(name, seed):
     first = draws_of(mcmc, "v").reshape(4, mcmc.num_samples, -1)[..., 0]
     for probability in PROBABILITIES:
         assert_probability(first < quantile(probability), probability)
+
+
+@pytest.mark.parametrize("seed", range(sized(1, 20)))
+def test_a_kernel_that_misses_the_neck_warns(seed, monkeypatch):
+    """Even on the seeds where R-hat and ESS see nothing."""
+    monkeypatch.setattr("pyro_samplers.kernels.run.mixing_concerns", lambda *args: [])
+    torch.set_default_dtype(torch.float64)
+    torch.manual_seed(seed)
+    kernel = MetropolisHastings(ONE_MODE["centred_schools"].model, thinning=200)
+    with pytest.warns(SamplingWarning, match="stood still"):
+        run(kernel, draws=1000, warmup=1000, num_chains=4)
+
+
+def test_a_low_acceptance_rate_is_no_stall():
+    moves = (np.random.default_rng(0).random(100_000) < 0.01).astype(float)
+    assert not stall_concerns([Stats(acceptance=moves)])
+    moves[:6000] = 0
+    assert stall_concerns([Stats(acceptance=moves)])
