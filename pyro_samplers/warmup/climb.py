@@ -11,7 +11,7 @@ from torch import Tensor
 from ..compiler import repeat, scan
 from ..geometry import Metric
 from ..transitions import Density, scalar
-from ..transitions.state import NEVER, ONE, ZERO, select
+from ..transitions.state import ONE, ZERO, select
 
 _MEMORY = 4
 _LEAST_GAIN = 0.02  # in log density
@@ -26,28 +26,33 @@ class _Climber(NamedTuple):
 
 
 def climb_each(
-    density: Density, metric: Metric, starts: Tensor, evaluations: Tensor, longest: Tensor = NEVER
+    density: Density, metric: Metric, starts: Tensor, evaluations: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The position and log density that each row of ``starts`` reaches, by moves up to ``longest``."""
+    """The position and log density that each start reaches."""
     rows = torch.arange(len(starts), dtype=torch.float64, device=starts.device)
 
     def climb_one(row: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         start = (rows == row).double() @ starts
-        return row + 1, _climb(density, metric, start, evaluations, longest)
+        return row + 1, _climb(density, metric, start, evaluations)
 
     return scan(scalar(len(starts)), len(starts), climb_one, ZERO)[1]
 
 
 def _climb(
-    density: Density, metric: Metric, start: Tensor, evaluations: Tensor, longest: Tensor
+    density: Density, metric: Metric, start: Tensor, evaluations: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Go uphill, until little is left to gain or the evaluations are spent."""
+    """Go uphill, until little is left to gain or the evaluations are spent.
+
+    Moves are held to a radius that grows with success, as one wild move can land on a far plateau.
+    """
 
     def attempt(carry: tuple[_Climber, Tensor, Tensor]) -> tuple[_Climber, Tensor, Tensor]:
-        here, length, _ = carry
+        here, radius, _ = carry
         direction = _direction(here)
-        move = length * direction * (longest / direction.square().sum().sqrt()).clamp(max=1)
-        state = density(here.position + metric.colour(move))
+        shift = metric.colour(direction)
+        length = shift.square().sum().sqrt()
+        share = (radius / length).clamp(max=1)
+        move, state = share * direction, density(here.position + share * shift)
         slope = metric.whiten_gradient(state.gradient)
         fall, better = here.slope - slope, state.log_density > here.height
         product = (move * fall).sum()
@@ -58,13 +63,13 @@ def _climb(
             state.position, state.log_density, slope, reach, (pair, *here.history[:-1])
         )
         promise = (move * here.slope).sum() + slope.square().sum() * torch.where(better, 1.0, 0.0)
-        return select(better, there, here), torch.where(better, 1.0, length / 4), promise
+        radius = torch.where(better, radius.maximum(2 * share * length), share * length / 4)
+        return select(better, there, here), radius, promise
 
     state = density(start)
     slope = metric.whiten_gradient(state.gradient)
     history = ((torch.zeros_like(slope), torch.zeros_like(slope), torch.zeros_like(ONE)),) * _MEMORY
-    reach = (1 / slope.square().sum().sqrt()).clamp(min=0.1, max=1)
-    first = _Climber(start, state.log_density, slope, reach, history)
+    first = _Climber(start, state.log_density, slope, ONE, history)
     passes = evaluations * (state.log_density > -math.inf)
     top, _, _ = repeat(passes, attempt, (first, ONE, ONE), until=lambda c: ~(c[2] > _LEAST_GAIN))
     return top.position, top.height

@@ -27,9 +27,7 @@ _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**21
 NEGLIGIBLE_LOG_MASS = 5.0
 _MOST_BOUTS, _PATIENCE = 16, 5
-_NEARBY_PEAK = (
-    200.0  # in log density; a rival lower than this has most likely not finished climbing
-)
+_NEARBY_PEAK = 200.0  # in log density; a lower rival has most likely not finished climbing
 
 
 class Explorer:

@@ -14,8 +14,7 @@ from .climb import climb_each
 from .differences import Differenced
 
 _CANDIDATES_PER_RIVAL = 6
-_EVALUATIONS, _EVALUATIONS_WITHOUT_GRADIENT = 50, 25
-_LONGEST_BLIND_MOVE = 1.0
+_EVALUATIONS, _EVALUATIONS_WITHOUT_GRADIENT = 100, 25
 
 
 class Rivals:
@@ -36,7 +35,7 @@ class Rivals:
         batches = [self._candidates(fit) for _ in range(_CANDIDATES_PER_RIVAL)]
         heights = np.stack([self._climb(batch, metric, 0)[1] for batch in batches])
         best = np.stack(batches)[heights.argmax(0), np.arange(len(self._starts))]
-        return self._climb(best, metric, 2 * self._evaluations, _LONGEST_BLIND_MOVE)
+        return self._climb(best, metric, self._evaluations, probe=0.001)
 
     def _candidates(self, fit: Fit) -> np.ndarray:
         """Crosses of the first starts, some nearer the origin, between hops from home."""
@@ -49,12 +48,12 @@ class Rivals:
         return crosses
 
     def _climb(
-        self, starts: np.ndarray, metric: Metric, evaluations: int, longest: float = 1e100
+        self, starts: np.ndarray, metric: Metric, evaluations: int, probe: float = 0.1
     ) -> tuple[np.ndarray, np.ndarray]:
         metric = as_torch(metric, self._starts.device)
         density: Any = self._density
         if not self._has_gradient:
-            density = Differenced(density, metric, scalar(0.1 if longest > 1 else 0.001))
-        arguments = self._starts.new_tensor(starts), scalar(evaluations), scalar(longest)
+            density = Differenced(density, metric, scalar(probe))
+        arguments = self._starts.new_tensor(starts), scalar(evaluations)
         tops, heights = self._chain.call(climb_each, density, metric, *arguments)
         return tops.numpy(force=True), heights.numpy(force=True)
