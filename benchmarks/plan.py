@@ -32,8 +32,9 @@ OVERHEADS = {
     "import_time": ("pyro_samplers",),
     "driver_share": ("eight_schools",),
     "flow_proposal": ("banana", "four_modes"),
+    "vectorised_chains": ("width-64", "width-512"),
 }
-_OVERHEAD_MODULES = {"flow_proposal": "flow_runs"}
+_OVERHEAD_MODULES = {"flow_proposal": "flow_runs", "vectorised_chains": "batch_runs"}
 
 
 @dataclass(frozen=True)

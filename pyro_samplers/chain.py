@@ -35,6 +35,8 @@ class Chain:
         self.problem, self.transition, self.state = problem, transition, state
         self.thinning = 1
         self.stream = Stream(seed)
+        #: If set, it takes the function and arguments of each call, to make it in a batch.
+        self.relay: Callable[..., Any] | None = None
         self._torch_generator = None if problem.native else torch.Generator().manual_seed(seed)
         cells = len(state.position) + len(state.values)
         self.capacity = max(1, min(_MOST_DRAWS_PER_CALL, _MOST_CELLS_PER_CALL // cells))
@@ -64,7 +66,9 @@ class Chain:
         blocks = [
             self._block(min(self.capacity, count - done)) for done in range(0, count, self.capacity)
         ]
-        rows = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        return self.trace_of(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
+
+    def trace_of(self, rows: np.ndarray) -> Trace:
         log_density, log_jacobian, *stats = rows[:, :_SCALARS].T
         size, values = len(self.state.position), rows.shape[1] - len(self.state.values)
         position, gradient = rows[:, _SCALARS:][:, :size], rows[:, _SCALARS + size : values]
@@ -73,15 +77,24 @@ class Chain:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a pure function on this chain's back end, with this chain's random numbers."""
+        return self.relay(function, args) if self.relay else self.call_here(function, *args)
+
+    def call_here(self, function: Callable[..., Any], *args: Any) -> Any:
         with _drawing_from(self._torch_generator):
             return self.problem.run(function, *args, stream=self.stream)
 
-    def _block(self, count: int) -> np.ndarray:
+    def block_call(self, count: int) -> tuple[Any, ...]:
+        """The function and arguments that make up to ``capacity`` draws."""
         carry = self.transition, self.state
-        (self.transition, self.state), rows = self.call(
-            _draws, carry, scalar(self.thinning), scalar(count), self.capacity
-        )
+        return _draws, carry, scalar(self.thinning), scalar(count), self.capacity
+
+    def take(self, result: Any, count: int) -> np.ndarray:
+        """Move to the end of that call, and return its rows."""
+        (self.transition, self.state), rows = result
         return rows.numpy(force=True)[:count]
+
+    def _block(self, count: int) -> np.ndarray:
+        return self.take(self.call(*self.block_call(count)), count)
 
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
@@ -90,9 +103,8 @@ def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
 
     def draw(carry: Any) -> Any:
         transition, state, stats = repeat(thinning, advance, (carry[0], carry[1], Stats()))
-        scalars = torch.stack(
-            [state.log_density, state.log_jacobian, *[x.to(device) for x in stats]]
-        )
+        sums = [x.to(device, non_blocking=True) for x in stats]
+        scalars = torch.stack([state.log_density, state.log_jacobian, *sums])
         return (transition, state), torch.cat(
             [scalars, state.position, state.gradient, state.values]
         )

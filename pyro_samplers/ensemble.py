@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from .compiler import NotCompilable
-from .kernels import Kernel, Plan
+from .kernels import Kernel
 from .kernels.base import check_saved
 from .kernels.mark import Mark
 from .kernels.run import ChainRun
 from .target import PYRO_LOCK, Layout
 from .turns import Turn
+from .vectorised import planned
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Recipe:
     saved: Sequence[str] | None
     random_state: Tensor  #: of torch's generator, from which seeds and starts are drawn
     fallback: str = ""  #: why native code was given up in warm-up, if it was
+    vectorize: bool | None = False  #: None to decide by the model and the number of chains
 
 
 class Ensemble:
@@ -39,7 +41,7 @@ class Ensemble:
         """Torch's generator must be in the recipe's state."""
         self.recipe = recipe
         args = [arg.detach() if torch.is_tensor(arg) else arg for arg in recipe.args]
-        self.plan = Plan(recipe.kernel, args, recipe.kwargs, recipe.starts[0])
+        self.plan = planned(recipe.kernel, args, recipe.kwargs, recipe.starts, recipe.vectorize)
         whole = self.plan.target.constrained
         check_saved(recipe.saved, whole)
         #: Of the sites whose draws are kept.
@@ -86,7 +88,8 @@ class Ensemble:
         self.kept, self._room = kept, total
 
     def accept(self, turn: Turn) -> None:
-        rows = slice(self.count(turn.chain), turn.mark.history.count)
+        end = turn.mark.history.count
+        rows = slice(end - len(turn.values), end)
         for name, kept in self.kept.items():
             draws = kept.numpy()[turn.chain, rows]
             draws[:] = turn.values[:, turn.layout.spans[name]].reshape(draws.shape)

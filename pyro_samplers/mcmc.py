@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,17 @@ from .kernels.run import concerns, one_blas_thread
 from .progress import call_hook, shown
 from .remote import send_chains
 from .target import listed
-from .turns import take_turns
+from .turns import take_turns, take_turns_together
+
+_PROBED_IN_A_BATCH = 4  # chains, since each looks for gaps in its proposal alone
 
 
 class MCMC(pyro.infer.MCMC):
     """``pyro.infer.MCMC`` without its cost for each draw. Other kernels take Pyro's own path.
 
-    A seed gives the same draws on any number of threads, on an executor, and however the run is
-    split. ``hook_fn`` is called on the caller's thread, after the draw that it sees. Ctrl-C ends
-    the run and keeps the draws that every chain has made.
+    A seed gives the same draws on any number of threads, however the run is split, and, unless
+    they move as a batch, on an executor. ``hook_fn`` is called on the caller's thread, after the
+    draw that it sees. Ctrl-C ends the run and keeps the draws that every chain has made.
 
     >>> import pyro, pyro.distributions as dist
     >>> from pyro_samplers import MCMC, Langevin
@@ -48,6 +51,8 @@ class MCMC(pyro.infer.MCMC):
 
     Args:
         num_threads: How many native chains run at once. The default is one for each core.
+        vectorize: Whether to move all chains as one batch on the torch back end, if ``torch.vmap``
+            can run the model. "auto" does so for many chains, unless native code is faster.
         executor: A ``concurrent.futures.Executor`` to send whole chains to. Only then are the
             kernel, the model and its arguments pickled.
         target_ess: Go on past ``num_samples`` until every element of every saved site has this
@@ -76,6 +81,7 @@ class MCMC(pyro.infer.MCMC):
         save_params: Iterable[str] | None = None,
         *,
         num_threads: int | None = None,
+        vectorize: bool | str = "auto",
         executor: Executor | None = None,
         target_ess: float | None = None,
         max_samples: int | None = None,
@@ -91,6 +97,8 @@ class MCMC(pyro.infer.MCMC):
         if not isinstance(kernel, Kernel):
             if any(x is not None for x in (executor, target_ess, max_samples, checkpoint)):
                 raise _only_ours("executor, target_ess, max_samples and checkpoint need", kernel)
+            if vectorize is True:
+                raise _only_ours("vectorize needs", kernel)
             super().__init__(
                 kernel, num_samples, warmup_steps, initial_params, num_chains, *rest, save_params
             )
@@ -111,6 +119,7 @@ class MCMC(pyro.infer.MCMC):
                 "pass client.get_executor()."
             )
         self.executor = executor
+        self._vectorize = _checked_vectorize(vectorize, kernel, executor)
         self._goal = Goal.checked(self.num_samples, target_ess, max_samples)
         interval = options.positive("checkpoint_every", checkpoint_every)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, interval)
@@ -123,6 +132,7 @@ class MCMC(pyro.infer.MCMC):
         starts = self._starts or [self.kernel.given_params] * self.num_chains
         saved, random_state = self._save_params, torch.get_rng_state()
         recipe = Recipe(self.kernel, args, kwargs, starts, self.warmup_steps, saved, random_state)
+        recipe = replace(recipe, vectorize=self._vectorize)
         file = self._checkpoint
         ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
         try:
@@ -170,7 +180,10 @@ class MCMC(pyro.infer.MCMC):
             if self._checkpoint:
                 self._checkpoint.update(ensemble, wait=False)
         self._publish(ensemble, count)
-        gaps = (coverage_concerns(run, count) for run in ensemble.runs)
+        probed = ensemble.runs[: _PROBED_IN_A_BATCH if ensemble.plan.is_vectorised else None]
+        gaps = (coverage_concerns(run, count) for run in probed)
+        if self._vectorize and not ensemble.plan.is_vectorised:
+            shortfall.append(f"vectorize=True was given up: {self.kernel.backend_reason}.")
         warn(shortfall + next(filter(None, gaps), []) + concerns(ensemble.runs, count))
 
     def _draw(self, ensemble: Ensemble, draws: int) -> None:
@@ -178,6 +191,8 @@ class MCMC(pyro.infer.MCMC):
         ensemble.rewind()
         if self.executor:
             turns = send_chains(ensemble, draws, self.executor)
+        elif ensemble.plan.is_vectorised:
+            turns = take_turns_together(ensemble.runs, draws, ensemble.accept)
         else:
             turns = take_turns(ensemble.runs, draws, self.num_threads)
         is_quiet, hook = self.sampler.disable_progbar, self.sampler.hook
@@ -206,6 +221,18 @@ class MCMC(pyro.infer.MCMC):
 
 def _only_ours(subject: str, kernel: MCMCKernel) -> ValueError:
     return ValueError(f"{subject} a kernel of pyro_samplers, not {type(kernel).__name__}.")
+
+
+def _checked_vectorize(given: Any, kernel: Kernel, executor: Executor | None) -> bool | None:
+    """None stands for "auto"."""
+    if not isinstance(given, bool | str) or given not in (True, False, "auto"):
+        raise ValueError(f'vectorize must be True, False or "auto", not {given!r}.')
+    if given is True and (executor or kernel.requested_backend == "native"):
+        raise ValueError(
+            "vectorize=True runs the chains here, on the torch back end. Leave it out, or else "
+            'executor and backend="native".'
+        )
+    return False if executor else None if given == "auto" else bool(given)
 
 
 def _cores() -> int:

@@ -25,6 +25,8 @@ def shown(turns: Iterator[Turn | None], ensemble: Ensemble, draws: int) -> Itera
         for turn in turns:
             if turn:
                 yield turn
+                if ensemble.plan.is_vectorised and turn.chain < len(runs) - 1:
+                    continue  # the rest of its batch is counted already
             bar.set_description("Sample" if any(ensemble.counts) else "Warmup", refresh=False)
             bar.update(done() - bar.n)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ import numpy as np
 from .kernels.mark import Mark
 from .kernels.run import ChainRun
 from .target import Layout
+from .vectorised import Batcher
 
 TURN_SECONDS = 0.1
 _MOST_CELLS_PER_TURN = 2**20
 _TORCH_DRAWS_PER_TURN = 8  # not by the clock, as users' code may share a generator between chains
+_BATCH_TRANSITIONS_PER_TURN = 64
 
 
 class Turn(NamedTuple):
@@ -76,3 +78,24 @@ def take_turns(
             for run in runs:
                 run.chain.stream.stop()
             pool.shutdown(cancel_futures=True)
+
+
+def take_turns_together(
+    runs: Sequence[ChainRun], draws: int, accept: Callable[[Turn], None]
+) -> Generator[Turn | None, None, None]:
+    """As ``take_turns``, in batches. Each is accepted whole, so that a checkpoint splits none."""
+    batcher, layout = Batcher(runs[0].plan), runs[0].plan.target.constrained
+    yield from batcher.warm_up([run for run in runs if not run.history.count])
+    most = _BATCH_TRANSITIONS_PER_TURN // max(run.chain.thinning for run in runs)
+    most = min(max(most, 1), runs[0].chain.capacity)
+    while (least := min(run.history.count for run in runs)) < draws:
+        behind = {chain: run for chain, run in enumerate(runs) if run.history.count == least}
+        ahead = [run.history.count for run in runs if run.history.count > least]
+        blocks = batcher.draw(list(behind.values()), min(least + most, draws, *ahead) - least)
+        turns = [
+            Turn(chain, layout, values, Mark.of(run))
+            for (chain, run), values in zip(behind.items(), blocks, strict=True)
+        ]
+        for turn in turns:
+            accept(turn)
+        yield from turns

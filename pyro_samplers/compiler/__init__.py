@@ -4,7 +4,7 @@
 in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
 """
 
-from .batch import call_stacked, in_batch
+from .batch import call_each, call_stacked, in_batch, signature
 from .control import known, repeat, scan, when
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .nests import map_leaves
@@ -15,6 +15,7 @@ __all__ = [
     "NotCompilable",
     "Stopped",
     "Stream",
+    "call_each",
     "call_stacked",
     "compile_function",
     "in_batch",
@@ -23,5 +24,6 @@ __all__ = [
     "repeat",
     "run_compiled",
     "scan",
+    "signature",
     "when",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -28,32 +28,67 @@ def in_batch() -> bool:
     return _batch.is_open
 
 
-def over_batch(
-    function: Callable[[list[Tensor]], list[Tensor]],
-    leaves: Sequence[Tensor],
-    stacked: Sequence[bool],
-    device: torch.device,
-) -> list[Tensor | int]:
-    """Call on ``device`` for each row of the stacked leaves, with noise of its own.
+def call_stacked(function: Callable[..., Any], shared: Any, rows: Any) -> Any:
+    """``function(shared, row)`` for each row of a nest. The results are stacked."""
+    leaves, skeleton = flatten((shared, rows))
+    last, first_stacked = leaves[-1], len(flatten(shared)[0])
+    dims = [None if index < first_stacked else 0 for index in range(len(leaves))]
+    found, shape = _mapped(function, skeleton, leaves, dims, last.device)
 
-    Results are stacked. One that is a leaf, untouched, is given as that leaf's index.
-    """
+    def untouched(index: int) -> Tensor:
+        leaf = leaves[index]
+        return leaf if index >= first_stacked else leaf.expand(len(last), *leaf.shape)
+
+    return rebuild(shape, [untouched(x) if isinstance(x, int) else x for x in found])
+
+
+def call_each(
+    function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], device: torch.device
+) -> list[Any]:
+    """``[function(*args) for args in calls]``, where all have one ``signature``."""
+    own = [flatten(args)[0] for args in calls]
+    leaves = [_stack(column, device) for column in zip(*own, strict=True)]
+    found, shape = _mapped(function, flatten(calls[0])[1], leaves, [0] * len(leaves), device)
+    columns = [[given[x] for given in own] if isinstance(x, int) else x.unbind() for x in found]
+    return [rebuild(shape, row) for row in zip(*columns, strict=True)]
+
+
+def signature(nest: Any) -> Hashable:
+    leaves, skeleton = flatten(nest)
+    return skeleton, *[leaf.shape for leaf in leaves]
+
+
+def _stack(column: Sequence[Tensor], device: torch.device) -> Tensor:
+    return torch.stack(column if all(x.is_cpu for x in column) else [x.to(device) for x in column])
+
+
+def _mapped(
+    function: Callable[..., Any],
+    skeleton: Any,
+    leaves: list[Tensor],
+    dims: Sequence[int | None],
+    device: torch.device,
+) -> tuple[list[Tensor | int], Any]:
+    """The leaves and skeleton of the result. An argument that it hands on is given by its index."""
     sources: list[int | None] = []
+    shape = None
 
     def member(*given: Tensor) -> list[Tensor]:
+        nonlocal shape
         _batch.on_host = {id(x): leaf for x, leaf in zip(given, leaves, strict=True) if leaf.is_cpu}
-        results, places = function(list(given)), {id(x): index for index, x in enumerate(given)}
+        results, shape = flatten(function(*rebuild(skeleton, given)))
+        places = {id(x): index for index, x in enumerate(given)}
         sources.extend(places.get(id(result)) for result in results)
         return [x for x, source in zip(results, sources, strict=True) if source is None]
 
-    mapped = torch.vmap(member, tuple(0 if s else None for s in stacked), randomness="different")
+    mapped = torch.vmap(member, tuple(dims), randomness="different")
     try:
         _batch.is_open = True
         with torch.no_grad():
             changed = iter(mapped(*[leaf.to(device) for leaf in leaves]))
     finally:
         _batch.is_open, _batch.moving, _batch.on_host = False, None, {}
-    return [next(changed) if source is None else source for source in sources]
+    return [next(changed) if source is None else source for source in sources], shape
 
 
 def masked_loop(
@@ -67,12 +102,7 @@ def masked_loop(
     The host waits for the device only if the passes that are left depend on what it computes.
     """
     outer = moving = _batch.moving
-    counts = torch.as_tensor(_batch.on_host.get(id(count), count))
-    is_known = counts.is_cpu and not is_batchedtensor(counts)
-    if not is_known and outer is not None:
-        counts = counts * outer
-    least, most = _values(counts).nan_to_num(0).long().aminmax()
-    least, most = int(least), int(most)
+    least, most = _passes(torch.as_tensor(_batch.on_host.get(id(count), count)))
     rows = []
     try:
         for done in range(1, most + 1):
@@ -91,6 +121,16 @@ def masked_loop(
     return carry, rows
 
 
+def _passes(count: Tensor) -> tuple[int, int]:
+    """The least and the most that a member makes."""
+    if count.dtype == torch.bool and not count.is_cpu:
+        return 0, 1
+    if is_batchedtensor(count) and _batch.moving is not None:
+        count = count * _batch.moving
+    least, most = _values(count).nan_to_num(0).long().aminmax()
+    return int(least), int(most)
+
+
 def _values(tensor: Tensor) -> Tensor:
     """Those of all members."""
     return get_unwrapped(tensor) if is_batchedtensor(tensor) else tensor
@@ -102,33 +142,3 @@ def _both(first: Tensor | None, second: Tensor) -> Tensor:
 
 def _where(condition: Any, new: Any, old: Any) -> Any:
     return map_leaves(lambda a, b: a if a is b else torch.where(condition, a, b), new, old)
-
-
-def call_stacked(function: Callable[..., Any], shared: Any, rows: Any) -> Any:
-    """``function(shared, row)`` for each row of a nest. The results are stacked."""
-    leaves, skeleton = flatten((shared, rows))
-    stacked = [index >= len(flatten(shared)[0]) for index in range(len(leaves))]
-    found, shape = _call(function, skeleton, leaves, stacked, leaves[-1].device)
-
-    def untouched(index: int) -> Tensor:
-        leaf = leaves[index]
-        return leaf if stacked[index] else leaf.expand(len(leaves[-1]), *leaf.shape)
-
-    return rebuild(shape, [untouched(x) if isinstance(x, int) else x for x in found])
-
-
-def _call(
-    function: Callable[..., Any],
-    skeleton: Any,
-    leaves: list[Tensor],
-    stacked: list[bool],
-    device: torch.device,
-) -> tuple[list[Tensor | int], Any]:
-    shapes = []
-
-    def flat(given: list[Tensor]) -> list[Tensor]:
-        results, shape = flatten(function(*rebuild(skeleton, given)))
-        shapes.append(shape)
-        return results
-
-    return over_batch(flat, leaves, stacked, device), shapes[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -25,10 +25,18 @@ _STARTS_TRIED = 100
 
 
 class Plan:
-    """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
+    """``initial_params`` are the first chain's, unconstrained, if the user gave any.
+
+    ``prefers_batch`` tells from the target and a position whether to pass over native code.
+    """
 
     def __init__(
-        self, kernel: Kernel, args: Sequence[Any], kwargs: Params, initial_params: Params | None
+        self,
+        kernel: Kernel,
+        args: Sequence[Any],
+        kwargs: Params,
+        initial_params: Params | None,
+        prefers_batch: Callable[[Target, Tensor], bool] = lambda target, position: False,
     ) -> None:
         self.kernel, self.args, self.kwargs = kernel, args, kwargs
         self.target: Target
@@ -41,7 +49,16 @@ class Plan:
         self.sites = tuple(self.target.unconstrained.shapes)
         #: A position of finite density.
         self.example = find_start(self.target, self._starts(initial_params))
-        if kernel.requested_backend == "torch":
+        self.is_vectorised = False
+        is_free = kernel.requested_backend == "auto" and self.target.device.type == "cpu"
+        self.is_torch_for_batch = is_free and prefers_batch(self.target, self.example)
+        if self.is_torch_for_batch:
+            self._build(native=False, reason="a batch of chains was preferred to native code")
+        else:
+            self.choose_backend()
+
+    def choose_backend(self) -> None:
+        if self.kernel.requested_backend == "torch":
             self._build(native=False, reason='backend="torch" was asked for')
         elif self.target.device.type != "cpu":
             self.fall_back(NotCompilable(f"its tensors are on {self.target.device}"))
@@ -50,6 +67,11 @@ class Plan:
                 self._build(native=True, reason="the model and the transition compile")
             except NotCompilable as error:
                 self.fall_back(error)
+
+    def note_batching(self, is_vectorised: bool, reason: str) -> None:
+        self.is_vectorised = is_vectorised
+        way = "as one batch" if is_vectorised else "one by one"
+        self.kernel.backend_reason = f"{self._reason}; chains move {way}, as {reason}"
 
     def density_for(self, kernel: Kernel) -> Density:
         if not kernel.needs_gradient:
@@ -77,7 +99,7 @@ class Plan:
         self.verified = False
         self.problem = Problem(self.target, self.example, native)
         self.backend = self.kernel.backend = "native" if native else "torch"
-        self.kernel.backend_reason = reason
+        self.kernel.backend_reason = self._reason = reason
         problem, discrete = self.problem, list(self.target.discrete)
         all_discrete = len(discrete) == len(self.sites)
         self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()

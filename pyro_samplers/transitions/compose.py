@@ -67,6 +67,10 @@ class Switch(NamedTuple):
         scale[slice(None) if fit.columns is None else fit.columns] = fit.metric.scale
         return self._replace(scale=self.scale.new_tensor(scale))
 
+    def evened(self) -> Switch:
+        """So that a short trial meets every part."""
+        return self._replace(weights=torch.full_like(self.weights, 1 / len(self.parts)))
+
     def frozen(self) -> Switch:
         return self._replace(uses=self.uses + NEVER)
 

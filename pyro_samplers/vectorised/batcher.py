@@ -1,0 +1,90 @@
+"""Makes the like calls of many chains as one, or one by one if that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..chain import Chain
+from ..compiler import call_each, signature
+from ..kernels import Plan
+from ..kernels.run import ChainRun
+from .relay import Relay
+
+_LEAST_BATCH = 3
+_MOST_THREADS = 512
+
+
+class _Call(NamedTuple):
+    chain: Chain
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    @property
+    def kind(self) -> Hashable:
+        """Warm-up may give two chains transitions of different shapes, which cannot be stacked."""
+        return self.function, signature(self.args)
+
+
+class Batcher:
+    """The noise of a batch comes from its first chain's generator, in a row for each chain."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def warm_up(self, runs: Sequence[ChainRun]) -> Iterator[None]:
+        """Each chain follows its own schedule. Yields after each call, to show progress."""
+        for start in range(0, len(runs), _MOST_THREADS):
+            yield from self._warm_up(runs[start : start + _MOST_THREADS])
+
+    def draw(self, runs: Sequence[ChainRun], count: int) -> list[Any]:
+        """As ``run.draw(count)`` for each, with a count that fits in one block."""
+        groups: dict[Hashable, dict[ChainRun, _Call]] = {}
+        for run in runs:
+            function, *args = run.chain.block_call(count)
+            call = _Call(run.chain, function, tuple(args))
+            groups.setdefault(call.kind, {})[run] = call
+        values = {}
+        for group in groups.values():
+            for run, result in zip(group, self._make(list(group.values())), strict=True):
+                values[run] = run.record(run.chain.trace_of(run.chain.take(result, count)))
+        return [values[run] for run in runs]
+
+    def _warm_up(self, runs: Sequence[ChainRun]) -> Iterator[None]:
+        # The kind of call that came up first goes first, so that slow chains catch up.
+        waiting: dict[Hashable, dict[Relay, _Call]] = {}
+        relays = {Relay(run.warm_up): run.chain for run in runs}
+
+        def resume(relay: Relay, result: Any) -> None:
+            if request := relay.resume(result):
+                call = _Call(relays[relay], *request)
+                waiting.setdefault(call.kind, {})[relay] = call
+
+        try:
+            for relay, chain in relays.items():
+                chain.relay = relay.ask
+                resume(relay, None)
+            while kind := next((kind for kind in waiting if waiting[kind]), None):
+                group, waiting[kind] = waiting[kind], {}
+                for relay, result in zip(group, self._make(list(group.values())), strict=True):
+                    resume(relay, result)
+                yield
+        finally:
+            for relay, chain in relays.items():
+                relay.close()
+                chain.relay = None
+
+    def _make(self, calls: list[_Call]) -> list[Any]:
+        plan, (first, function, _) = self.plan, calls[0]
+        if plan.is_vectorised and len(calls) >= _LEAST_BATCH:
+            arguments = [call.args for call in calls]
+            try:
+                return first.call_here(call_each, function, arguments, plan.target.device)
+            except Exception as error:  # if the fault is the model's, a lone chain raises it again
+                # For good, since to retry would keep selecting the noise that does not fail.
+                plan.note_batching(False, f"a batch failed: {first_line(error)}")
+        return [chain.call_here(function, *args) for chain, function, args in calls]
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
