@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _LEAST_DRAWS = 40
 _STARTS_TRIED, _RIVALS, _SWEEPS = 48, 8, 24
-_NEGLIGIBLE_LOG_DENSITY = 3.0
+_NEGLIGIBLE_GAP = 3.0  # in log density
 
 
 def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
@@ -41,13 +41,15 @@ def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
             problem.density(torch.where(target.is_discrete, target.draw_start(), home))
             for _ in range(_STARTS_TRIED)
         )
-        level = Chain(problem, sweeps, problem.density(home), 0).run(_SWEEPS).states.log_density
+        here = Chain(problem, sweeps, problem.density(home), 0).run(_SWEEPS).states
         valid = (s for s in starts if s.log_density.isfinite() and not s.position.equal(home))
         for seed, start in zip(range(_RIVALS), valid, strict=False):
-            states = Chain(problem, sweeps, start, seed).run(2 * _SWEEPS).states
-            apart = resting & (states.position[_SWEEPS:, history.columns] != draws[0]).all(0)
-            gap = level.mean() - states.log_density[_SWEEPS:].mean()
-            if apart.any() and gap < _NEGLIGIBLE_LOG_DENSITY:
+            there = Chain(problem, sweeps, start, seed).run(2 * _SWEEPS).states.position[_SWEEPS:]
+            differs = (there.min(0) > here.position.max(0)) | (there.max(0) < here.position.min(0))
+            # The other elements keep their values, as their noise would drown the comparison.
+            swapped = home.new_tensor(np.where(differs, there[-1], here.position[-1]))
+            gap = here.log_density[-1] - float(problem.density(swapped).log_density)
+            if (apart := resting & differs[history.columns]).any() and gap < _NEGLIGIBLE_GAP:
                 return [
                     f"The draws of {listed(dict.fromkeys(history.sites[apart].tolist()))} are "
                     "trapped: other values are as likely, but cannot be reached by changing one "
