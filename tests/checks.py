@@ -14,9 +14,9 @@ class Biased(AssertionError):
     """An estimate is further from the truth than Monte Carlo error explains."""
 
 
-def assert_mean(draws, expected, name="mean"):
+def assert_mean(draws, expected, name="mean", least_ess=LEAST_ESS):
     draws = _float64(draws)
-    errors = (draws.mean((0, 1)) - _float64(expected)) / _standard_error(draws, name)
+    errors = (draws.mean((0, 1)) - _float64(expected)) / _standard_error(draws, name, least_ess)
     _assert_small(errors, name, draws.mean((0, 1)), expected)
 
 
@@ -45,11 +45,11 @@ def assert_probability(events, probability, name="probability"):
     _assert_small(errors, name, events.mean(), probability)
 
 
-def _standard_error(draws, name):
-    return draws.std((0, 1)) / _ess(draws, name).sqrt()
+def _standard_error(draws, name, least_ess=LEAST_ESS):
+    return draws.std((0, 1)) / _ess(draws, name, least_ess).sqrt()
 
 
-def _ess(draws, name):
+def _ess(draws, name, least_ess=LEAST_ESS):
     """By Geyer's initial monotone sequence. Pyro's own takes time quadratic in the draws."""
     chains, count = draws.shape[:2]
     power = torch.fft.rfft(draws - draws.mean((0, 1)), 2 * count, dim=1).abs().square()
@@ -57,7 +57,7 @@ def _ess(draws, name):
     pairs = (covariances[::2] + covariances[1::2]) / covariances[0]
     time = 2 * pairs.clamp(min=0).cummin(0).values.sum(0) - 1
     ess = chains * count / time.clamp(min=1)  # less than 1 is too noisy to rely on
-    assert (ess >= LEAST_ESS).all(), f"{name}: an ESS of {ess} is too small to judge by"
+    assert (ess >= least_ess).all(), f"{name}: an ESS of {ess} is too small to judge by"
     return ess
 
 

@@ -11,7 +11,7 @@ import torch
 from pyro_samplers import SamplingWarning
 from tests.checks import assert_mean
 from tests.proof import samplers
-from tests.proof.effort import LONG, sized
+from tests.proof.effort import LONG, least_ess, sized
 from tests.running import run
 
 
@@ -37,7 +37,7 @@ def assert_calibrated(make_kernel, with_count, backend, is_costly=False):
         # A simulation's draws lie far apart in the chain, and so are independent.
         ranks.append((drawn.unflatten(0, (among, -1)) < true).double().mean(0))
     centred = torch.cat(ranks) - 0.5
-    assert_mean(centred[None], 0.0, "mean rank")
+    assert_mean(centred[None], 0.0, "mean rank", least_ess(count))
     if among > 1:
         assert_mean(centred.square()[None], (among + 2) / (12 * among), "variance of the ranks")
 

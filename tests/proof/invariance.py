@@ -9,7 +9,7 @@ from pyro_samplers.transitions import Stats, scalar
 from pyro_samplers.transitions.state import ZERO, advance
 from tests.checks import assert_mean
 from tests.proof import samplers
-from tests.proof.effort import sized
+from tests.proof.effort import least_ess, sized
 
 TRIALS, SUCCESSES = 1, torch.tensor(1.0)
 
@@ -26,7 +26,8 @@ def assert_invariant(make_kernel, with_count, backend, is_costly=False):
     ends = run.chain.call(_from_each, run.chain.transition, plan.density, starts, steps)
     assert (ends != starts).any(1).double().mean() > 0.1, "the chain hardly moves"
     # Each end is compared with its own start, which cancels the noise that they share.
-    assert_mean((_features(ends) - _features(starts))[None], 0.0, "change in the features")
+    changes = _features(ends) - _features(starts)
+    assert_mean(changes[None], 0.0, "change in the features", least_ess(count))
 
 
 def _exact_positions(with_count, count):

@@ -93,6 +93,7 @@ SAMPLERS = CONTINUOUS | DISCRETE
 COSTLY = {
     name for name in SAMPLERS if name.startswith(("Tempered", "Rejection", "SIR", "Langevin"))
 }
+COSTLY.add("Gibbs-sweeps")
 COUNTS = torch.tensor([0.4, 0.3, 0.2, 0.1])
 
 each_sampler = pytest.mark.parametrize("name", SAMPLERS)
