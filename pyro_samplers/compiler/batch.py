@@ -58,7 +58,7 @@ def signature(nest: Any) -> Hashable:
     return skeleton, *[leaf.shape for leaf in leaves]
 
 
-def _stack(column: Sequence[Tensor], device: torch.device) -> Tensor:
+def _stack(column: tuple[Tensor, ...], device: torch.device) -> Tensor:
     return torch.stack(column if all(x.is_cpu for x in column) else [x.to(device) for x in column])
 
 

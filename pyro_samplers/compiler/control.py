@@ -55,7 +55,7 @@ def scan(
     recorder = active_recorder()
     if recorder is not None:
         return _record(recorder, count.clamp(max=capacity), body, carry, None, capacity)
-    rows = []
+    rows: list[Row] = []
     if in_batch():
         carry, rows = masked_loop(count, body, carry, None)
     else:

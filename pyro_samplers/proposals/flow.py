@@ -127,7 +127,11 @@ def _default_flow(size: int) -> nn.Module:
     flows = _zuko().flows
     options = {"transforms": 2, "hidden_features": _HIDDEN, "passes": 2, "activation": nn.ELU}
     affine, spline = flows.MAF(size, **options), flows.NSF(size, **options)
-    return flows.Flow([*affine.transform.transforms, *spline.transform.transforms], spline.base)
+    layers = [*affine.transform.transforms, *spline.transform.transforms]
+    for layer in layers:  # each starts as the identity, so that a short training does no harm
+        for output in (layer.hyper[-1] if size > 1 else layer).parameters():
+            nn.init.zeros_(output)
+    return flows.Flow(layers, spline.base)
 
 
 def _zuko() -> Any:

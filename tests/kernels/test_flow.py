@@ -48,6 +48,11 @@ def test_a_barely_trained_flow_is_exact(kernel_class):
     assert_posterior(run(kernel, Y, warmup=60), MEAN_AND_RATE)
 
 
+def test_the_default_flow_is_of_use_after_a_short_warm_up():
+    mcmc = run(MetropolisHastings(standard_normal, proposal=Flow()), draws=500, warmup=10)
+    assert mcmc.diagnostics()["acceptance rate"]["chain 0"] > 0.5
+
+
 def test_a_wrong_flow_density_would_be_seen(monkeypatch):
     right = FlowMove.log_density
     monkeypatch.setattr(FlowMove, "log_density", lambda *args: right(*args) / 2)

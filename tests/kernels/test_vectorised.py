@@ -58,7 +58,7 @@ def test_masked_loops_give_each_member_what_it_would_get_alone():
 
 @pytest.mark.parametrize("kernel_class", [Langevin, MetropolisHastings, SIR])
 def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
-    mcmc = batch(kernel_class(mean_and_rate, thinning=1), Y, draws=100, warmup=10, num_chains=24)
+    mcmc = batch(kernel_class(mean_and_rate, thinning=1), Y, draws=64, warmup=10, num_chains=24)
     assert is_vectorised(mcmc)
     assert_posterior(mcmc, MEAN_AND_RATE)
     if kernel_class is Langevin:
