@@ -93,10 +93,10 @@ def discrete_jobs(seed: int) -> Iterator[Job]:
     for name in DATA:
         yield Job("discrete", "Gibbs", name, seed, "pyro_runs:race")
         # The peers evaluate the whole mixture for each point, so a full run takes them minutes.
-        draws = 100 if name == "assignments" else 1000
+        chains, draws = (2, 100) if name == "assignments" else (4, 1000)
         for peer in DISCRETE_PEERS:
             function = f"peers.{peer}_runs:race"
-            yield Job("discrete", peer, name, seed, function, draws=draws, repeat=False)
+            yield Job("discrete", peer, name, seed, function, chains, draws, repeat=False)
 
 
 def particle_jobs(seed: int) -> Iterator[Job]:

@@ -23,7 +23,7 @@ Speed is the smallest bulk ESS over wall time, warm-up included: *cold* with com
 without. Over several seeds it is their geometric mean. † marks a result that is not *right*: R-hat
 at most {MAX_RHAT}, ESS at least {MIN_ESS}, and every mean and variance within {MAX_Z} standard
 errors of the reference (`z`). `-stock` is in `pyro.infer.MCMC`. `{PYRO_NUTS}` runs one chain,
-every other sampler four."""
+the peers two short ones on `assignments`, and every other sampler four."""
 
 
 def cell(value: object) -> str:
