@@ -74,6 +74,8 @@ def starts_seen(kernel, *args, **options):
 
 
 def test_posterior_and_every_report(make, kernel_class, backend, capsys):
+    if kernel_class in (SGLD, tempered) and backend == "torch":
+        pytest.skip("slow, and their own tests check the posterior through torch")
     native, plain = backend == "native", kernel_class in (PlainLangevin, SGLD)
     kernel = make(thinning="auto" if native else 16 if plain else 2)
     chains, count = (2, 600) if native else (1, 250)
@@ -296,8 +298,8 @@ def shifted_by_a_param(y):
 def test_parallel_chains(make, kernel_class, backend, context, monkeypatch):
     if kernel_class is Rejection and backend == "torch":
         pytest.skip("each process would spend seconds on the fit and the bound")
-    if context == "spawn" and (kernel_class, backend) in ((SGLD, "torch"), (tempered, "torch")):
-        pytest.skip("slow, and the kernel is pickled just as for the native back end")
+    if kernel_class in (SGLD, tempered) and (context, backend) != ("fork", "native"):
+        pytest.skip("slow, and test_used_kernel_pickles covers what these kernels add")
     monkeypatch.setattr(api.mp, "cpu_count", lambda: 8)
     pyro.param("low", torch.tensor(7.0))
     mcmc = run_briefly(

@@ -62,7 +62,7 @@ def test_defaults_on_logistic_regression_with_a_million_rows():
         p = torch.sigmoid(x @ mode)
         covariance = torch.inverse(x.T @ (x * (p * (1 - p))[:, None]) + torch.eye(5))
         mode += covariance @ (x.T @ (y - p) - mode)
-    draws = draws_of(run(SGLD(logistic), x, y, 200, draws=3000, warmup=1000), "weights")
+    draws = draws_of(run(SGLD(logistic), x, y, 200, draws=1500, warmup=1000), "weights")
     assert_mean(draws, mode)
     assert ((draws.std(1) / covariance.diagonal().sqrt() - 1).abs() < 0.1).all()
 

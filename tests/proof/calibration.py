@@ -21,7 +21,6 @@ def assert_calibrated(make_kernel, with_count, backend, is_costly=False):
     count = sized(6000, 50_000) if native else sized(90 if is_costly else 240, 1500)
     among = 7 if native or LONG else 1  # posterior draws for each simulation
     truths, successes = samplers.simulate(with_count, trials, count)
-    ranks = []
     for outcome in successes.unique():
         truth = {name: values[successes == outcome] for name, values in truths.items()}
         kernel = make_kernel(samplers.model, backend=backend, thinning="auto" if native else 1)
@@ -35,11 +34,15 @@ def assert_calibrated(make_kernel, with_count, backend, is_costly=False):
             )
         true, drawn = (_quantities(x, trials, outcome) for x in (truth, mcmc.get_samples()))
         # A simulation's draws lie far apart in the chain, and so are independent.
-        ranks.append((drawn.unflatten(0, (among, -1)) < true).double().mean(0))
-    centred = torch.cat(ranks) - 0.5
-    assert_mean(centred[None], 0.0, "mean rank", least_ess(count))
+        _assert_uniform((drawn.unflatten(0, (among, -1)) < true).double().mean(0), among)
+
+
+def _assert_uniform(ranks, among):
+    """They are so for each outcome. Pooled, opposite faults would cancel."""
+    centred, least = ranks[None] - 0.5, least_ess(len(ranks))
+    assert_mean(centred, 0.0, "mean rank", least)
     if among > 1:
-        assert_mean(centred.square()[None], (among + 2) / (12 * among), "variance of the ranks")
+        assert_mean(centred.square(), (among + 2) / (12 * among), "variance of the ranks", least)
 
 
 def _quantities(sites, trials, successes):
