@@ -18,7 +18,7 @@ from tests.running import run
 def assert_calibrated(make_kernel, with_count, backend, is_costly=False):
     native = backend == "native"
     trials = sized(1, 4 if native else 2)
-    count = sized(6000, 50_000) if native else sized(90 if is_costly else 240, 1500)
+    count = sized(6000, 50_000) if native else sized(90 if is_costly else 240, 4000)
     among = 7 if native or LONG else 1  # posterior draws for each simulation
     truths, successes = samplers.simulate(with_count, trials, count)
     for outcome in successes.unique():

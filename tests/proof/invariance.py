@@ -20,7 +20,7 @@ def assert_invariant(make_kernel, with_count, backend, is_costly=False):
     plan = Plan(kernel, (with_count, TRIALS, SUCCESSES), {}, None)
     run = ChainRun(plan, None, 200 if native else sized(0, 100))
     run.warm_up()
-    count = sized(20_000, 1_000_000) if native else sized(60 if is_costly else 100, 3000)
+    count = sized(20_000, 1_000_000) if native else sized(60 if is_costly else 100, 10_000)
     starts = _exact_positions(with_count, count)
     steps = scalar(3 if native else sized(1, 3))
     ends = run.chain.call(_from_each, run.chain.transition, plan.density, starts, steps)
