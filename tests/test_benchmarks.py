@@ -98,7 +98,7 @@ def test_ratios_are_against_the_fastest_peer_on_each_posterior() -> None:
 
 
 def test_selection_by_sampler_posterior_and_seed() -> None:
-    jobs = plan.select(samplers=["SIR"], posteriors=["kidiq"], seeds=[3, 4])
+    jobs = plan.select(["reference"], samplers=["SIR"], posteriors=["kidiq"], seeds=[3, 4])
     assert [job.key for job in jobs] == [
         ("reference", "SIR", "kidiq-kidscore_momiq", seed) for seed in (3, 4)
     ]
