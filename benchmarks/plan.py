@@ -72,7 +72,8 @@ def reference_jobs(seed: int) -> Iterator[Job]:
             library = peer.split("-")[0]
             yield Job("reference", peer, name, seed, f"peers.{library}_runs:race")
         if name.startswith(PYRO_NUTS_POSTERIORS):
-            yield Job("reference", PYRO_NUTS, name, seed, "pyro_runs:race", chains=1, repeat=False)
+            once = {"chains": 1, "repeat": False, "limit_s": 400.0}
+            yield Job("reference", PYRO_NUTS, name, seed, "pyro_runs:race", **once)
 
 
 def width_jobs(seed: int) -> Iterator[Job]:

@@ -159,9 +159,8 @@ class Kernel(MCMCKernel):
         return self._feed.after(params)
 
     def logging(self) -> dict[str, Any]:
-        if self._feed is None:
-            return {}
-        return {"backend": self.backend, "thinning": self._feed.run.chain.thinning}
+        """Nothing: Pyro encodes and formats this at every step, even with its bar off."""
+        return {}
 
     def diagnostics(self) -> dict[str, Any]:
         if self._feed is None:
