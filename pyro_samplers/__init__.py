@@ -1,9 +1,10 @@
 """Fast, trustworthy MCMC kernels for Pyro."""
 
 from . import proposals
-from .ancestral import ancestral_sample
-from .checkpoint import CheckpointError
 from .comparison import Comparison, compare
+from .diagnostics.health import SamplingWarning
+from .driver.checkpoint import CheckpointError
+from .driver.mcmc import MCMC
 from .energy import (
     EnergyModel,
     ScoreModel,
@@ -13,7 +14,6 @@ from .energy import (
     train_ebm,
 )
 from .export import to_arviz
-from .health import SamplingWarning
 from .kernels import (
     SGLD,
     SIR,
@@ -26,8 +26,7 @@ from .kernels import (
     RejectionError,
     Tempered,
 )
-from .mcmc import MCMC
-from .particles import Estimate, Particles, importance_sample, smc
+from .particles import Estimate, Particles, ancestral_sample, importance_sample, smc
 from .target import ModelError
 from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..convergence import Elements, effective_sizes, varies
+from ..diagnostics.convergence import Elements, effective_sizes, varies
 
 _FALSE_ALARMS = 1e-4  # for all the elements together
 _LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run

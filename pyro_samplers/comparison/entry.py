@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
-from ..health import SamplingWarning
+from ..diagnostics.health import SamplingWarning
+from ..driver.mcmc import MCMC
 from ..kernels import Kernel
-from ..mcmc import MCMC
 from ..target.program import Program
 from .supports import support_faults
 

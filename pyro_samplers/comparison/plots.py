@@ -11,7 +11,7 @@ import torch
 from pyro.ops import stats
 
 from .. import options
-from ..convergence import Elements, varies
+from ..diagnostics.convergence import Elements, varies
 from ..target import listed
 
 Runs = Mapping[str, Elements]

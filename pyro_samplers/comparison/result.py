@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..convergence import elements, largest_r_hat, smallest_ess
+from ..diagnostics.convergence import elements, largest_r_hat, smallest_ess
 from ..export import to_arviz
 from ..target import listed
 from . import plots

@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 
 from .. import options
-from ..health import warn
+from ..diagnostics.health import warn
 from .data import batches, first_rows
 from .networks import energies
 from .sampler import ReplayBuffer

@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ..ancestral import ancestral_sample
+from ..particles import ancestral_sample
 from ..target.errors import listed
 from ..target.program import Program
 from .replay import Replay

@@ -12,8 +12,8 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
-from ..chain import Chain
-from ..health import warn
+from ..chains.chain import Chain
+from ..diagnostics.health import warn
 from ..target import Layout, listed
 from ..transitions import Stats, Transition, responds
 from ..warmup import WarmUp

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..health import History
+from ..diagnostics.health import History
 from ..transitions import State
 from .run import ChainRun
 

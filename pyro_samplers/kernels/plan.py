@@ -9,8 +9,8 @@ import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
+from ..chains.problem import Problem, find_start, first_finite
 from ..compiler import NotCompilable
-from ..problem import Problem, find_start, first_finite
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target
 from ..target.mending import mended_starts

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from .. import options
-from ..chain import Chain
+from ..chains.chain import Chain
+from ..chains.rows import joined, map_rows
 from ..compiler import map_leaves
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
-from ..rows import joined, map_rows
 from ..transitions import scalar
 from ..transitions.rejection import AcceptReject, Ascent, ascend
 from ..transitions.sources import Weighted

@@ -12,9 +12,9 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from ..chain import Chain, Trace
-from ..health import History, mixing_concerns
-from ..problem import first_finite
+from ..chains.chain import Chain, Trace
+from ..chains.problem import first_finite
+from ..diagnostics.health import History, mixing_concerns
 from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
 from .blocks import own_part

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..chain import Chain
+from ..chains.chain import Chain
+from ..chains.problem import Problem
 from ..geometry import Diagonal, as_torch, unit_metric
-from ..problem import Problem
 from ..target import ModelError
 from ..target.minibatch import Plate, WholeData
 from ..target.program import Program

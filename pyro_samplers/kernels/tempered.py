@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import options
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..geometry import unit_metric
 from ..proposals.discrete import default_sweeps
 from ..transitions import Stats, responds

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..proposals.discrete import default_sweeps
 from ..target import listed
 from ..transitions.state import parts_of

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
+from ..chains.rows import make_rows, map_rows
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.discrete import default_sweeps
 from ..proposals.source import source_of
-from ..rows import make_rows, map_rows
 from ..transitions import Block, Cycle, FittedMove, Metropolis, adapt
 from ..transitions.sources import Importance, LearnedSource, Source, SourceMove, Weighted
 from ..transitions.state import parts_of, responds

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
+from ..chains.problem import Problem
+from ..chains.rows import map_rows
 from ..compiler import repeat
 from ..geometry import Fit, as_torch, unit_metric
 from ..kernels import Plan
-from ..problem import Problem
 from ..proposals import CrankNicolson, Fitted, RandomWalk, Scope
 from ..proposals.discrete import default_sweeps
-from ..rows import map_rows
 from ..target import ModelTarget
 from ..target.prior import PriorTarget
 from ..transitions import (

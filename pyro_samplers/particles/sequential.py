@@ -12,13 +12,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from .. import options
+from ..chains.rows import joined
 from ..compiler import map_leaves
-from ..health import warn
+from ..diagnostics.health import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.source import independent_proposal
-from ..rows import joined
 from ..target import ModelError, listed
 from ..target.program import Program
 from ..transitions import scalar

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..problem import Problem
+from ..chains.problem import Problem
 from ..transitions import Block, Move, Transition
 
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from ..compiler import NotCompilable
-from ..randomness import draws_only_from_torch
 from ..target import as_tensor, isolated, listed
 from ..transitions import ForeignMove, Transition
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
+from .randomness import draws_only_from_torch
 
 Sites = dict[str, Tensor]
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from .. import options
-from ..independence import Probe, find_groups
-from ..problem import Problem
+from ..chains.problem import Problem
 from ..target import Lattice, listed
 from ..transitions import Block, Cycle, StepSize, Transition, scalar
 from ..transitions.sweep import Groups, Sweep
 from ..transitions.windows import Leap, Nearby, Whole, Window
 from .base import BaseProposal, Scope
+from .independence import Probe, find_groups
 
 #: A range of counts longer than this is walked rather than enumerated.
 MOST_COUNTS_ENUMERATED = 64

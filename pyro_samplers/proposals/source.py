@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..problem import Problem
+from ..chains.problem import Problem
 from ..target import ModelTarget, listed
 from ..target.prior import PriorTarget
 from ..transitions import Cycle, FittedMove, ForeignMove, Switch

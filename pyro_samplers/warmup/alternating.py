@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chain import Chain, Trace
+from ..chains.chain import Chain, Trace
 from ..geometry import Fit, Metric
 from ..transitions import Block, Conditional, Density, State, Stats, Transition, Within, adapt
 from .explore import NEGLIGIBLE_LOG_MASS, Explorer

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chain import Chain, Trace
+from ..chains.chain import Chain, Trace
 from ..geometry import Dense, Fit, Metric, as_torch, fit_metric, unit_metric
 from ..transitions import Density, KineticLangevin, State, StepSize, scalar
 from ..transitions.langevin import MAX_STEPS

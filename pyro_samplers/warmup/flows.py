@@ -7,7 +7,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..geometry import Fit, as_torch
 from ..transitions import Block, Cycle, Density, Metropolis, StepSize, Transition, WalkMove, adapt
 from ..transitions.modes import Mode, ModeJump

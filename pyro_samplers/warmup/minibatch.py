@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..compiler import scan
 from ..geometry import Fit, Metric, as_numpy, as_torch
 from ..transitions import Density, Transition, scalar

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..geometry import Fit, Metric, as_torch, unit_metric
 from ..transitions import Density, scalar
 from .climb import climb_each

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from ..chain import Chain, Trace
+from ..chains.chain import Chain, Trace
 from ..geometry import Fit
 from ..transitions import Block, Density, KineticLangevin, Transition, adapt
 from ..transitions.state import parts_of

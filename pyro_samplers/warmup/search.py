@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ..chain import Chain, Trace
+from ..chains.chain import Chain, Trace
 from ..geometry import Fit, as_torch
 from ..transitions import Density, scalar
 from ..transitions.modes import Mode

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..chain import Chain, Trace
+from ..chains.chain import Chain, Trace
 from ..transitions import adapt, responds
 from .mixing import worst_autocorrelation_time
 

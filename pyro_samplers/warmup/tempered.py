@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from ..chain import Chain
+from ..chains.chain import Chain
 from ..geometry import Diagonal, Fit
 from ..transitions import Density, Transition, adapt
 from ..transitions.modes import Mode

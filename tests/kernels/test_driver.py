@@ -21,7 +21,7 @@ from pyro_samplers import (
     SamplingWarning,
     to_arviz,
 )
-from pyro_samplers.chain import Chain
+from pyro_samplers.chains.chain import Chain
 from pyro_samplers.kernels.run import ChainRun
 from tests.checks import assert_posterior
 from tests.running import (

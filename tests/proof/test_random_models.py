@@ -8,7 +8,7 @@ from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 
 from pyro_samplers import Langevin, MetropolisHastings
-from pyro_samplers.problem import Problem
+from pyro_samplers.chains.problem import Problem
 from pyro_samplers.target import ModelTarget
 from tests.checks import assert_moments
 from tests.proof.effort import sized

@@ -19,10 +19,10 @@ from pyro_samplers import (
     MetropolisHastings,
     SamplingWarning,
 )
-from pyro_samplers.checkpoint import file
+from pyro_samplers.chains.problem import Problem
 from pyro_samplers.compiler import NotCompilable
+from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.kernels.run import ChainRun
-from pyro_samplers.problem import Problem
 from pyro_samplers.proposals import RandomWalk
 from tests.checks import assert_posterior
 from tests.running import MEAN_AND_RATE, Y, each_kernel, mean_and_rate, normal_mean

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from pyro_samplers import SIR, Langevin
-from pyro_samplers.checkpoint.file import VERSION
+from pyro_samplers.driver.checkpoint.file import VERSION
 from tests.checks import assert_posterior
 from tests.workflow.splitting import assert_same_run, seeded
 

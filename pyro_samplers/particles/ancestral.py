@@ -12,13 +12,13 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from . import options
-from .proposals.lkj import exact_lkj_draws
-from .randomness import REPLAYS, draws_only_from_torch, sample_in_vmap, stack_ragged
-from .target import PYRO_LOCK, ModelError, as_tensor, declared_support, listed
-from .target.latent import float_tensors, repeated_site
-from .target.program import Program
-from .target.site import Site
+from .. import options
+from ..proposals.lkj import exact_lkj_draws
+from ..proposals.randomness import REPLAYS, draws_only_from_torch, sample_in_vmap, stack_ragged
+from ..target import PYRO_LOCK, ModelError, as_tensor, declared_support, listed
+from ..target.latent import float_tensors, repeated_site
+from ..target.program import Program
+from ..target.site import Site
 
 Sites = dict[str, Tensor]
 _DEFAULT_COUNT = 1000

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .compiler import Stream, repeat, scan
+from ..compiler import Stream, repeat, scan
+from ..target import PYRO_LOCK
+from ..transitions import State, Stats, Transition, scalar
+from ..transitions.state import advance
 from .problem import Problem
-from .target import PYRO_LOCK
-from .transitions import State, Stats, Transition, scalar
-from .transitions.state import advance
 
 _MOST_DRAWS_PER_CALL = 256
 _MOST_CELLS_PER_CALL = 2**17

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from .compiler import NotCompilable, Stream, compile_function, in_batch, run_compiled
-from .target import FAILED_FACTORISATION, ModelError, Target
-from .transitions import Density, State
+from ..compiler import NotCompilable, Stream, compile_function, in_batch, run_compiled
+from ..target import FAILED_FACTORISATION, ModelError, Target
+from ..transitions import Density, State
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps

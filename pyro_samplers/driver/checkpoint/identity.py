@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from ...kernels import Kernel, Plan
+from ...proposals import BaseProposal
+from ...target import listed
 from ..ensemble import Ensemble
-from ..kernels import Kernel, Plan
-from ..proposals import BaseProposal
-from ..target import listed
 from .file import digest
 
 _NOT_SETTINGS = {"backend", "backend_reason", "given_params", "transforms", "model", "potential_fn"}

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .compiler import NotCompilable
-from .kernels import Kernel
-from .kernels.base import check_saved
-from .kernels.mark import Mark
-from .kernels.run import ChainRun
-from .target import PYRO_LOCK, Layout
+from ..compiler import NotCompilable
+from ..kernels import Kernel
+from ..kernels.base import check_saved
+from ..kernels.mark import Mark
+from ..kernels.run import ChainRun
+from ..target import PYRO_LOCK, Layout
 from .turns import Turn
 from .vectorised import planned
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..compiler import map_leaves, scan
+from ..transitions import scalar
 from .chain import Chain
-from .compiler import map_leaves, scan
-from .transitions import scalar
 
 _MOST_ROWS = 1024
 _MOST_CELLS = 2**15

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...diagnostics.health import warn
+from ...kernels.run import one_blas_thread
 from ..ensemble import Ensemble, Recipe
-from ..health import warn
-from ..kernels.run import one_blas_thread
 from . import file
 from .chains import chain_record, mark_from, retuned_mark
 from .file import CheckpointError

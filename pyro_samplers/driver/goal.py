@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from . import options
-from .convergence import smallest_ess
+from .. import options
+from ..diagnostics.convergence import smallest_ess
 
 _DEFAULT_LIMIT = 20  # times the draws asked for
 _LEAST_GROWTH, _MOST_GROWTH = 1.2, 4.0  # few looks, as each may stop on a lucky estimate

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..chain import Chain
-from ..compiler import call_each, repeat
-from ..compiler.nests import flatten
-from ..kernels import Kernel, Plan
-from ..kernels.plan import Params
-from ..target import PYRO_LOCK, Target
-from ..transitions import State, Stats, adapt
-from ..transitions.state import advance
+from ...chains.chain import Chain
+from ...compiler import call_each, repeat
+from ...compiler.nests import flatten
+from ...kernels import Kernel, Plan
+from ...kernels.plan import Params
+from ...target import PYRO_LOCK, Target
+from ...transitions import State, Stats, adapt
+from ...transitions.state import advance
 from .batcher import first_line
 
 _LEAST_CHAINS = 16  # on a CPU. Fewer do not repay vmap, and the wait for the slowest chain.

@@ -11,12 +11,12 @@ import numpy as np
 import pyro
 import torch
 
+from ..kernels.mark import Mark
+from ..kernels.run import one_blas_thread
+from ..target import PYRO_LOCK, ModelError
 from .checkpoint.chains import chain_record, mark_from
 from .checkpoint.identity import density_probes, misfit_of_densities
 from .ensemble import Ensemble, Recipe
-from .kernels.mark import Mark
-from .kernels.run import one_blas_thread
-from .target import PYRO_LOCK, ModelError
 from .turns import TURN_SECONDS, Turn
 
 _MOST_CELLS_PER_BLOCK = 2**20

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..chain import Chain
-from ..compiler import call_each, signature
-from ..kernels import Plan
-from ..kernels.run import ChainRun
+from ...chains.chain import Chain
+from ...compiler import call_each, signature
+from ...kernels import Plan
+from ...kernels.run import ChainRun
 from .relay import Relay
 
 _LEAST_BATCH = 3

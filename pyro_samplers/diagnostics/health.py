@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from scipy.special import chdtri
 
-from .chain import Trace
-from .target import Layout, listed
-from .transitions import Stats
+from ..chains.chain import Trace
+from ..target import Layout, listed
+from ..transitions import Stats
 
 _MOST_COLUMNS = 256
 _MOST_ROWS = 2048

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kernels.mark import Mark
-from .kernels.run import ChainRun
-from .target import Layout
+from ..kernels.mark import Mark
+from ..kernels.run import ChainRun
+from ..target import Layout
 from .vectorised import Batcher
 
 TURN_SECONDS = 0.1

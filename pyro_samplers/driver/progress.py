@@ -7,8 +7,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from ..kernels.feed import as_dicts, warmup_dicts
 from .ensemble import Ensemble
-from .kernels.feed import as_dicts, warmup_dicts
 from .turns import Turn
 
 

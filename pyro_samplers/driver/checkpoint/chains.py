@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..health import History
-from ..kernels import Plan
-from ..kernels.mark import Mark
-from ..kernels.run import ChainRun
+from ...diagnostics.health import History
+from ...kernels import Plan
+from ...kernels.mark import Mark
+from ...kernels.run import ChainRun
 from .tuning import described, rebuilt
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.distributions import Beta, Dirichlet, Distribution, Independent
 from torch.overrides import TorchFunctionMode
 
-from .compiler.chance import SameDraws
-from .target import as_tensor
+from ..compiler.chance import SameDraws
+from ..target import as_tensor
 
 REPLAYS = 64
 _FILLS = {"normal_", "uniform_", "exponential_", "cauchy_", "geometric_", "log_normal_"}

@@ -14,19 +14,19 @@ import pyro.infer
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
-from . import options
+from .. import options
+from ..compiler import NotCompilable
+from ..diagnostics.health import warn
+from ..kernels import Kernel
+from ..kernels.base import sorted_names
+from ..kernels.coverage import coverage_concerns
+from ..kernels.run import concerns, one_blas_thread
+from ..target import listed
 from .checkpoint import Checkpoint
-from .compiler import NotCompilable
 from .ensemble import Ensemble, Recipe
 from .goal import Goal
-from .health import warn
-from .kernels import Kernel
-from .kernels.base import sorted_names
-from .kernels.coverage import coverage_concerns
-from .kernels.run import concerns, one_blas_thread
 from .progress import call_hook, shown
 from .remote import send_chains
-from .target import listed
 from .turns import take_turns, take_turns_together
 
 _PROBED_IN_A_BATCH = 4  # chains, since each looks for gaps in its proposal alone

@@ -1,0 +1,1 @@
+"""Our ``MCMC``: several chains, on threads, in a batch or on an executor, until they suffice."""
