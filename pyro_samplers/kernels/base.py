@@ -105,8 +105,9 @@ class Kernel(MCMCKernel):
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
         """The warm-up of one chain. Only here may it draw from torch's generator."""
         if responds(plan.transition, "trained"):
-            return FlowWarmUp(chain, steps, plan.target.draw_dispersed(min(8 + steps // 16, 512)))
-        return WarmUp(chain, steps)
+            starts = plan.target.draw_dispersed(min(8 + steps // 16, 512))
+            return FlowWarmUp(chain, plan.means(steps), starts)
+        return WarmUp(chain, plan.means(steps))
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         """Diagnostics of the kernel's own, as plain numbers and lists."""

@@ -30,13 +30,12 @@ def transition_for(kernel: Kernel, plan: Plan, sites: Sequence[str]) -> Transiti
     return Cycle(tuple(parts)) if swept else parts[0]
 
 
-def own_part(plan: Plan, transition: Any) -> Any:
-    """What the plan's kernel built, inside a transition from ``transition_for``; or None."""
-    if not plan.target.discrete or plan.kernel.moves_discrete:
-        return transition
-    if len(transition.parts) == 1:
-        return None
-    return transition.parts[1] if plan.kernel.picks_sites else transition.parts[1].inner
+def own_part(transition: Any, kernel: Kernel, has_discrete: bool) -> Any:
+    """What the kernel built, inside what ``transition_for`` made of it; or None."""
+    if has_discrete and not kernel.moves_discrete:
+        sweeps, *rest = transition.parts
+        transition = rest[0] if rest else None
+    return transition.inner if isinstance(transition, Within) else transition
 
 
 def _view(plan: Plan, **changes: object) -> Plan:

@@ -14,7 +14,8 @@ from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target
 from ..target.mending import mended_starts
-from ..transitions import Density, State, Transition
+from ..transitions import Cycle, Density, State, Transition
+from ..warmup import Means
 from .blocks import transition_for
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Params = Mapping[str, Any]
 _STARTS_TRIED = 100
+_RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
 
 
 class Plan:
@@ -95,6 +97,18 @@ class Plan:
         state = first_finite(self.target, density, self._starts(initial_params))
         return state if density is self.density else self.density(state.position)
 
+    def sweeps(self) -> Cycle:
+        """The default ones, of all the discrete sites."""
+        return default_sweeps(self.problem, list(self.target.discrete))
+
+    def means(self, steps: int) -> Means:
+        """For one chain's warm-up."""
+        is_mixed = 0 < len(self.target.discrete) < len(self.sites)
+        sweeps = self.sweeps() if is_mixed else None
+        count = _RIVALS if self.with_gradient else _RIVALS_WITHOUT_GRADIENT
+        rivals = self.target.draw_dispersed(count if steps else 0)
+        return Means(steps, self.density, self.with_gradient, sweeps, rivals)
+
     def _build(self, native: bool, reason: str) -> None:
         self.verified = False
         self.problem = Problem(self.target, self.example, native)
@@ -107,8 +121,6 @@ class Plan:
         #: The one that the transition is to use.
         self.density = problem.density if discrete else self.density_for(self.kernel)
         self.transition: Transition = transition_for(self.kernel, self, self.sites)
-        #: For warm-up.
-        self.sweeps = default_sweeps(problem, discrete) if discrete and not all_discrete else None
 
     def _gradient_fault(self) -> str:
         try:

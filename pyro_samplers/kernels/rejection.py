@@ -89,7 +89,7 @@ class Rejection(Kernel):
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
         chain.thinning = self.thinning or 1
-        return _NoWarmUp(chain, steps)
+        return _NoWarmUp(chain, plan.means(steps))
 
     def check(self, transition: AcceptReject) -> None:
         log_bound, tries = float(transition.log_bound), float(transition.tries)
@@ -113,7 +113,7 @@ class Rejection(Kernel):
 
 
 class _NoWarmUp(WarmUp):
-    def run(self, *unused: Any, **also_unused: Any) -> None:
+    def run(self, thinning: int | None) -> None:
         self.draws_made = self.steps
 
 

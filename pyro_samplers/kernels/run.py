@@ -22,8 +22,6 @@ from .plan import Params, Plan
 from .stalls import stall_concerns
 from .traps import trap_concerns
 
-_RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
-
 
 class ChainRun:
     """Only its construction uses torch's generator, so the rest may happen on any thread."""
@@ -36,13 +34,16 @@ class ChainRun:
         self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
         self.history = History(plan.target.unconstrained)
         self.warmup = plan.kernel.warm_up_of(plan, self.chain, warmup_steps)
-        rivals = _RIVALS if plan.with_gradient else _RIVALS_WITHOUT_GRADIENT
-        self._rivals = plan.target.draw_dispersed(rivals if warmup_steps else 0)
+
+    @property
+    def own_part(self) -> Any:
+        """What the kernel built, without the sweeps around it; or None."""
+        return own_part(self.chain.transition, self.plan.kernel, bool(self.plan.target.discrete))
 
     def warm_up(self) -> None:
         chain, plan, thinning = self.chain, self.plan, self.plan.kernel.thinning
         if self.warmup.steps:
-            self.warmup.run(plan.density, plan.with_gradient, self._rivals, thinning, plan.sweeps)
+            self.warmup.run(thinning)
         else:
             chain.thinning = thinning or 1
         chain.transition = adapt(chain.transition, "frozen")
@@ -80,7 +81,7 @@ class ChainRun:
             "vectorised": self.plan.is_vectorised,
             "sample stats": per_draw,
         }
-        own = own_part(self.plan, self.chain.transition)
+        own = self.own_part
         if own and (step_size := self.plan.kernel.step_size_of(own)) is not None:
             report["step size"] = step_size
             per_draw["step_size"] = np.full(len(log_density), step_size)
@@ -106,9 +107,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
             "Thinning reached its cap, so the draws are correlated. Give a "
             "larger thinning, or use Langevin if the model has a gradient."
         )
-    return found + kernel.concerns(
-        [own_part(run.plan, run.chain.transition) for run in runs], totals
-    )
+    return found + kernel.concerns([run.own_part for run in runs], totals)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

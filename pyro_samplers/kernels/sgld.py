@@ -92,7 +92,8 @@ class SGLD(Kernel):
         sampled = self._on_a_sample(plan) if steps else None
         if sampled is not None and not sampled(chain.state.position).log_density.isfinite():
             sampled = None
-        return MinibatchWarmUp(chain, steps, sampled, self.adapt_mass_matrix, not self.step_size)
+        means = plan.means(steps)
+        return MinibatchWarmUp(chain, means, sampled, self.adapt_mass_matrix, not self.step_size)
 
     def step_size_of(self, transition: StochasticLangevin) -> float:
         return transition.step_size.item()

@@ -10,14 +10,15 @@ import numpy as np
 from .. import options
 from ..chains.chain import Chain
 from ..geometry import unit_metric
-from ..proposals.discrete import default_sweeps
 from ..transitions import Stats, responds
 from ..transitions.modes import Mode
+from ..transitions.state import parts_of
+from ..transitions.sweep import Sweep
 from ..transitions.tempering import Ladder
 from ..warmup.ladder import raised
 from ..warmup.tempered import TemperedWarmUp
 from .base import Kernel
-from .blocks import transition_for
+from .blocks import own_part, transition_for
 from .plain_langevin import PlainLangevin
 from .plan import Plan
 from .rejection import Rejection
@@ -65,11 +66,10 @@ class Tempered(Kernel):
         target, discrete, plain = plan.target, list(plan.target.discrete), plan.problem.density
         if len(plan.sites) < len(target.unconstrained.shapes):
             raise ValueError("Tempered cannot be a block. Put it around the whole kernel.")
-        sweeps: Any = default_sweeps(plan.problem, discrete).parts if discrete else ()
         parts = Ladder._make([None] * len(Ladder._fields))._replace(
             kernel=transition_for(self.kernel, plan, plan.sites),
             density=plain if discrete else plan.with_gradient or plain,
-            sweeps=sweeps,
+            sweeps=tuple(parts_of(plan.sweeps(), Sweep)),
         )
         if responds(parts.kernel, "trained"):
             raise ValueError("Flow looks for modes by itself. Use it without Tempered.")
@@ -79,7 +79,7 @@ class Tempered(Kernel):
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> TemperedWarmUp:
         starts = plan.target.draw_dispersed(min(max(steps // 2, 8), 4096))
-        return TemperedWarmUp(chain, steps, starts, self.num_temperatures)
+        return TemperedWarmUp(chain, plan.means(steps), starts, self.num_temperatures)
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         report = {
@@ -104,8 +104,4 @@ class Tempered(Kernel):
         return found
 
     def _kernels_own(self, ladder: Ladder) -> Any:
-        """What the kernel built, inside what ``transition_for`` made of it; or None."""
-        own: Any = ladder.kernel
-        if ladder.sweeps and not self.kernel.moves_discrete:
-            own = own.parts[1] if len(own.parts) > 1 else None
-        return own.inner if own and not self.kernel.picks_sites else own
+        return own_part(ladder.kernel, self.kernel, bool(ladder.sweeps))

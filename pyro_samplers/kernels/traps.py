@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from ..chains.chain import Chain
-from ..proposals.discrete import default_sweeps
 from ..target import listed
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
@@ -34,7 +33,7 @@ def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
         return []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        sweeps = default_sweeps(problem, list(target.discrete))
+        sweeps = plan.sweeps()
         if len(sweeps.parts) == 1 and next(parts_of(sweeps, Sweep)).is_one_draw:
             return []
         starts = (

@@ -14,7 +14,6 @@ from ..chains.chain import Chain
 from ..chains.rows import make_rows, map_rows
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
-from ..proposals.discrete import default_sweeps
 from ..proposals.source import source_of
 from ..transitions import Block, Cycle, FittedMove, Metropolis, adapt
 from ..transitions.sources import Importance, LearnedSource, Source, SourceMove, Weighted
@@ -25,7 +24,6 @@ from .plan import Plan
 from .run import one_blas_thread
 
 _WARMUP_STEPS = 1000, 300  # native, and through torch
-_RIVALS = 8
 
 
 class Weighing:
@@ -71,19 +69,14 @@ class _Learning(FlowWarmUp):
 
     def __init__(self, plan: Plan, chain: Chain) -> None:
         steps = _WARMUP_STEPS[not plan.problem.native]
-        super().__init__(chain, steps, plan.target.draw_dispersed(steps // 16))
-        self._plan = plan
+        starts = plan.target.draw_dispersed(steps // 16)
+        super().__init__(chain, plan.means(steps)._replace(own=plan.problem.density), starts)
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
     def learn(self, move: SourceMove) -> tuple[Fit, Source]:
-        plan, density = self._plan, self._plan.problem.density
-        discrete = list(plan.target.discrete)
-        sweeps = default_sweeps(plan.problem, discrete) if discrete else None
         with one_blas_thread():
-            rivals = plan.target.draw_dispersed(_RIVALS)
-            fit = self._explore(density, plan.with_gradient, rivals, sweeps)
+            fit = self._explore()
             if responds(move, "trained"):
-                test: Any = Metropolis(density, move)
-                test = self._fitted(test, fit, density, plan.with_gradient)
+                test: Any = self._fitted(Metropolis(self.means.own, move), fit)
                 return fit, adapt(test.move.source, "normalised")
         return fit, adapt(adapt(move.source, "fitted", fit), "normalised")

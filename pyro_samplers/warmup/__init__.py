@@ -6,7 +6,7 @@
 4. ``settle`` tunes the kernel's own transition, and finds the thinning.
 """
 
-from .schedule import WarmUp
+from .schedule import Means, WarmUp
 from .settle import MAX_THINNING
 
-__all__ = ["MAX_THINNING", "WarmUp"]
+__all__ = ["MAX_THINNING", "Means", "WarmUp"]

@@ -12,7 +12,7 @@ from ..geometry import Fit, as_torch
 from ..transitions import Block, Cycle, Density, Metropolis, StepSize, Transition, WalkMove, adapt
 from ..transitions.modes import Mode, ModeJump
 from .mixing import worst_autocorrelation_time
-from .schedule import WarmUp
+from .schedule import Means, WarmUp
 from .search import ModeSearch
 
 _ROUNDS = (1, 1, 2)  # the draws of each, as a multiple of the steps
@@ -22,17 +22,17 @@ _MOST_DRAWS, _MOST_UPDATES, _MOST_THINNING = 5000, 500, 16
 class FlowWarmUp(WarmUp):
     """``starts`` are dispersed positions to climb from."""
 
-    def __init__(self, chain: Chain, steps: int, starts: Tensor) -> None:
-        super().__init__(chain, steps)
+    def __init__(self, chain: Chain, means: Means, starts: Tensor) -> None:
+        super().__init__(chain, means)
         self.starts = starts.numpy(force=True)
 
-    def _fitted(
-        self, transition: Transition, fit: Fit, own: Density, with_gradient: Density | None
-    ) -> Transition:
+    def _fitted(self, transition: Transition, fit: Fit) -> Transition:
         """Until the flow is good, a walk and jumps between modes help the chain along."""
-        chain, modes = self.chain, []
+        chain, own, modes = self.chain, self.means.own, []
         if fit.columns is None:  # discrete sites cannot climb
-            search = ModeSearch(chain, self._round, with_gradient or own, self.steps, fit)
+            search = ModeSearch(
+                chain, self._round, self.means.with_gradient or own, self.steps, fit
+            )
             search.look_widely(self.starts)
             fit, modes = search.home, search.modes
             chain.state = own(chain.state.position.new_tensor(fit.positions[-1]))

@@ -9,14 +9,13 @@ from torch import Tensor
 from ..chains.chain import Chain
 from ..compiler import scan
 from ..geometry import Fit, Metric, as_numpy, as_torch
-from ..transitions import Density, Transition, scalar
+from ..transitions import Density, scalar
 from ..transitions.state import ZERO
 from ..transitions.stochastic import Estimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .climb import climb_each
 from .explore import Explorer
-from .schedule import WarmUp
-from .settle import MAX_THINNING, settle, thinning_for
+from .schedule import Means, WarmUp
 
 _MOST_PROBES = 512
 
@@ -31,27 +30,23 @@ class MinibatchWarmUp(WarmUp):
     def __init__(
         self,
         chain: Chain,
-        steps: int,
+        means: Means,
         sampled: Density | None,
         learns_metric: bool,
         learns_step: bool,
     ) -> None:
-        super().__init__(chain, steps)
+        super().__init__(chain, means)
         self.sampled, self.learns_metric, self.learns_step = sampled, learns_metric, learns_step
 
-    @np.errstate(all="ignore")
-    def run(
-        self,
-        own: Density,
-        with_gradient: Density | None,
-        rivals: Tensor,
-        thinning: int | None,
-        sweeps: Transition | None = None,
-    ) -> None:
-        chain, steps, device = self.chain, self.steps, self.chain.state.position.device
+    def run(self, thinning: int | None) -> None:
+        super().run(thinning)
+        self.chain.state = self.means.own(self.chain.state.position)
+
+    def _prepare(self) -> None:
+        chain, own, device = self.chain, self.means.own, self.chain.state.position.device
         sgld = chain.transition
         assert isinstance(sgld, StochasticLangevin)
-        fit = self._explore_cheaply(own, rivals)
+        fit = self._explore_cheaply()
         if sgld.estimate.anchor is not None:
             centre = own(torch.from_numpy(fit.centre()).to(device))
             anchor = centre if centre.log_density > fit.log_densities.min() else chain.state
@@ -62,16 +57,12 @@ class MinibatchWarmUp(WarmUp):
             stiffness = self._stiffness(sgld.estimate, as_numpy(sgld.metric), fit)
             sgld = sgld._replace(step_size=scalar(STEP_TIMES_CURVATURE / stiffness))
         chain.transition = sgld
-        count = max(steps // 4, min(steps, 100), 20)
-        self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
-        chain.thinning = thinning or thinning_for(self.autocorrelation_time, True)
-        chain.state = own(chain.state.position)
 
-    def _explore_cheaply(self, whole: Density, rivals: Tensor) -> Fit:
-        chain, steps = self.chain, self.steps
+    def _explore_cheaply(self) -> Fit:
+        chain, steps, whole = self.chain, self.steps, self.means.own
         explorer = Explorer(chain, self._round, self.sampled or whole)
         fit = explorer.scout(chain.state, budget=4 * steps)
-        fit = explorer.challenge(fit, rivals, budget=2 * steps)
+        fit = explorer.challenge(fit, self.means.rivals, budget=2 * steps)
         count = max(min(steps, 24 + min(explorer.size, 150)), 12)
         if self.sampled is None:
             return explorer.refine(fit, [count, max(3 * count, steps // 3)])

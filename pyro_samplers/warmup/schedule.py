@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from torch import Tensor
 
@@ -16,52 +18,59 @@ from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
 _CELLS_SHOWN_PER_ROUND = 2**17
 
 
-class WarmUp:
-    """The work grows with ``steps``, up to what a fit can use, but follows the chain's needs."""
+class Means(NamedTuple):
+    """What one chain's warm-up has to work with."""
 
-    def __init__(self, chain: Chain, steps: int) -> None:
-        self.chain, self.steps = chain, steps
+    steps: int
+    own: Density  #: the density of the chain's transition
+    with_gradient: Density | None
+    sweeps: Transition | None  #: for the discrete sites, if there are continuous ones too
+    rivals: Tensor  #: other starts
+
+
+class WarmUp:
+    """The work grows with ``steps``, up to what a fit can use, but follows the chain's needs.
+
+    A subclass overrides ``_prepare``, which leaves the chain with a transition fit to be tuned.
+    """
+
+    def __init__(self, chain: Chain, means: Means) -> None:
+        self.chain, self.means, self.steps = chain, means, means.steps
         self.draws_made = 0
         self.autocorrelation_time = 0.0  #: of the tuned transition
         self._transition_cost = 1.0  # in evaluations, over the last round
         self._values: list[np.ndarray] = []
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
-    def run(
-        self,
-        own: Density,
-        with_gradient: Density | None,
-        rivals: Tensor,
-        thinning: int | None,
-        sweeps: Transition | None = None,
-    ) -> None:
-        """``own`` is the density of the chain's transition. ``sweeps`` move any discrete sites."""
-        chain, transition, steps = self.chain, self.chain.transition, self.steps
-        if chain.problem.target.is_discrete.all():
-            self._round(steps)
-        else:
-            fit = self._explore(own, with_gradient, rivals, sweeps)
-            transition = self._fitted(transition, fit, own, with_gradient)
-            chain.transition, chain.state = transition, own(chain.state.position)
-        count = max(steps // 4, min(steps, 100), 20)
+    def run(self, thinning: int | None) -> None:
+        self._prepare()
+        chain, count = self.chain, max(self.steps // 4, min(self.steps, 100), 20)
         self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
-        uses_gradient = own is with_gradient or any(parts_of(transition, KineticLangevin))
-        wanted = thinning_for(self.autocorrelation_time, uses_gradient)
+        wanted = thinning_for(self.autocorrelation_time, self._uses_gradient())
         chain.thinning = thinning or min(wanted, affordable_thinning(self._transition_cost))
 
     def draws(self) -> np.ndarray:
         """Values from all the rounds in order, ending where the chain now is."""
         return np.concatenate([*self._values, self.chain.state.values.numpy(force=True)[None]])
 
-    def _fitted(
-        self, transition: Transition, fit: Fit, own: Density, with_gradient: Density | None
-    ) -> Transition:
+    def _prepare(self) -> None:
+        chain, transition = self.chain, self.chain.transition
+        if chain.problem.target.is_discrete.all():
+            self._round(self.steps)
+        else:
+            chain.transition = self._fitted(transition, self._explore())
+            chain.state = self.means.own(chain.state.position)
+
+    def _uses_gradient(self) -> bool:
+        has_langevin = any(parts_of(self.chain.transition, KineticLangevin))
+        return has_langevin or self.means.own is self.means.with_gradient
+
+    def _fitted(self, transition: Transition, fit: Fit) -> Transition:
         return adapt(transition, "fitted", fit)
 
-    def _explore(
-        self, own: Density, with_gradient: Density | None, rivals: Tensor, sweeps: Transition | None
-    ) -> Fit:
-        chain, steps, start = self.chain, self.steps, self.chain.state
+    def _explore(self) -> Fit:
+        steps, own, with_gradient, sweeps, rivals = self.means
+        chain, start = self.chain, self.chain.state
         target, block = chain.problem.target, None
         if sweeps is not None:
             spans = target.unconstrained.spans

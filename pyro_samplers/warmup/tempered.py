@@ -9,13 +9,13 @@ from torch import Tensor
 
 from ..chains.chain import Chain
 from ..geometry import Diagonal, Fit
-from ..transitions import Density, Transition, adapt
+from ..transitions import adapt
 from ..transitions.modes import Mode
 from ..transitions.tempering import Ladder
 from .ladder import raised, respaced
-from .schedule import WarmUp
+from .schedule import Means, WarmUp
 from .search import ModeSearch
-from .settle import MAX_THINNING, settle, thinning_for
+from .settle import settle
 
 _ROUNDS = (16, 8, 8, 4)  # the ladder's, each as a divisor of the steps
 _SNAPSHOTS = 4  # of the replicas, in each round
@@ -24,34 +24,24 @@ _SNAPSHOTS = 4  # of the replicas, in each round
 class TemperedWarmUp(WarmUp):
     """``starts`` are dispersed positions to climb from, and ``length`` the ladder's, if given."""
 
-    def __init__(self, chain: Chain, steps: int, starts: Tensor, length: int | None) -> None:
-        super().__init__(chain, steps)
+    def __init__(self, chain: Chain, means: Means, starts: Tensor, length: int | None) -> None:
+        super().__init__(chain, means)
         self.starts, self.length = starts.numpy(force=True), length
 
-    @np.errstate(all="ignore")
-    def run(
-        self,
-        own: Density,
-        with_gradient: Density | None,
-        rivals: Tensor,
-        thinning: int | None,
-        sweeps: Transition | None = None,
-    ) -> None:
-        chain, steps, ladder = self.chain, self.steps, self.chain.transition
+    def _prepare(self) -> None:
+        ladder, target = self.chain.transition, self.chain.problem.target
         assert isinstance(ladder, Ladder)
-        target = chain.problem.target
-        fit = (
-            None if target.is_discrete.all() else self._explore(own, with_gradient, rivals, sweeps)
-        )
+        fit = None if target.is_discrete.all() else self._explore()
         if fit is None or target.discrete:  # there is no climbing, so the ladder alone finds modes
             ladder, positions = self._with_tuned_kernel(ladder, fit)
             scale = np.maximum(positions.std(0), target.is_discrete.numpy(force=True) + 1e-100)
             self._raise(ladder, [Mode(positions.mean(0), Diagonal(scale), log_mass=0.0)])
         else:
             self._raise_among_modes(ladder, fit)
-        count = max(steps // 4, min(steps, 100), 20)
-        self.autocorrelation_time = settle(chain, self._round, count, thinning or MAX_THINNING)
-        chain.thinning = thinning or thinning_for(self.autocorrelation_time, False)
+
+    def _uses_gradient(self) -> bool:
+        """None leads from one mode to another."""
+        return False
 
     def _raise_among_modes(self, ladder: Ladder, fit: Fit) -> None:
         """Search before the ladder is raised, and again from where its replicas go."""
