@@ -11,7 +11,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from ..compiler import NotCompilable, Stream, compile_function, in_batch, run_compiled
+from ..compiler import (
+    NotCompilable,
+    Stream,
+    compile_function,
+    in_batch,
+    map_leaves,
+    run_compiled,
+    signature,
+)
 from ..target import FAILED_FACTORISATION, ModelError, Target
 from ..transitions import Density, State
 
@@ -52,24 +60,23 @@ class Problem:
 
     @cached_property
     def terms(self) -> Callable[[Tensor], Tensor]:
-        """The target's terms, all NaN where they fail or differ in number from the example's."""
+        return self.prepare_of_position(self.target.terms)
 
-        @torch.no_grad()
-        def terms(position: Tensor) -> Tensor:
-            return self.target.terms(position)
-
+    def prepare_of_position(self, function: Callable[[Tensor], Any]) -> Any:
+        """Its results are all NaN where it fails, or where their shapes are not the example's."""
+        function = torch.no_grad()(function)
         if self.native:
-            return compile_function(terms, self.examples[:1])
-        unknown = torch.full_like(terms(self.examples[0]), math.nan)
+            return compile_function(function, self.examples[:1])
+        unknown = map_leaves(lambda leaf: leaf * math.nan, function(self.examples[0]))
 
-        def guarded(position: Tensor) -> Tensor:
+        def guarded(position: Tensor) -> Any:
             try:
-                found = terms(position)
+                found = function(position)
             except (*FAILED_FACTORISATION, ArithmeticError):
                 if in_batch():
                     raise
                 return unknown
-            return found if found.shape == unknown.shape else unknown
+            return found if signature(found) == signature(unknown) else unknown
 
         return guarded
 

@@ -20,7 +20,8 @@ class MetropolisHastings(Kernel):
 
     Args:
         proposal: One from ``pyro_samplers.proposals``, a distribution, a dict of them or a guide.
-            The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``.
+            The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``,
+            with a non-centred walk if one latent sets the scale of another.
     """
 
     takes_discrete = picks_sites = True
@@ -47,4 +48,4 @@ def metropolis_scope(plan: Plan) -> Scope:
 
 
 def _default() -> BaseProposal:
-    return Mixture([Fitted(), CrankNicolson(), RandomWalk()])
+    return Mixture([Fitted(), CrankNicolson(), RandomWalk()], non_centred=True)

@@ -15,6 +15,7 @@ from .base import BaseProposal, Scope
 from .discrete import default_sweeps
 from .guide import Guide
 from .independent import Independent
+from .non_centred import non_centred_walks
 
 
 def as_proposal(given: Any) -> BaseProposal:
@@ -44,10 +45,22 @@ def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
 class Mixture(BaseProposal):
     """At each transition, pick one of the proposals at random and apply the kernel's rule to it.
 
-    Without ``weights``, warm-up favours those that move the chain furthest.
+    Args:
+        proposals: A list of them.
+        weights: By default warm-up favours those that move the chain furthest.
+        non_centred: Whether to add, if one latent sets the scale of another, a walk that rescales
+            the second along with the first. It reaches the neck of a funnel.
     """
 
-    def __init__(self, proposals: Sequence[Any], weights: Sequence[float] | None = None) -> None:
+    def __init__(
+        self,
+        proposals: Sequence[Any],
+        weights: Sequence[float] | None = None,
+        *,
+        non_centred: bool = False,
+    ) -> None:
+        if non_centred and weights is not None:
+            raise ValueError("With non_centred, warm-up learns the weights. Leave them out.")
         if not isinstance(proposals, Sequence) or not proposals:
             raise ValueError(f"Mixture takes a list of proposals, not {proposals!r}.")
         self.proposals = [as_proposal(proposal) for proposal in proposals]
@@ -56,11 +69,14 @@ class Mixture(BaseProposal):
         self.weights = (
             None if weights is None else [options.positive("weights", w) for w in weights]
         )
-        self.independent = all(proposal.independent for proposal in self.proposals)
+        self.non_centred = non_centred
+        self.independent = not non_centred and all(part.independent for part in self.proposals)
         self.continuous = all(proposal.continuous for proposal in self.proposals)
 
     def transition(self, scope: Scope) -> Transition:
         parts = tuple(with_sweeps(proposal, scope) for proposal in self.proposals)
+        if self.non_centred:
+            parts += non_centred_walks(scope)
         return Switch.of(parts, self.weights, scope.problem.examples[0])
 
 

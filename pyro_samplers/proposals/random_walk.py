@@ -55,6 +55,9 @@ class RandomWalk(BaseProposal):
             self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
     def transition(self, scope: Scope) -> Transition:
+        return scope.rule(self.move(scope))
+
+    def move(self, scope: Scope) -> WalkMove:
         size = len(scope.example)
         learns = self.scale is None and self.factor is None
         if learns:
@@ -65,7 +68,7 @@ class RandomWalk(BaseProposal):
             metric, epsilon = self._given_metric(scope, size), StepSize.fixed(1.0)
         df = None if self.df is None else scalar(self.df)
         metric = as_torch(metric, scope.example.device)
-        return scope.rule(WalkMove(scope.block, metric, epsilon, df, learns))
+        return WalkMove(scope.block, metric, epsilon, df, learns)
 
     def _given_metric(self, scope: Scope, size: int) -> Metric:
         if self.factor is not None:

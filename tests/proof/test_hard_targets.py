@@ -1,25 +1,27 @@
-"""Default ``Langevin`` gets the quantiles right where NUTS struggles."""
+"""The default kernels get the quantiles right where NUTS struggles."""
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES
-from pyro_samplers import Langevin, MetropolisHastings, SamplingWarning
+from pyro_samplers import MetropolisHastings, SamplingWarning
 from pyro_samplers.kernels.stalls import stall_concerns
+from pyro_samplers.proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from pyro_samplers.transitions import Stats
 from tests.checks import assert_probability
 from tests.proof.effort import sized
-from tests.running import draws_of, run
+from tests.running import draws_of, each_exact_kernel, run
 
 
+@each_exact_kernel
 @pytest.mark.parametrize("name", ONE_MODE)
 @pytest.mark.parametrize("seed", range(sized(1, 10)))
-def test_quantiles(name, seed):
+def test_quantiles(kernel_class, name, seed):
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(seed)
     model, quantile = ONE_MODE[name]
-    mcmc = run(Langevin(model), draws=sized(1000, 10_000), warmup=1000, num_chains=4)
+    mcmc = run(kernel_class(model), draws=sized(1000, 10_000), warmup=1000, num_chains=4)
     first = draws_of(mcmc, "v").reshape(4, mcmc.num_samples, -1)[..., 0]
     for probability in PROBABILITIES:
         assert_probability(first < quantile(probability), probability)
@@ -31,7 +33,8 @@ def test_a_kernel_that_misses_the_neck_warns(seed, monkeypatch):
     monkeypatch.setattr("pyro_samplers.kernels.run.mixing_concerns", lambda *args: [])
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(seed)
-    kernel = MetropolisHastings(ONE_MODE["centred_schools"].model, thinning=200)
+    centred = Mixture([Fitted(), CrankNicolson(), RandomWalk()])
+    kernel = MetropolisHastings(ONE_MODE["centred_schools"].model, proposal=centred, thinning=200)
     with pytest.warns(SamplingWarning, match="stood still"):
         run(kernel, draws=1000, warmup=1000, num_chains=4)
 
