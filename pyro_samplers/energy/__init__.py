@@ -1,8 +1,9 @@
 """Energy-based and score models: as targets, annealed, and trained by maximum likelihood."""
 
 from .annealed import annealed_langevin
+from .history import TrainingDiverged, TrainingHistory
 from .targets import EnergyModel, ScoreModel
-from .training import TrainingDiverged, TrainingHistory, train_ebm
+from .training import train_ebm
 
 __all__ = [
     "EnergyModel",

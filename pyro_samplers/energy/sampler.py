@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from ..geometry import Diagonal
 from ..transitions import KineticLangevin, State, StepSize, scalar, step_batch
-from ..transitions.state import ONE
+from ..transitions.state import ONE, acceptance_of
 from .networks import Network, energies, evaluating
 
 _TARGET_ACCEPTANCE = 0.6
@@ -19,12 +20,18 @@ _LONGEST_STEP = 2.0  # in standard deviations of the data. An untrained energy i
 
 
 class ReplayBuffer:
-    """``restart_prob`` is the chance that a chain goes back to a data point before it moves."""
+    """Before its Langevin steps a chain may go back to a data point, and is offered a jump."""
 
     def __init__(
-        self, energy: Network, points: Tensor, restart_prob: float, step_size: float | None
+        self,
+        energy: Network,
+        points: Tensor,
+        restart_prob: float,
+        step_size: float | None,
+        jumps: Distribution | None = None,
     ) -> None:
         self.energy, self.points, self.restart_prob = energy, points, restart_prob
+        self.jumps = jumps  #: an independent proposal of flat points
         rows = points.reshape(len(points), -1)
         spread = rows.std(0, correction=0)
         self.centre, self.spread = rows.mean(0), spread.where(spread > 0, 1.0)
@@ -38,8 +45,8 @@ class ReplayBuffer:
     def step_size(self) -> float:
         return float(self.epsilon.value) ** 2 / 2
 
-    def draw(self, data: Tensor, num_steps: int) -> tuple[Tensor, float]:
-        """As many model samples as ``data`` has rows, and their acceptance rate."""
+    def draw(self, data: Tensor, num_steps: int) -> tuple[Tensor, float, float]:
+        """A sample for each row of ``data``, and the acceptance rates of steps and jumps."""
         chosen = torch.randperm(len(self.points), device=data.device)[: len(data)]
         starts = self.points[chosen]
         restarts = torch.rand(len(starts), device=data.device) < self.restart_prob
@@ -55,17 +62,29 @@ class ReplayBuffer:
             is_mala=True,
         )
         with evaluating(self.energy):
+            rows, jumped = self._jump(rows, self.jumps) if self.jumps else (rows, 0.0)
             states, stats = step_batch(mala, evaluate(rows), num_steps)
         acceptance = float(stats.acceptance.mean()) / num_steps
         # The gain never falls, because the energy moves on.
         tuner = self.epsilon.restarted(float(self.epsilon.value), reversals=1)
         self.epsilon = tuner.updated(scalar(acceptance))
         self.points[chosen] = samples = states.position.reshape(starts.shape).to(starts)
-        return samples, acceptance
+        return samples, acceptance, jumped
 
     def distance(self, samples: Tensor) -> float:
         """Of the furthest sample from the data, in the data's standard deviations."""
         return float(((samples.reshape(len(samples), -1) - self.centre) / self.spread).abs().max())
+
+    @torch.no_grad()
+    def _jump(self, rows: Tensor, proposal: Distribution) -> tuple[Tensor, float]:
+        """Langevin steps do not cross between far modes, so alone they cannot weigh them."""
+        proposed = proposal.sample((len(rows),)).to(rows)
+        both = torch.cat([proposed, rows])
+        found = energies(self.energy, both.reshape(-1, *self.points.shape[1:]))
+        there, here = (-found - proposal.log_prob(both.double())).chunk(2)
+        acceptance = acceptance_of(there - here)
+        is_kept = torch.rand_like(acceptance) < acceptance
+        return torch.where(is_kept[:, None], proposed, rows), float(acceptance.mean())
 
 
 def _evaluate(energy: Network, shape: torch.Size, rows: Tensor) -> State:

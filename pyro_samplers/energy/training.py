@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,51 +13,15 @@ from tqdm.auto import tqdm
 
 from .. import options
 from ..diagnostics.health import warn
+from .clusters import Clusters
 from .data import batches, first_rows
+from .history import TrainingDiverged, TrainingHistory, concerns
 from .networks import energies
 from .sampler import ReplayBuffer
 
 _LEARNING_RATE = 0.05
 _FURTHEST = 1e5  # standard deviations of the data
-_LEAST_ACCEPTANCE = 0.1
-
-
-@dataclass
-class TrainingHistory:
-    """What ``train_ebm`` saw. Each list has a number for each iteration.
-
-    Attributes:
-        data_energy: The mean energy of the batch of data.
-        model_energy: The mean energy of the model samples.
-        acceptance: The rate at which their Langevin steps were accepted.
-        step_size: h after the iteration.
-        samples: The replay buffer at the end, one point in each row.
-    """
-
-    samples: Tensor = field(repr=False)
-    data_energy: list[float] = field(default_factory=list, repr=False)
-    model_energy: list[float] = field(default_factory=list, repr=False)
-    acceptance: list[float] = field(default_factory=list, repr=False)
-    step_size: list[float] = field(default_factory=list, repr=False)
-
-    @property
-    def gap(self) -> list[float]:
-        """The data's energy less the model's. It hovers about zero once training has converged."""
-        return [a - b for a, b in zip(self.data_energy, self.model_energy, strict=True)]
-
-    def __repr__(self) -> str:
-        last = f", last gap {self.gap[-1]:.3g}" if self.data_energy else ""
-        return f"TrainingHistory({len(self.data_energy)} iterations{last})"
-
-
-class TrainingDiverged(RuntimeError):
-    """``train_ebm`` has stopped, before the update that it could not trust.
-
-    Attributes:
-        history: Up to there.
-    """
-
-    history: TrainingHistory
+_MOST_CLUSTERED_ROWS, _MOST_CLUSTERED_CELLS = 4096, 2**23
 
 
 def train_ebm(
@@ -75,13 +37,15 @@ def train_ebm(
     restart_prob: float = 0.05,
     num_steps: int = 5,
     step_size: float | None = None,
+    jumps: bool = True,
     disable_progbar: bool = False,
 ) -> TrainingHistory:
     """Fit p(x) ∝ exp(-energy(x)) to the data by maximum likelihood, in place.
 
     The gradient of the log likelihood is the mean of ∇E over model samples less its mean over the
     data. The samples come from Langevin steps with a Metropolis test, so the energy that is learned
-    is itself minus the log density, with no temperature to undo.
+    is itself minus the log density, with no temperature to undo. Jumps between the data's
+    modes, with the same test, give each mode its weight.
 
     Args:
         energy: A module from a batch of points to one number for each.
@@ -99,6 +63,8 @@ def train_ebm(
         num_steps: Langevin steps for each iteration.
         step_size: h, to the letter. By default it is tuned throughout, in units of the data's
             variance in each coordinate.
+        jumps: Whether each chain is offered an independent draw at each iteration, from a mixture
+            of Gaussians that is fitted to the data. Without, far modes get arbitrary weights.
 
     Raises:
         TrainingDiverged: If energies or gradients are not finite, or the chains leave the model.
@@ -111,20 +77,27 @@ def train_ebm(
     optimizer, scheduler = _optimiser(energy, optimizer, scheduler, iterations)
     supply = batches(data, options.count("batch_size", batch_size), energy)
     starts = first_rows(supply, options.count("buffer_size", buffer_size))
-    buffer = ReplayBuffer(energy, starts, float(restart_prob) if persistent else 1.0, step_size)
-    history = TrainingHistory(buffer.points)
+    clustered = min(_MOST_CLUSTERED_ROWS, _MOST_CLUSTERED_CELLS // starts[0].numel() + 2)
+    clusters = Clusters(first_rows(supply, clustered)) if jumps else None
+    proposal = clusters.mixture if clusters else None
+    restart_prob = float(restart_prob) if persistent else 1.0
+    buffer = ReplayBuffer(energy, starts, restart_prob, step_size, proposal)
+    history, surpluses = TrainingHistory(buffer.points), []
     with tqdm(range(iterations), desc="Training", disable=disable_progbar) as bar:
         for _ in bar:
             batch = next(supply)
-            samples, acceptance = buffer.draw(batch, num_steps)
+            samples, acceptance, jump_acceptance = buffer.draw(batch, num_steps)
             history.acceptance.append(acceptance)
+            history.jump_acceptance.append(jump_acceptance)
             history.step_size.append(buffer.step_size)
+            if clusters:
+                surpluses.append(clusters.shares(samples) - clusters.shares(batch))
             _update(energy, optimizer, batch, samples, buffer, history)
             if scheduler is not None:
                 scheduler.step()
             gap = history.data_energy[-1] - history.model_energy[-1]
             bar.set_postfix_str(f"gap={gap:+.2f}, acc. prob={acceptance:.2f}", refresh=False)
-    warn(_concerns(history))
+    warn(concerns(history, surpluses))
     return history
 
 
@@ -194,21 +167,3 @@ def _fault(energy: nn.Module, gap: float, samples: Tensor, buffer: ReplayBuffer)
     if -gap > 1000 + 10 * samples[0].numel():
         return f"the samples' energy is {-gap:.3g} above the data's, so they have lost the model"
     return ""
-
-
-def _concerns(history: TrainingHistory) -> list[str]:
-    """From the last tenth of the iterations."""
-    count = max(len(history.acceptance) // 10, 5)
-    if (rate := statistics.fmean(history.acceptance[-count:])) < _LEAST_ACCEPTANCE:
-        return [
-            f"Only {rate:.0%} of the Langevin steps were accepted, so the energy has learned "
-            "little. Shorten step_size, or leave it to be tuned."
-        ]
-    gaps = history.gap[-count:]
-    gap, error = statistics.fmean(gaps), statistics.pstdev(gaps) / math.sqrt(len(gaps))
-    if abs(gap) > 0.1 * math.sqrt(history.samples[0].numel()) + 4 * error:
-        return [
-            f"Training has not converged: the energies of the data and of the model samples still "
-            f"differ by {gap:.3g}. Raise num_iterations or num_steps."
-        ]
-    return []

@@ -54,7 +54,7 @@ def test_a_quadratic_energy_itself_has_the_datas_mean_and_precision(persistent):
 def test_too_little_noise_in_the_steps_would_be_caught(monkeypatch):
     monkeypatch.setattr(torch, "randn_like", lambda x: 0.7 * torch.randn(x.shape))
     energy, data = Quadratic(2.0, 4.0), normal_data()
-    train(energy, data, num_iterations=100, num_steps=2)
+    train(energy, data, num_iterations=100, num_steps=2, jumps=False)
     with pytest.raises(Biased):
         assert_right_temperature(energy, data)
 
@@ -64,12 +64,62 @@ def test_chains_reach_the_model_only_if_they_persist(restart_prob):
     data = normal_data(1000)
     buffer = ReplayBuffer(Quadratic(), data.clone(), restart_prob, step_size=0.25)
     for _ in range(40):
-        samples, _ = buffer.draw(data, num_steps=1)
+        samples, *_ = buffer.draw(data, num_steps=1)
     assert buffer.step_size == pytest.approx(0.25)
     if restart_prob:
         assert samples.mean() > 1.4  # one step goes a quarter of the way from 2 to 0
     else:
         assert_moments(samples[None], 0.0, 1.0)
+
+
+class TwoWells(nn.Module):
+    """N(-6, 0.5) and N(6, 1) in each coordinate. Only their weights can be learned."""
+
+    def __init__(self, logit=0.0):
+        super().__init__()
+        self.logit = nn.Parameter(torch.tensor(logit))
+
+    def forward(self, x):
+        left = (math.log(2) - 2 * (x + 6).square()).sum(1)
+        return -torch.logaddexp(left + self.logit, -(x - 6).square().sum(1) / 2)
+
+
+def two_modes(size, count=4000):
+    noise = torch.randn(count, size)
+    return torch.where(torch.rand(count, 1) < 0.8, noise / 2 - 6, noise + 6)
+
+
+def assert_right_weights(energy, data):
+    error = (energy.logit.sigmoid().item() - 0.8) / math.sqrt(0.8 * 0.2 / len(data))
+    if abs(error) > MAX_STANDARD_ERRORS:
+        raise Biased(f"the weight is {energy.logit.sigmoid().item()}")
+
+
+@pytest.mark.filterwarnings("error::pyro_samplers.SamplingWarning")
+@pytest.mark.parametrize("size, persistent", [(1, False), (10, True)])
+def test_far_modes_get_their_weights(size, persistent):
+    energy, data = TwoWells(), two_modes(size)
+    train(energy, data, num_iterations=150, num_steps=1, persistent=persistent)
+    assert_right_weights(energy, data)
+
+
+@unconverged
+def test_langevin_steps_alone_do_not_weigh_far_modes():
+    energy, data = TwoWells(), two_modes(1)
+    train(energy, data, num_iterations=150, num_steps=1, persistent=False, jumps=False)
+    with pytest.raises(Biased):
+        assert_right_weights(energy, data)
+
+
+@pytest.mark.parametrize(
+    "size, message", [(2, "in other clusters than the data"), (500, "of the jumps were accepted")]
+)
+def test_weights_that_were_not_learned_warn(size, message):
+    energy = TwoWells(-size * math.log(2))  # wells of one depth, so that the gap shows nothing
+    optimizer = torch.optim.SGD(energy.parameters(), 0.0)
+    options = {"batch_size": 256 if size == 2 else 16, "optimizer": optimizer, "num_steps": 1}
+    with pytest.warns(SamplingWarning, match=message):
+        train(energy, two_modes(size, 100 if size > 2 else 1000), num_iterations=20, **options)
 
 
 FORMS = {
@@ -161,7 +211,7 @@ class Rooted(Quadratic):
 def test_divergence_stops_before_the_update(energy, rate, fault):
     optimizer = torch.optim.SGD(energy.parameters(), rate)
     with pytest.raises(TrainingDiverged, match=fault) as raised:
-        train(energy, normal_data(), optimizer=optimizer, num_iterations=50)
+        train(energy, normal_data(), optimizer=optimizer, num_iterations=50, jumps=False)
     assert f"iteration {len(raised.value.history.gap)}:" in str(raised.value)
     assert energy.mean.isfinite()
 
