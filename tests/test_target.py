@@ -291,6 +291,23 @@ def test_masked_nan_data_spoil_neither_density_nor_gradient():
     assert_close(gradient(target, at(0.0)), at(4.0))
 
 
+@pytest.mark.parametrize(
+    "family, code",
+    [
+        (lambda x: dist.Weibull(x.exp(), x.exp()), -999.0),
+        (lambda x: dist.LogNormal(x, 1.0), 0.0),
+        (lambda x: dist.Exponential(x.exp()), math.inf),
+        (lambda x: dist.Categorical(logits=x * torch.arange(4)), -1),
+    ],
+)
+def test_any_code_may_mark_masked_data(family, code):
+    data = Y.to(tensor(code).dtype)
+    masked = observing(lambda x: family(x).mask(KEEP), data.where(KEEP, code))
+    dropped = observing(family, data[KEEP])
+    assert log_density(masked, 0.3) == pytest.approx(log_density(dropped, 0.3))
+    assert_close(gradient(masked, at(0.3)), gradient(dropped, at(0.3)))
+
+
 def test_masked_nan_covariates_are_explained():
     target = observing(lambda x: dist.Normal(x * Y.where(KEEP, math.nan), 1.0).mask(KEEP), Y)
     assert "respect to 'x' is not finite, because of 'y'" in target.explain(at(0.0))

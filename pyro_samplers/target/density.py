@@ -7,6 +7,7 @@ which decides whether to test it.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -41,9 +42,11 @@ def guard_mixture_components(label: str, tensor: Tensor, constraint: Any) -> boo
     return _COMPONENT in label
 
 
-def log_terms(site: Site, guard: Guard | None, value: Any = None) -> Tensor:
+def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -> Tensor:
     """``log_prob`` over the batch shape of the site's core, before masks and scale."""
-    value = site.value if value is None else value
+    value = site.value
+    if stand_in is not None and isinstance(site.mask, Tensor):
+        value = torch.where(pad_right(site.mask, len(site.core.event_shape)), value, stand_in)
     if guard is None or site.msg["args"] or site.msg["kwargs"] or not isinstance(value, Tensor):
         terms = site.core.log_prob(value, *site.msg["args"], **site.msg["kwargs"])
     else:
@@ -160,7 +163,17 @@ def _all_beyond(test: Tensor, dims: int) -> Tensor:
     return test.flatten(dims).all(-1) if test.dim() > dims else test
 
 
-def with_masked_nan_filled(site: Site, fill: float) -> Tensor:
-    """The observed value with NaN under the mask replaced, since 0 * NaN spoils the gradient."""
-    kept = pad_right(site.mask, len(site.core.event_shape))
-    return torch.where(kept | (site.value == site.value), site.value, fill)
+def stand_in_for(site: Site) -> Tensor | None:
+    """A datum to put under the mask, if what is there has no finite density: NaN, -999 or the like.
+
+    The mask hides such a term from the density, but not from the gradient or from an index.
+    """
+    if site.is_latent or not (isinstance(site.mask, Tensor) and isinstance(site.value, Tensor)):
+        return None
+    with suppress(IndexError, RuntimeError):
+        if (site.mask | log_terms(site, None).isfinite()).all() and not site.value.isnan().any():
+            return None
+    event_dims = len(site.core.event_shape)
+    data, kept = torch.broadcast_tensors(site.value.detach(), pad_right(site.mask, event_dims))
+    usable = data[_all_beyond(kept & data.isfinite(), data.dim() - event_dims)]
+    return usable[0] if len(usable) else data.new_ones(())

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .density import VALUE, log_terms, weighted
+from .density import VALUE, log_terms, stand_in_for, weighted
 from .errors import ModelError
 from .scoring import Plan
 from .site import Site, pad_right
@@ -19,8 +19,9 @@ class Inspection:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.conditions: dict[str, tuple[Tensor, Any]] = {}
+        self.stand_in = stand_in_for(site)
         try:
-            self.terms = log_terms(site, self._note)
+            self.terms = log_terms(site, self._note, self.stand_in)
         except (AttributeError, TypeError) as error:
             if isinstance(site.value, Tensor):
                 raise
@@ -105,7 +106,7 @@ def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Pla
 
     is_settled = settled == set(first.conditions)
     guard = None if is_settled else _GuardExcept(frozenset(settled))
-    return Plan(type(site.core), guard, _nan_fill(site) if is_data else None)
+    return Plan(type(site.core), guard, first.stand_in)
 
 
 class _GuardExcept:
@@ -122,11 +123,3 @@ def _is_fixed(first: Any, second: Any) -> bool:
     if second.requires_grad or first.shape != second.shape:
         return False
     return first is second or bool(((first == second) | (first.isnan() & second.isnan())).all())
-
-
-def _nan_fill(site: Site) -> float | None:
-    """A datum that can stand in for masked NaNs, if there are any."""
-    if site.mask is None or not (missing := site.value.isnan()).any():
-        return None
-    present = site.value[~missing]
-    return float(present[0]) if len(present) else 1.0

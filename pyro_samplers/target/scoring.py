@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .bijections import per_batch
-from .density import Guard, guard_everything, log_terms, total, weighted, with_masked_nan_filled
+from .density import Guard, guard_everything, log_terms, total, weighted
 from .latent import Latent, visit
 from .program import Program
 from .site import Site
@@ -19,16 +19,14 @@ class Plan(NamedTuple):
 
     kind: type
     guard: Guard | None
-    nan_fill: float | None = None
+    stand_in: Tensor | None  #: for masked data
 
 
 def site_terms(site: Site, plan: Plan | None) -> Tensor:
     """A site's ``log_terms``, with every condition tested unless a plan says otherwise."""
     if plan is None or plan.kind is not type(site.core):
         return log_terms(site, guard_everything)
-    if plan.nan_fill is None or site.mask is None:
-        return log_terms(site, plan.guard)
-    return log_terms(site, plan.guard, with_masked_nan_filled(site, plan.nan_fill))
+    return log_terms(site, plan.guard, plan.stand_in)
 
 
 class Score:
