@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 _SAMPLE_DIMS = ("chain", "draw")
 
@@ -14,6 +15,11 @@ _SAMPLE_DIMS = ("chain", "draw")
 class Variable:
     values: np.ndarray
     plates: dict[int, str] = field(default_factory=dict)  #: by axis, not counting chain and draw
+    is_flattened: bool = False  #: so the dimensions of its site are gone
+
+    @classmethod
+    def of(cls, tensor: Tensor, plates: dict[int, str], is_flattened: bool = False) -> "Variable":
+        return cls(tensor.numpy(force=True), plates, is_flattened)
 
 
 def assemble(
@@ -72,7 +78,7 @@ def _name_dimensions(
     for name, variable in variables.items():
         sizes.update(zip(leading, variable.values.shape, strict=False))
         shape = variable.values.shape[len(leading) :]
-        given = dims.get(name, ())
+        given = () if variable.is_flattened else dims.get(name, ())
         chosen = [given] if isinstance(given, str) else list(given)
         if group == "log_likelihood":  # it lacks the event dimensions of the data
             chosen = chosen[: len(shape)]

@@ -1,5 +1,6 @@
 """Runs the model again at the draws, for what the sampler did not keep."""
 
+import fnmatch
 import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,12 +12,15 @@ import torch
 from torch import Tensor
 
 from ..target.choose_bijection import bijection_for
-from ..target.density import guard_mixture_components, log_terms, weighted
-from ..target.latent import float_tensors
-from ..target.program import PYRO_LOCK, Program, StopModel
-from ..target.site import Site
+from ..target.density import guard_mixture_components, log_terms, stand_in_for, weighted
+from ..target.errors import listed
+from ..target.latent import float_tensors, observed_half, value_dtype
+from ..target.program import PYRO_LOCK, Program, StopModel, isolated
+from ..target.site import Site, pad_right
 from ..target.supports import declared_support
 from .batching import map_over_draws
+
+MISSING_LATENT = "A latent is absent if save_params leaves it out or the kernel sums it out."
 
 
 @contextmanager
@@ -35,24 +39,29 @@ class Replay:
 
     Attributes:
         draws: The draws, each in its site's dtype, which Pyro's driver may have widened.
+        sites: Every site, at the first draw.
         missing: Latent sites that have no draws.
         deterministic: Deterministic sites.
         observed: Observed sites; factors are not among them.
         likelihoods: Those of them that have a density.
+        factors: Sites of ``pyro.factor``.
+        gaps: For each latent that ``obs_mask`` made, the observed site that it completes.
         data: The observed values that do not depend on latents.
     """
 
     def __init__(self, program: Program, draws: Mapping[str, Tensor]) -> None:
-        self._program = program
+        self.program = program
         self.draws = dict(draws)
+        self.leading = next(iter(draws.values())).shape[:2]
         try:
-            self._sites = self._probe(0, narrow=False)
+            self.sites = self._probe(0, narrow=False)
         except RuntimeError:  # as from multiplying float32 data by a widened draw
-            self._sites = self._probe(0, narrow=True)
-        last = self._probe(-1, narrow=False)
-        others = {name: site for name, site in self._sites.items() if name not in draws}
+            self.sites = self._probe(0, narrow=True)
+        self._last = self._probe(-1, narrow=False)
+        others = {name: site for name, site in self.sites.items() if name not in draws}
         self.missing = [name for name, site in others.items() if site.is_latent]
         self.deterministic = [name for name, site in others.items() if site.is_deterministic]
+        self.factors = [name for name, s in others.items() if s.is_factor and s.mask is not False]
         observed = {
             name: site
             for name, site in others.items()
@@ -60,19 +69,44 @@ class Replay:
         }
         self.observed = list(observed)
         self.likelihoods = [name for name, site in observed.items() if site.mask is not False]
+        self.gaps = {name: half for name in self.sites if (half := observed_half(name, observed))}
         self.data = {
             name: torch.as_tensor(site.value).clone()
             for name, site in observed.items()
-            if name in last and _is_same_data(site.value, last[name].value)
+            if name in self._last and _is_same(site.value, self._last[name].value)
         }
+        with isolated():
+            self._stand_ins = {name: stand_in_for(site) for name, site in observed.items()}
+
+    def named(self, option: str, patterns: str | Sequence[str], among: Sequence[str]) -> list[str]:
+        """The sites ``among`` that match each pattern, or failing those the latents that do."""
+        latents = [name for name, site in self.sites.items() if site.is_latent]
+        found = []
+        for pattern in [patterns] if isinstance(patterns, str) else map(str, patterns):
+            exact = [
+                name for name in (pattern, f"{pattern}_observed") if name in [*among, *latents]
+            ]
+            matches = exact or fnmatch.filter(among, pattern) or fnmatch.filter(latents, pattern)
+            if not matches:
+                raise ValueError(f"{option} names {pattern!r}. Choose from {listed(among)}.")
+            found += matches
+        if not set(found) & set(among):
+            raise ValueError(f"{option} must name at least one of {listed(among)}.")
+        return list(dict.fromkeys(found))
 
     def exported_draws(self) -> dict[str, Tensor]:
-        """With discrete sites as integers, though the model may take them as floats."""
-        supports = {name: declared_support(site.fn) for name, site in self._sites.items()}
-        return {
-            name: value.long() if getattr(supports.get(name), "is_discrete", False) else value
-            for name, value in self.draws.items()
-        }
+        """With discrete sites as integers, and data in the idle entries of ``obs_mask``."""
+        draws = dict(self.draws)
+        for name in draws.keys() & self.sites.keys():
+            site = self.sites[name]
+            if self.gaps.get(name) in self.data and _is_same(site.mask, self._last[name].mask):
+                in_use = pad_right(site.mask, len(site.core.event_shape))
+                data = self.data[self.gaps[name]].to(draws[name].dtype)
+                if torch.broadcast_shapes(in_use.shape, data.shape, site.shape) == site.shape:
+                    draws[name] = torch.where(in_use, draws[name], data)
+            if getattr(declared_support(site.fn), "is_discrete", False):
+                draws[name] = draws[name].nan_to_num().long()
+        return draws
 
     @torch.no_grad()
     def _probe(self, index: int, narrow: bool) -> dict[str, Site]:
@@ -81,58 +115,82 @@ class Replay:
         def on_site(site: Site) -> None:
             sites[site.name] = site
             if site.is_latent and site.name in self.draws:
-                self._restore_dtype(site, narrow)
+                draws = self.draws[site.name]
+                restored = draws.to(value_dtype(site, draws.dtype))
+                if restored is draws or narrow or (restored == draws).all():
+                    self.draws[site.name] = restored
                 site.value = self.draws[site.name][index, index]
             elif site.is_latent:
                 site.value = any_value(site)
 
-        self._program.run(on_site)
+        self.program.run(on_site)
         return sites
 
-    def _restore_dtype(self, site: Site, even_if_lossy: bool) -> None:
-        draws = self.draws[site.name]
-        if getattr(declared_support(site.fn), "is_discrete", False):
-            dtype = site.fn.sample().dtype
-        else:
-            dtypes = [tensor.dtype for tensor in float_tensors([site.core])] or [draws.dtype]
-            dtype = functools.reduce(torch.promote_types, dtypes)
-        if dtype != draws.dtype and (even_if_lossy or (draws.to(dtype) == draws).all()):
-            self.draws[site.name] = draws.to(dtype)
-
     @torch.no_grad()
-    def evaluate(self, names: Sequence[str]) -> dict[str, Tensor]:
-        """At every draw, each named site's value if deterministic, else its log likelihood."""
+    def evaluate(
+        self, names: Sequence[str], held: Mapping[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """At every draw, each named site's value if deterministic, else its terms.
+
+        The latents in ``held`` take those values instead of their draws.
+        """
         if not names:
             return {}
-        leading = next(iter(self.draws.values())).shape[:2]
         flat = {name: value.flatten(0, 1) for name, value in self.draws.items()}
-        held = float_tensors([[site.core, site.value] for site in self._sites.values()])
+        tensors = float_tensors([[site.core, site.value] for site in self.sites.values()])
         results = map_over_draws(
-            functools.partial(self._evaluate_one, frozenset(names)),
+            functools.partial(self._evaluate_one, frozenset(names), held or {}),
             flat,
-            elements_per_draw=sum(tensor.numel() for tensor in held),
+            elements_per_draw=sum(tensor.numel() for tensor in tensors),
         )
-        return {name: value.unflatten(0, leading) for name, value in results.items()}
+        return {name: value.unflatten(0, self.leading) for name, value in results.items()}
 
-    def _evaluate_one(self, names: frozenset[str], draw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    @functools.cached_property
+    def terms(self) -> dict[str, Tensor]:
+        """The log density of each site that has one, over its batch shape, at the first draw."""
+        return self.terms_given({})
+
+    @torch.no_grad()
+    def terms_given(self, held: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The same, with other values for some latents."""
+        sites = self.sites.items()
+        names = frozenset(n for n, s in sites if not s.is_deterministic and s.mask is not False)
+        return self._evaluate_one(names, held, {n: s.value for n, s in sites if s.is_latent})
+
+    def masked(self, name: str) -> Tensor:
+        """Which of a site's ``terms`` its masks hide altogether."""
+        site, terms = self.sites[name], self.terms[name]
+        kept = torch.as_tensor(True if site.mask is None else site.mask, device=terms.device)
+        for _ in range(min(site.folded_dims, kept.dim())):
+            kept = kept.any(-1)
+        return ~kept.expand(terms.shape)
+
+    def _evaluate_one(
+        self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
         results = {}
 
         def on_site(site: Site) -> None:
             if site.is_latent:
-                site.value = draw[site.name]
-            elif site.name in names:
-                results[site.name] = site.value if site.is_deterministic else _pointwise(site)
+                site.value = held[site.name] if site.name in held else draw[site.name]
+            if site.name in names:
+                results[site.name] = site.value if site.is_deterministic else self._pointwise(site)
                 if len(results) == len(names):
                     raise StopModel
 
-        self._program.run(on_site)
+        self.program.run(on_site)
         return results
+
+    def _pointwise(self, site: Site) -> Tensor:
+        stand_in = self._stand_ins.get(site.name)
+        terms = weighted(site, log_terms(site, guard_mixture_components, stand_in))
+        return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
 
     def plates(self, name: str, shape: Sequence[int], pointwise: bool = False) -> dict[int, str]:
         """The plate of each axis of a site's value, or of its log likelihood, that has one."""
-        if name not in self._sites:
+        if name not in self.sites:
             return {}
-        site = self._sites[name]
+        site = self.sites[name]
         frames = [frame for frame in site.msg["cond_indep_stack"] if frame.vectorized]
         event_dims = 0 if pointwise else len(getattr(site.fn, "event_shape", ()))
 
@@ -149,11 +207,6 @@ class Replay:
         return max(map(matches, guesses), key=len)
 
 
-def _pointwise(site: Site) -> Tensor:
-    terms = weighted(site, log_terms(site, guard_mixture_components))
-    return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
-
-
 def any_value(site: Site) -> Tensor:
     """A stand-in for a latent with no draws, so that the rest of the model can be seen."""
     try:
@@ -163,7 +216,7 @@ def any_value(site: Site) -> Tensor:
         return bijection.forward(torch.rand(bijection.free_shape(site.shape)))[0]
 
 
-def _is_same_data(first: Any, second: Any) -> bool:
+def _is_same(first: Any, second: Any) -> bool:
     if not isinstance(first, Tensor):
         return isinstance(first, int | float) and first == second
     return first.shape == second.shape and torch.allclose(first, second, 0, 0, equal_nan=True)

@@ -1,44 +1,44 @@
 """The groups that come from running the model forward. They draw from torch's generator."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Any
 
+from pyro import poutine
 from torch import Tensor
 
 from ..particles import ancestral_sample
 from ..target.errors import listed
-from ..target.program import Program
-from .replay import Replay
+from .replay import MISSING_LATENT, Replay
 
-SIMULATED = ("prior", "prior_predictive", "posterior_predictive")
+Sites = dict[str, Tensor]
 
 
-def simulate(
-    program: Program, replay: Replay, groups: Collection[str], prior_count: int
-) -> dict[str, dict[str, Tensor]]:
-    """Each group's sites, of shape (chain, draw, ...)."""
-    if not replay.observed and (empty := [group for group in groups if group != "prior"]):
+def from_prior(replay: Replay, simulated: Sequence[str], count: int) -> tuple[Sites, Sites]:
+    """The sites that are not observed, and those in ``simulated``, as one chain."""
+    groups = [*replay.draws, *replay.missing, *replay.deterministic], simulated
+    wanted = [name for names in groups for name in names]
+    drawn = _forward(replay, simulated or replay.observed, num_samples=count, return_sites=wanted)
+    prior, predictive = ({name: drawn[name][None] for name in names} for names in groups)
+    return prior, predictive
+
+
+def from_posterior(replay: Replay, simulated: Sequence[str]) -> Sites:
+    """A latent in ``simulated`` is drawn afresh too."""
+    if missing := [name for name in replay.missing if name not in simulated]:
         raise ValueError(
-            f"{listed(empty)} needs an observed site, and the model has none. A pyro.factor cannot "
-            "simulate data."
+            f"posterior_predictive needs the draws of {listed(missing)}. {MISSING_LATENT} To draw "
+            f"it afresh, name it: posterior_predictive=[{listed(replay.observed + missing)}]."
         )
-    if replay.missing and "posterior_predictive" in groups:
-        raise ValueError(
-            f"posterior_predictive needs the draws of {listed(replay.missing)}. "
-            "A latent is absent if save_params leaves it out or the kernel sums it out."
-        )
-    forward = partial(ancestral_sample, partial(program.model, *program.args, **program.kwargs))
-    unobserved = [*replay.draws, *replay.missing, *replay.deterministic]
-    from_prior = {"prior": unobserved, "prior_predictive": replay.observed}
-    from_prior = {group: names for group, names in from_prior.items() if group in groups}
-    found = {}
-    if from_prior:
-        wanted = [name for names in from_prior.values() for name in names]
-        drawn = forward(num_samples=prior_count, return_sites=wanted)
-        found = {group: {n: drawn[n][None] for n in names} for group, names in from_prior.items()}
-    if "posterior_predictive" in groups:
-        leading = next(iter(replay.draws.values())).shape[:2]
-        given = {name: value.flatten(0, 1) for name, value in replay.draws.items()}
-        drawn = forward(given=given, return_sites=replay.observed)
-        found["posterior_predictive"] = {n: x.unflatten(0, leading) for n, x in drawn.items()}
-    return found
+    given = {name: x.flatten(0, 1) for name, x in replay.draws.items() if name not in simulated}
+    count = replay.leading.numel()
+    drawn = _forward(replay, simulated, num_samples=count, given=given, return_sites=simulated)
+    return {name: value.unflatten(0, replay.leading) for name, value in drawn.items()}
+
+
+def _forward(replay: Replay, simulated: Collection[str], **options: Any) -> Sites:
+    """Observed sites that are not simulated keep their data."""
+    model, args, kwargs = replay.program
+    kept = set(replay.observed) - set(simulated)
+    hidden = poutine.block(hide_fn=lambda msg: msg["name"] in kept)
+    return ancestral_sample(hidden(partial(model, *args, **kwargs)), **options)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,6 +100,20 @@ class Latent:
         harmless, _ = bijection.forward(free.new_zeros(self.free_shape))
         site.value = torch.where(inside, value, harmless).to(self.value_dtype)
         return torch.where(inside, free, math.nan), inside
+
+
+def observed_half(name: str, sites: Container[str]) -> str | None:
+    """The observed site that ``obs_mask`` made along with this latent, if it made it."""
+    half = name.removesuffix("_unobserved") + "_observed"
+    return half if name.endswith("_unobserved") and half in sites else None
+
+
+def value_dtype(site: Site, default: torch.dtype) -> torch.dtype:
+    """The dtype that the model expects of a latent, which stored draws may have lost."""
+    if getattr(declared_support(site.fn), "is_discrete", False):
+        return site.fn.sample().dtype
+    dtypes = [tensor.dtype for tensor in float_tensors([site.core])] or [default]
+    return functools.reduce(torch.promote_types, dtypes)
 
 
 def float_tensors(holders: Any, depth: int = 5) -> Iterator[Tensor]:

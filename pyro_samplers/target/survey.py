@@ -15,7 +15,7 @@ from torch import Tensor
 from .base import START_RADIUS
 from .errors import ModelError
 from .inspection import Inspection, plan_for
-from .latent import Latent, repeated_site
+from .latent import Latent, observed_half, repeated_site
 from .program import Program
 from .scoring import Plan, Score
 from .site import Site
@@ -84,8 +84,7 @@ def _discover(
             raise repeated_site(site.name)
         seen.add(site.name)
         if site.is_latent:
-            stem = site.name.removesuffix("_unobserved")
-            fills_gaps = stem != site.name and f"{stem}_observed" in seen
+            fills_gaps = observed_half(site.name, seen) is not None
             latent = latents[site.name] = Latent.of(site, fills_gaps)
             # A start outside the support is reported later, when a chain tries it.
             free[site.name] = adopt_suggestion(latent, site, radius).nan_to_num(0.0, 0.0, 0.0)
