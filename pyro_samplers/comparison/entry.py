@@ -9,17 +9,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
+from torch import Tensor
 
 from ..diagnostics.health import SamplingWarning
 from ..driver.mcmc import MCMC
+from ..export.replay import Replay, preserved_random_state
 from ..kernels import Kernel
 from ..target.program import Program
 from .supports import support_faults
+
+_INTERRUPTED = "Interrupted."
 
 
 class Entry(NamedTuple):
     mcmc: Any  #: None if it failed
     notes: list[str]
+    draws: Mapping[str, Tensor] = {}  #: by chain, as exported
     seconds: float = math.nan
     evaluations: float = math.nan  #: of the density, after warm-up
     is_wrong: bool = False  #: known to be, whatever its diagnostics say
@@ -43,16 +48,25 @@ def enter(
             start = time.perf_counter()
             mcmc.run(*args, **kwargs)
             seconds = time.perf_counter() - start
+    except KeyboardInterrupt:  # the runs that have finished are worth keeping
+        return Entry(None, [_INTERRUPTED])
     except Exception as error:  # Pyro refuses a model with errors of many types
         reason = " ".join(str(error).split("Trace Shapes")[0].split())
         return Entry(None, [f"{type(error).__name__}: {reason}"])
-    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    draws = mcmc.get_samples(group_by_chain=True)
+    if next(iter(draws.values())).shape[1] < sizes[0]:  # our driver keeps what it has on Ctrl-C
+        return Entry(None, [_INTERRUPTED])
+    faults = []
+    if getattr(kernel, "model", None) is not None:
+        with preserved_random_state(next(iter(draws.values())).device):
+            replay = Replay(Program(kernel.model, args, kwargs), draws)
+            faults = [] if isinstance(kernel, Kernel) else support_faults(replay)
+        draws = replay.exported_draws()
+    evaluations = counter.total
     if isinstance(kernel, Kernel):
-        steps = sum(report["sample stats"]["n_steps"].sum() for report in mcmc._diagnostics)
-        return Entry(mcmc, notes, seconds, float(steps) or math.nan)
-    program = Program(kernel.model, args, kwargs) if getattr(kernel, "model", None) else None
-    faults = support_faults(program, mcmc.get_samples()) if program else []
-    return Entry(mcmc, faults + notes, seconds, counter.total or math.nan, bool(faults))
+        evaluations = sum(report["sample stats"]["n_steps"].sum() for report in mcmc._diagnostics)
+    notes = [*faults, *dict.fromkeys(str(warning.message) for warning in caught)]
+    return Entry(mcmc, notes, draws, seconds, float(evaluations) or math.nan, bool(faults))
 
 
 def _on_one_core(kernel: Any, draws: int, warmup: int, chains: int, hook: _Counter) -> MCMC:

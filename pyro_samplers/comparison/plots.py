@@ -41,6 +41,8 @@ def traces(runs: Runs, names: Names) -> Any:
         for panel, run in zip(row, runs.values(), strict=True):
             if element in run:
                 panel.plot(run[element].T, linewidth=0.5, alpha=0.7)
+            else:
+                panel.text(0.5, 0.5, "not drawn", ha="center", transform=panel.transAxes)
     for top, bottom, label in zip(axes[0], axes[-1], runs, strict=True):
         top.set_title(label, fontsize="medium")
         bottom.set_xlabel("draw")
@@ -68,12 +70,16 @@ def speed(rows: Mapping[str, Mapping[str, Any]], reference: str | None) -> Any:
     for panel, column in zip(axes[0], ("ess_per_second", "ess_per_evaluation"), strict=True):
         values = np.nan_to_num([row[column] for row in rows.values()])
         bars = panel.barh(list(rows), values, color=colours)
-        labels = [f"{x:,.0f}" if x >= 100 else f"{x:.3g}" if x else "unknown" for x in values]
+        labels = [rate_text(x) if x else "unknown" for x in values]
         panel.bar_label(bars, labels, padding=3)
         panel.margins(x=0.2)
         panel.set_xlabel(column.replace("_", " ").replace("ess", "ESS"))
     axes[0, 0].invert_yaxis()
     return figure
+
+
+def rate_text(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _chosen(runs: Runs, names: Names) -> list[str]:

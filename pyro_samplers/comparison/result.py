@@ -5,29 +5,31 @@ from __future__ import annotations
 import html
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..diagnostics.convergence import elements, largest_r_hat, smallest_ess
 from ..export import to_arviz
+from ..kernels import Kernel
 from ..target import listed
 from . import plots
 from .agreement import Agreement, agreement
 from .entry import Entry
+from .plots import Names, rate_text
 
-_COLUMNS = {  # name: heading, format
-    "seconds": ("seconds", ".2f"),
-    "ess": ("ESS", ".0f"),
-    "ess_per_second": ("ESS/s", ".0f"),
-    "ess_per_evaluation": ("ESS/eval", ".3g"),
-    "r_hat": ("R-hat", ".3f"),
-    "acceptance": ("accept", ".2f"),
-    "divergences": ("diverged", ".0f"),
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {  # name: heading, format
+    "seconds": ("seconds", "{:.2f}".format),
+    "ess": ("ESS", "{:.0f}".format),
+    "ess_per_second": ("ESS/s", rate_text),
+    "ess_per_evaluation": ("ESS/eval", rate_text),
+    "r_hat": ("R-hat", "{:.3f}".format),
+    "acceptance": ("accept", "{:.2f}".format),
+    "divergences": ("diverged", "{:.0f}".format),
 }
+_LARGEST_R_HAT = 1.1  # loose, since short runs pass 1.01 by chance
 _HEADINGS = ["", *(heading for heading, _ in _COLUMNS.values()), "agrees"]
-Names = Sequence[str] | str | None
 
 
 class Comparison:
@@ -44,7 +46,7 @@ class Comparison:
     def __init__(self, entries: Mapping[str, Entry], reference: str | None) -> None:
         self.runs = {label: entry.mcmc for label, entry in entries.items() if entry.mcmc}
         self.reference = reference
-        self._elements = {label: elements(_draws(mcmc)) for label, mcmc in self.runs.items()}
+        self._elements = {label: elements(entries[label].draws) for label in self.runs}
         self._rows = {label: self._row(label, entry) for label, entry in entries.items()}
 
     def to_dataframe(self) -> Any:
@@ -101,7 +103,7 @@ class Comparison:
         row: dict[str, Any] = dict.fromkeys(_COLUMNS, math.nan)
         verdict, notes = Agreement(), list(entry.notes)
         if entry.mcmc and self.reference:
-            draws, reports = _draws(entry.mcmc), [r or {} for r in entry.mcmc._diagnostics]
+            draws, reports = entry.draws, [r or {} for r in entry.mcmc._diagnostics]
             ess = smallest_ess(draws)
             row = {
                 "seconds": entry.seconds,
@@ -112,6 +114,11 @@ class Comparison:
                 "acceptance": np.mean([r.get("acceptance rate", math.nan) for r in reports]),
                 "divergences": sum(len(r.get("divergences", ())) for r in reports),
             }
+            if row["r_hat"] > _LARGEST_R_HAT and not isinstance(entry.mcmc.kernel, Kernel):
+                notes.append(  # our kernels warn by themselves
+                    "Its chains have not converged. Draw more, or look in plot_traces for several "
+                    "modes, such as swapped labels."
+                )
             if label != self.reference:
                 verdict = agreement(self._elements[label], self._elements[self.reference])
         if verdict.agrees is False:
@@ -128,14 +135,10 @@ class Comparison:
         if label == self.reference or label not in self.runs:
             verdict = "reference" if label == self.reference else "failed"
         figures = [
-            "-" if math.isnan(row[name]) else format(row[name], style)
+            "-" if math.isnan(row[name]) else style(row[name])
             for name, (_, style) in _COLUMNS.items()
         ]
         return [label, *figures, verdict]
 
     def _notes(self) -> Iterator[str]:
         return (f"{label}: {row['note']}" for label, row in self._rows.items() if row["note"])
-
-
-def _draws(mcmc: Any) -> Any:
-    return mcmc.get_samples(group_by_chain=True)

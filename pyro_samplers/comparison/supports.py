@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..export.replay import any_value, preserved_random_state
+from ..export.replay import Replay, any_value
 from ..target import declared_support, listed
-from ..target.program import Program
-from ..target.site import Site
+from ..target.site import Site, pad_right
 from ..target.supports import bounds, elementary
 
 _DRAWS_TRIED = 50
 
 
 @torch.no_grad()
-def support_faults(program: Program, draws: Mapping[str, Tensor]) -> list[str]:
+def support_faults(replay: Replay) -> list[str]:
     """Pyro fixes a latent's bounds at their first values, and never tests an observation's."""
+    draws = {name: value.flatten(0, 1) for name, value in replay.draws.items()}
     first: dict[str, Any] = {}
     moving, violated, summed_out = {}, {}, []
 
@@ -33,13 +32,12 @@ def support_faults(program: Program, draws: Mapping[str, Tensor]) -> list[str]:
         elif site.is_latent:  # summed out
             site.value = any_value(site)
             summed_out.append(site.name)
-        elif site.mask is None and not summed_out and _is_outside(site.value, *limits):
+        elif not summed_out and _is_outside(site, *limits):
             violated[site.name] = True
 
-    some = next(iter(draws.values()))
-    with preserved_random_state(some.device):
-        for row in range(0, len(some), len(some) // _DRAWS_TRIED + 1):
-            program.run(partial(on_site, row))
+    count = replay.leading.numel()
+    for row in range(0, count, count // _DRAWS_TRIED + 1):
+        replay.program.run(partial(on_site, row))
     faults = []
     if moving:
         faults.append(
@@ -58,7 +56,8 @@ def _equal(first: Any, second: Any) -> bool:
     return torch.equal(first, second) if isinstance(first, Tensor) else first == second
 
 
-def _is_outside(value: Any, lower: Any, upper: Any) -> bool:
-    value = torch.as_tensor(value)
-    below = lower is not None and bool((value < lower).any())
-    return below or (upper is not None and bool((value > upper).any()))
+def _is_outside(site: Site, lower: Any, upper: Any) -> bool:
+    value = torch.as_tensor(site.value)
+    outside = (lower is not None and value < lower) | (upper is not None and value > upper)
+    kept = True if site.mask is None else pad_right(site.mask, len(site.core.event_shape))
+    return bool(torch.as_tensor(outside & kept).any())

@@ -101,12 +101,46 @@ def observed_pareto():
     pyro.sample("y", dist.Pareto(scale, 2.0), obs=torch.tensor(1.0))
 
 
-@pytest.mark.parametrize("model, site", [(nested_uniforms, "'b'"), (observed_pareto, "'y'")])
+def masked_pareto():
+    scale = pyro.sample("scale", dist.LogNormal(0.0, 1.0))
+    with pyro.poutine.mask(mask=torch.tensor([True, False])):
+        pyro.sample("y", dist.Pareto(scale, 2.0), obs=torch.tensor([1.0, 1e9]))
+
+
+@pytest.mark.parametrize(
+    "model, site", [(nested_uniforms, "'b'"), (observed_pareto, "'y'"), (masked_pareto, "'y'")]
+)
 def test_nuts_is_not_the_reference_where_it_is_wrong(model, site):
     result = briefly(model, kernels=[partial(NUTS, max_tree_depth=3), SIR])
     row = result.to_dataframe().loc["NUTS"]
     assert result.reference == "SIR" and not row["agrees"]
     assert "Wrong for this model" in row["note"] and site in row["note"]
+
+
+def test_idle_entries_of_obs_mask_are_not_compared():
+    def model():
+        with pyro.plate("row", 3):
+            pyro.sample("y", dist.Normal(0.0, 1.0), obs=Y, obs_mask=Y > Y[0])
+
+    # Pyro's kernels leave those entries flat, and wander off there.
+    hmc = partial(HMC, step_size=0.5, num_steps=3, adapt_step_size=False, adapt_mass_matrix=False)
+    result = quietly(model, kernels=[Langevin, hmc], num_samples=200, warmup_steps=20)
+    assert result.to_dataframe()["agrees"].fillna(False).all()
+
+
+def test_one_of_pyros_kernels_that_has_not_converged_gets_a_note():
+    crawling = partial(HMC, step_size=1e-3, num_steps=1, adapt_step_size=False)
+    frame = briefly(standard_normal, kernels=[crawling], num_chains=2).to_dataframe()
+    assert "have not converged" in frame["note"]["HMC"]
+
+
+def test_ctrl_c_costs_only_the_kernel_that_is_running():
+    class Interrupted(NUTS):
+        def sample(self, params):
+            raise KeyboardInterrupt
+
+    result = briefly(standard_normal, kernels=[Langevin, Interrupted])
+    assert list(result.runs) == ["Langevin"] and "Interrupted: Interrupted." in repr(result)
 
 
 def test_labels_and_a_chosen_reference():
