@@ -1,7 +1,7 @@
 """The shape of a posterior: preconditioners, and how to fit one to draws."""
 
 from .fit import Fit, fit_metric
-from .metric import Dense, Diagonal, LowRank, Metric, as_numpy, as_torch, unit_metric
+from .metric import Dense, Diagonal, LowRank, Metric, as_numpy, as_torch, identity_like, unit_metric
 
 __all__ = [
     "Dense",
@@ -12,5 +12,6 @@ __all__ = [
     "as_numpy",
     "as_torch",
     "fit_metric",
+    "identity_like",
     "unit_metric",
 ]

@@ -101,6 +101,11 @@ def unit_metric(scale: np.ndarray) -> Metric:
     return Dense.of(np.diag(scale)) if len(scale) <= MAX_DENSE_SIZE else Diagonal(scale)
 
 
+def identity_like(position: torch.Tensor) -> Metric:
+    """What a transition holds until warm-up has a fit."""
+    return as_torch(unit_metric(np.ones(len(position))), position.device)
+
+
 def as_numpy(metric: Metric) -> Metric:
     return type(metric)(*[part.numpy(force=True) for part in metric])
 

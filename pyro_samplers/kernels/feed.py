@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..compiler import NotCompilable
+from ..proposals.custom import Sites
 from ..target import Layout
 from .plan import Params, Plan
 from .run import ChainRun, one_blas_thread
 
-Sites = dict[str, Tensor]
 _LONGEST_QUICK_LIST = 64
 
 

@@ -25,7 +25,7 @@ from .metropolis_hastings import MetropolisHastings
 from .nuts_block import NutsBlock
 from .plan import Plan
 
-Sites = tuple[str, ...]
+Names = tuple[str, ...]
 SCANS = ("fixed", "random")
 _WINDOW_LABELS = {Whole: "exact conditional", Nearby: "integer walk", Leap: "independent leap"}
 
@@ -100,7 +100,7 @@ class Gibbs(Kernel):
             "value. Check the conditionals that you gave, or raise a block's target_accept_prob."
         ]
 
-    def _assigned(self, plan: Plan) -> list[tuple[Sites, Any]]:
+    def _assigned(self, plan: Plan) -> list[tuple[Names, Any]]:
         named = [name for sites, _ in self.blocks for name in sites]
         if unknown := [name for name in named if name not in plan.sites]:
             raise ValueError(
@@ -114,7 +114,7 @@ class Gibbs(Kernel):
         )
         return self.blocks + [(sites, default) for sites in (discrete, continuous) if sites]
 
-    def _update(self, sites: Sites, given: Any) -> Any:
+    def _update(self, sites: Names, given: Any) -> Any:
         """A kernel, or a function."""
         maker = given.func if isinstance(given, partial) else given
         if isinstance(maker, type) and issubclass(maker, MCMCKernel):
@@ -131,14 +131,14 @@ class Gibbs(Kernel):
         )
 
 
-def _sites(given: Any) -> Sites:
+def _sites(given: Any) -> Names:
     sites = (given,) if isinstance(given, str) else tuple(sorted(set(given)))
     if not sites:
         raise ValueError
     return sites
 
 
-def _part(update: Any, plan: Plan, sites: Sites) -> Transition:
+def _part(update: Any, plan: Plan, sites: Names) -> Transition:
     if isinstance(update, Kernel):
         return transition_for(update, plan, sites)
     if update is adaptive_rejection_sample:

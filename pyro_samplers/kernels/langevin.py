@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import options
-from ..geometry import as_torch, unit_metric
+from ..geometry import identity_like
 from ..transitions import KineticLangevin, Stats, StepSize, scalar
 from ..transitions.langevin import MAX_STEPS
 from .base import Kernel
@@ -64,7 +63,7 @@ class Langevin(Kernel):
         seeking = StepSize.seeking(epsilon, self.target_accept_prob)
         transition = KineticLangevin(
             plan.density,
-            as_torch(unit_metric(np.ones(size)), plan.target.device),
+            identity_like(plan.example),
             seeking if self.adapt_step_size else StepSize.fixed(epsilon),
             momentum=torch.zeros_like(plan.example),
             max_steps=scalar(self.num_steps or MAX_STEPS),

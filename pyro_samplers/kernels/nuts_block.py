@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from pyro.infer import NUTS
 from torch import Tensor
 
 from ..compiler import NotCompilable
-from ..geometry import Fit, Metric, as_torch, unit_metric
+from ..geometry import Fit, Metric, as_torch, identity_like
 from ..target import isolated
 from ..transitions import Density, State, Stats, StepSize, scalar
 from ..transitions.state import ONE
@@ -29,9 +28,8 @@ class NutsBlock(Kernel):
     def transition(self, plan: Plan) -> NutsStep:
         if plan.problem.native:
             raise NotCompilable("a block runs Pyro's NUTS")
-        metric = as_torch(unit_metric(np.ones(len(plan.example))), plan.target.device)
         epsilon = StepSize.seeking(0.5, self.target_accept_prob)
-        return NutsStep(plan.density, metric, epsilon, self.max_tree_depth)
+        return NutsStep(plan.density, identity_like(plan.example), epsilon, self.max_tree_depth)
 
 
 class NutsStep(NamedTuple):

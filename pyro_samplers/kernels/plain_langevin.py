@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+import torch
 
 from .. import options
-from ..geometry import Diagonal, as_torch, unit_metric
+from ..geometry import Diagonal, identity_like
 from ..transitions import Stats, UnadjustedLangevin, scalar
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .base import Kernel
@@ -40,8 +40,8 @@ class PlainLangevin(Kernel):
         self.step_size = None if step_size is None else options.positive("step_size", step_size)
 
     def transition(self, plan: Plan) -> UnadjustedLangevin:
-        learns, ones = self.step_size is None, np.ones(len(plan.example))
-        metric = as_torch(unit_metric(ones) if learns else Diagonal(ones), plan.target.device)
+        learns = self.step_size is None
+        metric = identity_like(plan.example) if learns else Diagonal(torch.ones_like(plan.example))
         epsilon = math.sqrt(2 * (self.step_size or STEP_TIMES_CURVATURE))
         return UnadjustedLangevin(plan.density, metric, scalar(epsilon), learns)
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
@@ -13,16 +12,15 @@ from ..chains.problem import Problem, find_start, first_finite
 from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target
-from ..target.mending import mended_starts
 from ..transitions import Cycle, Density, State, Transition
 from ..warmup import Means
 from .blocks import transition_for
+from .starts import candidate_starts
 
 if TYPE_CHECKING:
     from .base import Kernel
 
 Params = Mapping[str, Any]
-_STARTS_TRIED = 100
 _RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
 
 
@@ -132,32 +130,7 @@ class Plan:
             return f"The gradient is missing: {str(error).rstrip('.')}."
         return self.target.explain(self.example) or "The gradient is not finite."
 
-    def _starts(self, initial_params: Params | None) -> Iterator[Tensor]:
-        if initial_params is not None:
-            yield self.target.unconstrained.checked_pack(initial_params, "initial_params").detach()
-            return
-        for attempt in range(_STARTS_TRIED):
-            if attempt < 20 or self.kernel.init_strategy is not init_to_uniform:
-                yield self.target.draw_start()
-            else:  # the data may rule out everything near the origin
-                yield self._wide_start(attempt)
-        if isinstance(self.target, ModelTarget) and self.target.discrete:
-            yield from mended_starts(self.target)
-
-    def _wide_start(self, attempt: int) -> Tensor:
-        """Discrete sites go to either end of their range, where most constraints are met."""
-        target, reach = self.target, 2 ** (attempt // 2 % 8 - 1)
-        start = target.draw_dispersed(2)[attempt % 2] * reach
-        if not target.discrete:
-            return start
-        drawn, high = target.draw_start(), attempt % 3
-        start = torch.where(target.is_discrete | (attempt % 5 > 0), drawn, start)
-        for name, lattice in target.discrete.items():
-            values = start[target.unconstrained.spans[name]]
-            if lattice.size is not None and not lattice.may_grow:
-                values.fill_(lattice.low + (lattice.size - 1 if high else 0))
-            elif lattice.row == 1 and high:
-                values.add_(2 ** ((attempt - 20) // 4))
-                if lattice.size is not None:
-                    values.clamp_(max=lattice.low + lattice.size - 1)
-        return start
+    def _starts(self, initial_params: Params | None) -> Iterable[Tensor]:
+        if initial_params is None:
+            return candidate_starts(self.target, self.kernel.init_strategy is init_to_uniform)
+        return [self.target.unconstrained.checked_pack(initial_params, "initial_params").detach()]

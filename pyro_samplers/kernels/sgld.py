@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import options
 from ..chains.chain import Chain
 from ..chains.problem import Problem
-from ..geometry import Diagonal, as_torch, unit_metric
+from ..geometry import Diagonal, identity_like
 from ..target import ModelError
 from ..target.minibatch import Plate, WholeData
 from ..target.program import Program
@@ -78,11 +78,10 @@ class SGLD(Kernel):
             examples = (first, *rows), (second, *[row.flip(0) for row in rows])
             on_rows = plan.problem.prepare(self._on_rows(plan, plates), *examples)
             anchor = plan.density(plan.example) if self.control_variates else None
-        ones = np.ones(len(plan.example))
-        metric = unit_metric(ones) if self.adapt_mass_matrix else Diagonal(ones)
+        ones = torch.ones_like(plan.example)
         return StochasticLangevin(
             Estimate(on_rows, plates, anchor),
-            as_torch(metric, plan.target.device),
+            identity_like(ones) if self.adapt_mass_matrix else Diagonal(ones),
             scalar(self.step_size or STEP_TIMES_CURVATURE),
             self._prepared_schedule(plan.problem),
             strain=torch.zeros_like(plan.example),

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from .. import options
-from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk, as_proposal
+from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from ..proposals.combine import with_sweeps
+from ..proposals.source import independent_proposal
 from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
 from .base import Kernel
 from .metropolis_hastings import metropolis_scope
@@ -46,12 +47,7 @@ class SIR(Kernel):
         **common: Any,
     ) -> None:
         super().__init__(model, potential_fn, **common)
-        self.proposal = Fitted() if proposal is None else as_proposal(proposal)
-        if not self.proposal.independent:
-            raise ValueError(
-                f"SIR needs an independent proposal, and this {type(self.proposal).__name__} "
-                "depends on the current point. Use it in MetropolisHastings."
-            )
+        self.proposal = Fitted() if proposal is None else independent_proposal(proposal, "SIR")
         self.moves_discrete = not self.proposal.continuous
         self.num_candidates = options.count("num_candidates", num_candidates)
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)

@@ -87,7 +87,7 @@ def _chained(
 ) -> tuple[Source, tuple[str, ...]]:
     """In the model's order, so that a block sees its parents."""
     problem = scope.problem
-    names = sorted(name for _, sites in blocks for name in sites)
+    names = tuple(sorted(name for _, sites in blocks for name in sites))
     if twice := {name for name in names if names.count(name) > 1}:
         raise ValueError(f"Blocks names {listed(sorted(twice))} twice. Draw each site once.")
     if isinstance(problem.target, ModelTarget):
@@ -95,10 +95,8 @@ def _chained(
         blocks = sorted(blocks, key=lambda block: min(map(order.index, block[1])))
         for source, sites in blocks:
             _check_separable(problem, source, sites, order[: max(map(order.index, sites))])
-    block = scope._replace(sites=tuple(names)).block
-    return ChainedSource(tuple(source for source, _ in blocks), block, problem.density), tuple(
-        names
-    )
+    block, sources = scope._replace(sites=names).block, tuple(source for source, _ in blocks)
+    return ChainedSource(sources, block, problem.density), names
 
 
 def _check_separable(

@@ -16,6 +16,11 @@ from .state import NEVER, State, Stats, Transition, advance
 _LEAST_SHARE = 0.3
 
 
+def draw_index(weights: Tensor, like: Tensor) -> Tensor:
+    """``weights`` sum to 1, and ``like`` is a scalar of the chain's."""
+    return (torch.rand_like(like) >= weights.cumsum(0)[:-1]).sum()
+
+
 class Cycle(NamedTuple):
     """Each part in turn."""
 
@@ -48,7 +53,7 @@ class Switch(NamedTuple):
         return Switch(parts, given / given.sum(), weights is None, scale, unused, unused)
 
     def step(self, state: State) -> tuple[Switch, State, Stats]:
-        index = (torch.rand_like(state.log_density) >= self.weights.cumsum(0)[:-1]).sum()
+        index = draw_index(self.weights, state.log_density)
         if known(self.uses[0] == NEVER):  # frozen, so only the part itself has work to do
             parts, chosen = list(self.parts), int(index)
             parts[chosen], state, stats = parts[chosen].step(state)

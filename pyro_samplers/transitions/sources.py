@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..compiler import when
 from ..geometry import as_numpy
+from .compose import draw_index
 from .flow import FlowMove
 from .moves import Block, FittedMove, ForeignMove
 from .state import ZERO, Density, State, scalar
@@ -83,7 +84,7 @@ class MixedSource(NamedTuple):
         return self.parts[0].block
 
     def draw(self, reference: State) -> Tensor:
-        index = (torch.rand_like(reference.log_density) >= self.weights.cumsum(0)[:-1]).sum()
+        index = draw_index(self.weights, reference.log_density)
         position = reference.position
         for number, part in enumerate(self.parts):
             position = when(index == number, partial(_redraw, part, reference), position)

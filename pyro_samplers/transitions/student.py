@@ -10,7 +10,7 @@ import torch
 from scipy.special import gammaln
 from torch import Tensor
 
-from ..geometry import Fit, Metric, as_torch, unit_metric
+from ..geometry import Fit, Metric, as_torch, identity_like
 from .state import ONE, scalar
 
 _FREEDOMS = np.array([3.0, 5.0, 8.0, 14.0, 25.0])
@@ -34,8 +34,8 @@ class Student(NamedTuple):
 
     @staticmethod
     def standard(like: Tensor, df: float | None) -> Student:
-        metric = as_torch(unit_metric(np.ones(len(like))), like.device)
-        return Student(torch.zeros_like(like), metric, scalar(df or 5), ONE, df is None)
+        centre = torch.zeros_like(like)
+        return Student(centre, identity_like(like), scalar(df or 5), ONE, df is None)
 
     def colour(self, z: Tensor) -> Tensor:
         return self.centre + self.width * self.metric.colour(z)
