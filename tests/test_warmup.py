@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 
 from pyro_samplers import SIR, Langevin, MetropolisHastings, PlainLangevin, SamplingWarning
 from pyro_samplers.geometry import LowRank, fit_metric, unit_metric
+from pyro_samplers.warmup.explore import Explorer
 from pyro_samplers.warmup.mixing import worst_autocorrelation_time
 from tests.checks import assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_exact_kernel, run, standard_normal
@@ -94,6 +95,18 @@ def test_without_a_gradient(model, site, mean, sd):
 def test_a_negligible_mode_traps_no_chain(kernel_class):
     starts = {"x": torch.zeros(4)}
     mcmc = run(kernel_class(trap), draws=500, num_chains=4, initial_params=starts)
+    assert_moments(draws_of(mcmc, "x"), 12.0, 0.5)
+
+
+def test_a_better_mode_is_noticed_within_the_reach_of_a_wide_fit(monkeypatch):
+    challenge = Explorer.challenge
+
+    def widened(explorer, fit, starts, budget):
+        wide = fit._replace(metric=unit_metric(8 * fit.metric.scale))
+        return challenge(explorer, wide, starts + 12, budget)
+
+    monkeypatch.setattr(Explorer, "challenge", widened)
+    mcmc = run(Langevin(trap), draws=500, num_chains=4, initial_params={"x": torch.zeros(4)})
     assert_moments(draws_of(mcmc, "x"), 12.0, 0.5)
 
 

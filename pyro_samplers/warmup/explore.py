@@ -27,6 +27,7 @@ _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**21
 NEGLIGIBLE_LOG_MASS = 5.0
 _MOST_BOUTS, _PATIENCE = 16, 5
+_WIDER_PEAK = 5.0  # in log density; a peak that is this much lower may yet hold more mass
 _NEARBY_PEAK = 200.0  # in log density; a lower rival has most likely not finished climbing
 
 
@@ -69,18 +70,21 @@ class Explorer:
         The search goes on while rivals fail to come home, and longer once they show other modes.
         """
         rivals = Rivals(self.chain, self.density, self.has_gradient, starts)
-        margin, patience, idle = NEGLIGIBLE_LOG_MASS + self.size / 4, 1, 0
+        margin, patience, idle, beaten = NEGLIGIBLE_LOG_MASS + self.size / 4, 1, 0, -math.inf
         for bout in range(_MOST_BOUTS if isinstance(fit.metric, Dense) else 1):
             tops, heights = rivals.more(fit) if bout else rivals.first(fit)
             offsets = fit.metric.whiten(tops - fit.positions.mean(0))
-            at_home = np.square(offsets).sum(1) < 16 + 4 * self.size
-            leads = np.where(at_home, -math.inf, heights - fit.log_densities.mean())
+            leads = heights - fit.log_densities.mean()
+            # A Gaussian's peak leads by d/2. A poor mode's wide fit may reach over a better one.
+            towers = leads > self.size / 2 + margin
+            at_home = (np.square(offsets).sum(1) < 16 + 4 * self.size) & ~towers
+            leads[at_home] = -math.inf
             home, best = fit, leads.argmax()
-            if leads[best] > -5:  # a lower peak may yet hold more mass, if it is wider
+            if leads[best] > -_WIDER_PEAK and heights[best] > beaten + margin:
                 start = self._state_at(starts.new_tensor(tops[best]))
-                fit = self._contest(fit, start, budget, margin)
-            if fit is home and (leads[best] > -5 or (not bout and at_home.mean() > 0.3)):
-                break  # a funnel's neck or a mode as good would only be found again
+                fit, beaten = self._contest(fit, start, budget, margin), heights[best]
+            if fit is home and (towers[best] or (not bout and at_home.mean() > 0.3)):
+                break  # a tower without mass is a funnel's neck, and would only be found again
             patience = _PATIENCE if leads[best] > -_NEARBY_PEAK else patience
             idle = idle + bool(bout) if fit is home else 0
             if idle >= patience:
