@@ -15,8 +15,8 @@ from torch import Tensor
 from .. import options
 from ..proposals.lkj import exact_lkj_draws
 from ..proposals.randomness import REPLAYS, draws_only_from_torch, sample_in_vmap, stack_ragged
-from ..target import PYRO_LOCK, ModelError, as_tensor, declared_support, listed
-from ..target.latent import float_tensors, repeated_site
+from ..target import PYRO_LOCK, ModelError, as_tensor, listed
+from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
 
@@ -122,11 +122,7 @@ class _Forward(Messenger):
                 f"shape {tuple(site.shape)}. Give one draw in each row, not grouped by chain."
             )
         if site.name not in self._dtypes:
-            if getattr(declared_support(site.fn), "is_discrete", False):
-                dtypes = [site.fn.sample().dtype]
-            else:
-                dtypes = [tensor.dtype for tensor in float_tensors([site.core])] or [value.dtype]
-            self._dtypes[site.name] = functools.reduce(torch.promote_types, dtypes)
+            self._dtypes[site.name] = value_dtype(site, value.dtype)
         return value.to(self._dtypes[site.name], copy=True)
 
     def _sample(self, site: Site, zero: Tensor | None) -> Tensor:
