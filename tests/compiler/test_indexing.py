@@ -79,6 +79,8 @@ def test_indices_that_vary_and_may_be_out_of_range(name, size, count):
 
 @pytest.mark.parametrize("name", SCALAR_INDEXERS)
 def test_scalar_indices_that_vary(name):
+    if name == "beside a mask" and torch.arange(4).view(1, 2, 2)[torch.eye(1, 2) > 0, 1] != 1:
+        pytest.skip("old releases of torch take a number after a mask for the wrong axis")
     function, x = with_gradients(SCALAR_INDEXERS[name]), normals(3, 3, 3)
     native = compile_function(function, (x, torch.tensor(0), torch.tensor(1)))
     for i, j in torch.tensor([[0, 1], [2, 0], [-1, -3]]):

@@ -130,25 +130,22 @@ def _lapack_determinant(x: Array) -> list[Array]:
     return [Array.of(sign), sum_(elementwise(lambda pivot: log(abs(pivot)), pivots))]
 
 
-def _factors_the_transpose(function: Callable[..., Any], *others: Any) -> bool:
-    """Torch may save itself a copy of a row-major matrix, and its gradient then expects that."""
+def _unfactored(x: Array, operator: Callable[..., Any], *others: Any) -> list[Array]:
+    """What torch hands on to a gradient as LU factors and pivots. Zero pivots mark ``x`` itself.
+
+    Some releases factor the transpose of a row-major matrix, and their gradient then expects that.
+    """
     probe = torch.ones(2, 2).triu()
-    return not function(probe, *others)[1].equal(probe)
-
-
-def _unfactored(x: Array) -> list[Array]:
-    """What torch hands on to a gradient as LU factors and pivots. Zero pivots mark ``x`` itself."""
-    return [x, Array.dense(x.shape[:-1])]
+    flipped = x.strides == dense_strides(x.shape) and not operator(probe, *others)[1].equal(probe)
+    return [x.mT if flipped else x, Array.dense(x.shape[:-1])]
 
 
 @rule("_linalg_solve_ex")
 def solve(a: Array, b: Array, left: bool = True, check_errors: bool = False) -> list[Array]:
-    if _factors_the_transpose(torch.ops.aten._linalg_solve_ex, torch.ones(2)):
-        raise NotCompilable("linalg.solve compiles only with a newer torch")
     is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
     b = b.unsqueeze(-1) if is_vector else b
-    factors, pivots = _unfactored(a)
-    solution = lu_solve(factors, pivots, b, left)
+    factors, pivots = _unfactored(a, torch.ops.aten._linalg_solve_ex, torch.ones(2))
+    solution = lu_solve(a, pivots, b, left)
     status = each_matrix(lambda a: [Array.of(_lu(a)[1])], a)[0]
     return [solution.select(-1, 0) if is_vector else solution, factors, pivots, status]
 
@@ -169,10 +166,7 @@ def inverse(x: Array, check_errors: bool = False) -> list[Array]:
 
 @rule("_linalg_slogdet")
 def slogdet(x: Array) -> list[Array]:
-    flipped = x.strides == dense_strides(x.shape) and _factors_the_transpose(
-        torch.ops.aten._linalg_det
-    )
-    return [*each_matrix(_lapack_determinant, x), *_unfactored(x.mT if flipped else x)]
+    return [*each_matrix(_lapack_determinant, x), *_unfactored(x, torch.ops.aten._linalg_det)]
 
 
 @rule("_linalg_det")
