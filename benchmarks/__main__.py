@@ -1,15 +1,7 @@
 """Run the benchmarks, then write tables and a chart from all the results so far.
 
-Suites:
-  reference  ten posteriors from posteriordb against nutpie, NumPyro and Pyro's NUTS
-  width      large synthetic models against NumPyro
-  discrete   a mixture, a change point and spike-and-slab against PyMC and NumPyro
-  overheads  the torch back end, scaling, to_arviz, importing, Pyro's driver
-  steps      MALA, the random walk and SGLD, per step, against BlackJAX
-  silent     how many runs, of 20 for each kernel and posterior, are wrong with no warning
-
-Jobs that already have a result are skipped, so an interrupted run resumes. The reference and steps
-suites read posteriordb from the folder named by the environment variable POSTERIORDB.
+Jobs that already have a result are skipped, so an interrupted run resumes. The reference, steps and
+silent suites read posteriordb from the folder named by the environment variable POSTERIORDB.
 """
 
 import argparse
@@ -24,9 +16,11 @@ from benchmarks.reference import database
 
 
 def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[Job]]:
+    suites = (f"  {name:<10} {jobs.__doc__}" for name, jobs in plan.SUITES.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
+        epilog="\n".join(["suites:", *suites]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     samplers = list(dict.fromkeys(job.sampler for job in plan.select()))

@@ -8,7 +8,6 @@ from benchmarks.discrete.data import DATA
 from benchmarks.reference.database import NAMES
 from benchmarks.width.data import SIMULATORS
 
-SUITES = ("reference", "width", "discrete", "particles", "overheads", "steps", "silent")
 KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
 STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
 PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense")
@@ -65,6 +64,7 @@ class Job:
 
 
 def reference_jobs(seed: int) -> Iterator[Job]:
+    """Ten posteriors from posteriordb, against nutpie, NumPyro and Pyro's NUTS."""
     for name in NAMES:
         for kernel in KERNELS + STOCK_KERNELS:
             yield Job("reference", kernel, name, seed, "pyro_runs:race")
@@ -77,6 +77,7 @@ def reference_jobs(seed: int) -> Iterator[Job]:
 
 
 def width_jobs(seed: int) -> Iterator[Job]:
+    """Large synthetic models, against NumPyro."""
     for name in SIMULATORS:
         draws = 500 if name in SHORT_RUNS else 1000
         # NumPyro goes first because its draws are the reference for ours. It compiles before it
@@ -91,6 +92,7 @@ def width_jobs(seed: int) -> Iterator[Job]:
 
 
 def discrete_jobs(seed: int) -> Iterator[Job]:
+    """A mixture, a change point and spike-and-slab, against PyMC and NumPyro."""
     for name in DATA:
         yield Job("discrete", "Gibbs", name, seed, "pyro_runs:race")
         # The peers evaluate the whole mixture for each point, so a full run takes them minutes.
@@ -101,6 +103,7 @@ def discrete_jobs(seed: int) -> Iterator[Job]:
 
 
 def particle_jobs(seed: int) -> Iterator[Job]:
+    """Importance sampling, and SMC against BlackJAX and PyMC."""
     yield Job("particles", "importance_sample", "schools", seed, "particle_runs:importance")
     for case in ("regression-2", "regression-10", "regression-50"):
         yield Job("particles", "smc", case, seed, "particle_runs:tempered")
@@ -109,6 +112,7 @@ def particle_jobs(seed: int) -> Iterator[Job]:
 
 
 def overhead_jobs(seed: int) -> Iterator[Job]:
+    """The torch back end, scaling, to_arviz, importing, Pyro's driver, flows, batches."""
     for quantity, cases in OVERHEADS.items():
         for case in cases:
             module = _OVERHEAD_MODULES.get(quantity, "overheads")
@@ -116,6 +120,7 @@ def overhead_jobs(seed: int) -> Iterator[Job]:
 
 
 def step_jobs(seed: int) -> Iterator[Job]:
+    """MALA, the random walk and SGLD, per step, against BlackJAX."""
     names = [name for name in NAMES if name.startswith(STEP_POSTERIORS)]
     for name in names:
         yield Job("steps", "pyro_samplers", name, seed, "pyro_runs:steps")
@@ -126,9 +131,21 @@ def step_jobs(seed: int) -> Iterator[Job]:
 
 
 def silent_jobs(seed: int) -> Iterator[Job]:
+    """How many default runs are wrong with no warning."""
     exact = product(("Langevin", "MetropolisHastings", "SIR"), (*NAMES, *HARD_TARGETS))
     for kernel, name in (*exact, *product(["Tempered"], SEVERAL_MODES)):
         yield Job("silent", kernel, name, seed, "silent_errors:count", limit_s=900.0)
+
+
+SUITES = {
+    "reference": reference_jobs,
+    "width": width_jobs,
+    "discrete": discrete_jobs,
+    "particles": particle_jobs,
+    "overheads": overhead_jobs,
+    "steps": step_jobs,
+    "silent": silent_jobs,
+}
 
 
 def select(
@@ -140,18 +157,7 @@ def select(
     """The jobs that pass every filter given. The start of a posterior's name is enough."""
     return [
         job
-        for seed, jobs in product(
-            seeds,
-            (
-                reference_jobs,
-                width_jobs,
-                discrete_jobs,
-                particle_jobs,
-                overhead_jobs,
-                step_jobs,
-                silent_jobs,
-            ),
-        )
+        for seed, jobs in product(seeds, SUITES.values())
         for job in jobs(seed)
         if (not suites or job.suite in suites)
         and (not samplers or job.sampler in samplers)

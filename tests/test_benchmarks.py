@@ -2,13 +2,11 @@
 
 import math
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 
@@ -16,6 +14,7 @@ from benchmarks import plan, report, results, runner, scoring, timing
 from benchmarks.__main__ import main
 from benchmarks.speeds import Speed, ratios
 from benchmarks.width import pyro_models
+from benchmarks.width.data import SIMULATORS
 
 SMALL_SIZES = {
     "logistic": {"rows": 20, "columns": 3},
@@ -28,13 +27,6 @@ SMALL_SIZES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def restore_default_dtype() -> Iterator[None]:
-    previous = torch.get_default_dtype()
-    yield
-    torch.set_default_dtype(previous)
-
-
 def normal_draws(seed: int, draws: int = 1000) -> np.ndarray:
     return np.random.default_rng(seed).normal(size=(4, draws, 2))
 
@@ -44,7 +36,7 @@ def race_row(sampler: str, posterior: str, speed: float, right: bool = True) -> 
     return row | {"cold_s": 2.0, "cold_ess": 2 * speed, "cold_right": right}
 
 
-@pytest.mark.parametrize("name", pyro_models.MODELS)
+@pytest.mark.parametrize("name", SIMULATORS)
 def test_large_models_have_a_finite_density_and_gradient(name: str) -> None:
     model, args = pyro_models.build(name, **SMALL_SIZES[name])
     params, potential, _, _ = initialize_model(model, args)
@@ -103,6 +95,13 @@ def test_selection_by_sampler_posterior_and_seed() -> None:
         ("reference", "SIR", "kidiq-kidscore_momiq", seed) for seed in (3, 4)
     ]
     assert len({job.key for job in plan.select()}) == len(plan.select())
+
+
+def test_the_help_describes_every_suite(capsys: pytest.CaptureFixture[str]) -> None:
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    text = capsys.readouterr().out
+    assert all(f"\n  {job.suite} " in text for job in plan.select())
 
 
 def test_a_job_that_fails_or_overruns_gives_an_error_row(tmp_path: Path) -> None:

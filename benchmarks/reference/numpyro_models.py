@@ -25,7 +25,7 @@ def eight_schools(sigma: Array, y: Array) -> None:
         numpyro.sample("y", dist.Normal(mu + tau * theta_trans, sigma), obs=y)
 
 
-def flat_regression(x: Array, y: Array) -> None:
+def earnings(x: Array, y: Array) -> None:
     beta = numpyro.sample("beta", flat(constraints.real_vector, x.shape[1]))
     sigma = numpyro.sample("sigma", flat(constraints.positive))
     numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
@@ -115,20 +115,6 @@ def hmm_example(y: Array) -> None:
     numpyro.factor("y", hmm_log_likelihood(jnp.stack([theta1, theta2]), log_emissions))
 
 
-MODELS: dict[str, Callable[..., None]] = {
-    "arK": ark,
-    "blr": blr,
-    "diamonds": diamonds,
-    "eight_schools_noncentered": eight_schools,
-    "garch11": garch11,
-    "gp_pois_regr": gp_pois_regr,
-    "hmm_example": hmm_example,
-    "kidscore_momiq": kidiq,
-    "logearn_interaction": flat_regression,
-    "low_dim_gauss_mix": gauss_mix,
-}
-
-
 def build(name: str) -> tuple[Callable[..., None], tuple[Array, ...]]:
     """The model and its positional arguments."""
-    return MODELS[database.model_name(name)], tuple(map(jnp.asarray, database.arguments(name)))
+    return globals()[database.model_name(name)], tuple(map(jnp.asarray, database.arguments(name)))

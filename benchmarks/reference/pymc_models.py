@@ -1,7 +1,5 @@
 """The posteriors of ``pyro_models.py`` in PyMC, with the same latent sites."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -23,7 +21,7 @@ def eight_schools(sigma: ndarray, y: ndarray) -> None:
     pm.Normal("y", mu + tau * theta_trans, sigma, observed=y)
 
 
-def flat_regression(x: ndarray, y: ndarray) -> None:
+def earnings(x: ndarray, y: ndarray) -> None:
     beta = pm.Flat("beta", shape=x.shape[1])
     pm.Normal("y", pt.dot(x, beta), pm.HalfFlat("sigma"), observed=y)
 
@@ -121,21 +119,7 @@ def hmm_example(y: ndarray) -> None:
     pm.Potential("y", hmm_log_likelihood(pt.stack([theta1, theta2]), log_emissions))
 
 
-MODELS: dict[str, Callable[..., None]] = {
-    "arK": ark,
-    "blr": blr,
-    "diamonds": diamonds,
-    "eight_schools_noncentered": eight_schools,
-    "garch11": garch11,
-    "gp_pois_regr": gp_pois_regr,
-    "hmm_example": hmm_example,
-    "kidscore_momiq": kidiq,
-    "logearn_interaction": flat_regression,
-    "low_dim_gauss_mix": gauss_mix,
-}
-
-
 def build(name: str) -> pm.Model:
     with pm.Model() as model:
-        MODELS[database.model_name(name)](*database.arguments(name))
+        globals()[database.model_name(name)](*database.arguments(name))
     return model

@@ -32,7 +32,7 @@ def eight_schools(sigma: Tensor, y: Tensor) -> None:
         pyro.sample("y", dist.Normal(mu + tau * theta_trans, sigma), obs=y)
 
 
-def flat_regression(x: Tensor, y: Tensor) -> None:
+def earnings(x: Tensor, y: Tensor) -> None:
     beta = pyro.sample("beta", flat(constraints.real_vector, x.shape[1]))
     sigma = pyro.sample("sigma", flat(constraints.positive))
     with pyro.plate("data", len(y)):
@@ -128,21 +128,7 @@ def hmm_example(y: Tensor) -> None:
     pyro.factor("y", hmm_log_likelihood(torch.stack([theta1, theta2]), log_emissions))
 
 
-MODELS: dict[str, Callable[..., None]] = {
-    "arK": ark,
-    "blr": blr,
-    "diamonds": diamonds,
-    "eight_schools_noncentered": eight_schools,
-    "garch11": garch11,
-    "gp_pois_regr": gp_pois_regr,
-    "hmm_example": hmm_example,
-    "kidscore_momiq": kidiq,
-    "logearn_interaction": flat_regression,
-    "low_dim_gauss_mix": gauss_mix,
-}
-
-
 def build(name: str) -> tuple[Callable[..., None], tuple[Tensor, ...]]:
     """The model and its arguments. Makes float64 the default, in which Pyro starts latents."""
     torch.set_default_dtype(torch.float64)
-    return MODELS[database.model_name(name)], tuple(map(torch.tensor, database.arguments(name)))
+    return globals()[database.model_name(name)], tuple(map(torch.tensor, database.arguments(name)))

@@ -74,9 +74,6 @@ def python_loop(y: Array) -> None:
     numpyro.sample("y", dist.Normal(forecasts, sigma), obs=y)
 
 
-MODELS: dict[str, Callable[..., None]] = {name: globals()[name] for name in SIMULATORS}
-
-
 def build(name: str, **sizes: int) -> tuple[Callable[..., None], tuple[Array, ...]]:
     """The model and its positional arguments."""
-    return MODELS[name], tuple(map(jnp.asarray, SIMULATORS[name](**sizes)))
+    return globals()[name], tuple(map(jnp.asarray, SIMULATORS[name](**sizes)))

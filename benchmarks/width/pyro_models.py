@@ -86,10 +86,7 @@ def python_loop(y: Tensor) -> None:
         pyro.sample("y", dist.Normal(torch.stack(forecasts), sigma), obs=y)
 
 
-MODELS: dict[str, Callable[..., None]] = {name: globals()[name] for name in SIMULATORS}
-
-
 def build(name: str, **sizes: int) -> tuple[Callable[..., None], tuple[Tensor, ...]]:
     """The model and its arguments. Makes float64 the default, in which Pyro starts latents."""
     torch.set_default_dtype(torch.float64)
-    return MODELS[name], tuple(map(torch.tensor, SIMULATORS[name](**sizes)))
+    return globals()[name], tuple(map(torch.tensor, SIMULATORS[name](**sizes)))
