@@ -14,6 +14,8 @@ from .schedule import Block, Schedule, Step, Sweep
 from .sweeps import SweepEmitter
 from .translate import Program
 
+_SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
+
 
 @collector_paused()
 def emit(program: Program) -> Assembly:
@@ -51,12 +53,9 @@ class _Emitter:
             address, arguments = node.detail
             operands = ", ".join(self._argument(node, argument) for argument in arguments)
             code.do(f"call void {pointer(address)}({operands})")
-        elif node.op == "draw":
-            address, kind = node.detail
-            operands = "".join(f", double {scalars.value(arg)}" for arg in node.args)
-            value = code.let(f"call {kind} {pointer(address)}(ptr {scalars.generator()}{operands})")
-            is_real = kind == "double"
-            scalars.values[node] = value if is_real else code.let(f"sitofp i64 {value} to double")
+        elif node.op == "draws":
+            if node.detail.size:
+                self._draws(node)
         elif node.op == "check_index":
             field = code.context_field("bad_index")
             bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to i64")
@@ -87,6 +86,23 @@ class _Emitter:
         if argument == GENERATOR:
             return f"ptr {self.scalars.generator()}"
         return "ptr %context" if argument == CONTEXT else f"i64 {argument}"
+
+    def _draws(self, node: Node) -> None:
+        code, (address, size, (result, *kinds), offsets) = self.code, node.detail
+        # The binomial's sampler keeps its set-up in a last argument, which the others do not read.
+        scratch = code.offset("%frame", code.reserve(_SAMPLER_SCRATCH))
+        code.do(f"store i64 0, ptr {scratch}")
+        with code.counting(size, 1, {}) as counter:
+            arguments = [f"ptr {self.scalars.generator()}"]
+            for buffer, offset, kind in zip(node.args[1:], offsets, kinds, strict=True):
+                x = code.let(
+                    f"load double, ptr {code.offset(code.address(buffer, offset), counter)}"
+                )
+                x = x if kind == "double" else code.let(f"fptosi double {x} to {kind}")
+                arguments.append(f"{kind} {x}")
+            x = code.let(f"call {result} {pointer(address)}({', '.join(arguments)}, ptr {scratch})")
+            x = x if result == "double" else code.let(f"sitofp {result} {x} to double")
+            code.do(f"store double {x}, ptr {code.offset(code.address(node), counter)}")
 
     def _loop(self, block: Block, kept: dict[Node, int]) -> None:
         code, loop, body = self.code, block.loop, block.loop.detail

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .substitutes import substitute
+from .substitutes import SUBSTITUTES
 
 _READERS = {
     getattr(Tensor, name)
@@ -48,7 +48,9 @@ class EscapeWatch(TorchFunctionMode):
             self._check_lists(args[1] if isinstance(args[1], tuple) else [args[1]])
         if function is Tensor.__getitem__ and self._varies(args[1]):
             args = _without_scalar_indices(args[0], args[1], self._varies)
-        return substitute(function, args, kwargs, function(*args, **kwargs))
+        elif function in SUBSTITUTES and self._varies([*args, *kwargs.values()]):
+            function = SUBSTITUTES[function]
+        return function(*args, **kwargs)
 
     def _check_lists(self, args: Any) -> None:
         if any(isinstance(arg, list | tuple) and self._varies(arg) for arg in args):

@@ -50,6 +50,15 @@ class Address(NamedTuple):
     offset: int = 0
 
 
+class Draws(NamedTuple):
+    """Fill a buffer by one call of a sampler for each element, with parameters from others."""
+
+    address: int
+    size: int
+    kinds: list[str]  # of the result, and then of each parameter
+    offsets: tuple[int, ...]  # of the parameters in their buffers
+
+
 CONTEXT, GENERATOR = "context", "generator"  # pointers that every native function is handed
 
 

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from .assembly import Context, aligned_zeros
 from .emit import emit
+from .exponential import matrix_exp
 from .machine import MachineCode
 from .nests import flatten, rebuild
-from .recorder import Recorder, active_recorder, record, unrecorded
+from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .tape import Call, Data, Loop, NotCompilable, Tape
 from .translate import translate
 
@@ -26,6 +27,8 @@ CACHED_FUNCTIONS = 64
 
 _Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Context))  # releases the GIL
 _lock = threading.RLock()
+
+DECOMPOSITIONS[torch.ops.aten.linalg_matrix_exp.default] = matrix_exp
 
 
 class Stopped(Exception):

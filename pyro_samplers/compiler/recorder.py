@@ -6,7 +6,10 @@ data alone simply runs and enters the tape as data.
 
 from __future__ import annotations
 
+import sys
 import threading
+import traceback
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -24,8 +27,11 @@ from .escapes import EscapeWatch
 from .operators import RULES
 from .tape import Data, Entry, NotCompilable, Operation, Tape, View, comparable
 
-MAX_OPERATIONS = 100_000
+MAX_OPERATIONS = 250_000  # about as many as fit into the translator's limit
 MAX_TENSOR_BYTES = 2**29
+
+#: Operators with no rule, in terms of others.
+DECOMPOSITIONS: ChainMap[Any, Callable[..., Any]] = ChainMap({}, decomposition_table)
 
 _DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
@@ -33,6 +39,7 @@ _SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _TO_PYTHON = {"_local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LIBRARIES = {"pyro_samplers", "torch", "pyro", "numpy", "scipy", *sys.stdlib_module_names}
 _local = threading.local()
 
 
@@ -77,7 +84,7 @@ class Recorder(TorchDispatchMode):
 
     def fail(self, reason: str) -> None:
         """Noted rather than raised, because the function might catch an exception."""
-        self.failure = self.failure or reason
+        self.failure = self.failure or reason + _users_line()
 
     def _give_up(self, reason: str) -> None:
         """Raised as well, since the rest of so large a function would take long."""
@@ -173,14 +180,24 @@ class Recorder(TorchDispatchMode):
     def _decompose(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if name in _TO_PYTHON:
             self.fail("it branches on a varying value, or turns one into a Python number")
-        elif operator in decomposition_table and "out" not in kwargs:
+        elif operator in DECOMPOSITIONS and "out" not in kwargs:
             with self:
-                result = decomposition_table[operator](*args, **kwargs)
-            if self.failure:
-                self.failure = f"the operator {name} has no native version"
-            return result
+                result = DECOMPOSITIONS[operator](*args, **kwargs)
+            if not self.failure:
+                return result
+            self.failure = None  # the user knows the operator, but not its parts
         self.fail(f"the operator {name} has no native version")
         return call_with(self._generator, operator, args, kwargs)
+
+
+def _users_line() -> str:
+    """The place that the recorded function has reached, outside the libraries that it calls."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals is globals() and frame.f_code.co_name == "record":
+            break
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            return f" ({frame.f_code.co_filename}, line {line})"
+    return ""
 
 
 def active_recorder() -> Recorder | None:

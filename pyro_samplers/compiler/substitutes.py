@@ -1,10 +1,13 @@
-"""Cheaper gradients than torch's own, put in place while a function is recorded."""
+"""Torch functions that are replaced while recording, for a gradient that compiles or is cheaper."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _library = torch.library.Library("pyro_samplers", "FRAGMENT")
@@ -40,12 +43,38 @@ class _Factor(torch.autograd.Function):
         return torch.ops.pyro_samplers.cholesky_backward(grad, *ctx.saved_tensors), None
 
 
-def substitute(function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
-    """The result of a call, perhaps with another gradient."""
-    if function is not torch.linalg.cholesky and function is not torch.linalg.cholesky_ex:
-        return result
+def _cholesky(function: Any, *args: Any, **kwargs: Any) -> Any:
+    result = function(*args, **kwargs)
     if kwargs or not args[0].requires_grad or torch._C._are_functorch_transforms_active():
         return result
     if isinstance(result, Tensor):
         return _Factor.apply(args[0], result.detach())
     return type(result)((_Factor.apply(args[0], result.L.detach()), result.info))
+
+
+def _conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As a product with sliding windows."""
+    stride, padding, dilation = (
+        x[0] if isinstance(x, tuple | list) else x for x in (stride, padding, dilation)
+    )
+    reach = dilation * (weight.shape[-1] - 1)
+    margins = {"valid": (0, 0), "same": (reach // 2, reach - reach // 2)}
+    padded = F.pad(input, margins.get(padding, (padding, padding)))
+    windows = padded.unfold(-1, reach + 1, stride)[..., ::dilation].unflatten(-3, (groups, -1))
+    sums = torch.einsum("...gctk,gock->...got", windows, weight.unflatten(0, (groups, -1)))
+    return sums.flatten(-3, -2) + (0 if bias is None else bias[:, None])
+
+
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.conv1d: _conv1d,
+    torch.linalg.cholesky: partial(_cholesky, torch.linalg.cholesky),
+    torch.linalg.cholesky_ex: partial(_cholesky, torch.linalg.cholesky_ex),
+}

@@ -226,6 +226,11 @@ FUNCTIONS = {
         dist.Normal(x[0], 1.0, False).cdf(x) + dist.Normal(0, 1).icdf(x.sigmoid())
     ),
     "inference mode": torch.inference_mode()(lambda x: x.T.reshape(-1).max(x[0, 0])),
+    "conv1d": lambda x: (
+        F.conv1d(x.T[:1], x[:7, 1].view(1, 1, 7), padding=6),
+        F.conv1d(x.T, x[:8].reshape(2, 3, 4), x[0, :2], padding="same"),
+        F.conv1d(x.view(2, 3, 15), x[:6, None], stride=(2,), padding=1, dilation=2, groups=3),
+    ),
     "var_mean": lambda x: torch.var_mean(x, 0),
 }
 

@@ -48,6 +48,19 @@ def test_batched_and_added_products(batch, side):
     assert_agrees(function, (batch, side, side), (batch, side, side))
 
 
+@pytest.mark.parametrize("shape", [(0, 2, 2), (1, 1), (3, 3), (9, 2, 2), (9, 9)])
+def test_matrix_exponential(shape):
+    assert_agrees(linalg.matrix_exp, shape)
+
+
+def test_matrix_exponential_squares_as_often_as_each_matrix_needs():
+    native = compile_function(linalg.matrix_exp, (normals(4, 2, 2),))
+    times = torch.tensor([0.0, 1e-3, 40, 1e4], dtype=torch.float64)
+    x = times[:, None, None] * times.new_tensor([[-2.0, 2.0], [0.0, -0.01]])
+    torch.testing.assert_close(native(x), linalg.matrix_exp(x), rtol=1e-9, atol=0)
+    assert native(x / 0).isnan().all()
+
+
 @pytest.mark.parametrize("shape", [*SQUARES, (101, 101)])
 def test_cholesky(shape):
     assert_agrees(lambda x: linalg.cholesky(positive_definite(x)), shape)

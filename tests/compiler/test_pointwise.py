@@ -34,6 +34,7 @@ UNARY = {
     "masked_fill": lambda x: x.masked_fill(x > 0, 2.0),
 }
 BINARY = {
+    **named(torch, "fmax fmin"),
     **named(torch, "add sub mul div pow maximum minimum logaddexp xlogy copysign atan2 hypot"),
     **named(torch, "remainder fmod lt le gt ge eq ne logical_and logical_or logical_xor"),
     **named(special, "xlog1py"),

@@ -31,6 +31,8 @@ SAMPLERS = {
     "bernoulli_": lambda x: x.clone().bernoulli_(),
     "bernoulli_ with a tensor": lambda x: x.clone().bernoulli_(0.8 * x),
     "poisson": lambda x: torch.poisson(4 * x),
+    "binomial": lambda x: torch.binomial(x.cumsum(0) ** 4 + 2, 0.7 * x),
+    "binomial that broadcasts": lambda x: torch.binomial(9 * x, x[0] / 3),
     "gamma": lambda x: torch._standard_gamma(0.4 * x),
     "dirichlet": lambda x: torch._sample_dirichlet(x.cumsum(0)),
     "multinomial": lambda x: torch.multinomial(WEIGHTS * x[0], 6, replacement=True),
@@ -69,6 +71,16 @@ def test_equal_expressions_are_separate_draws():
 def test_a_bad_parameter_gives_nan():
     native = compile_function(torch.poisson, (torch.ones(3),))
     assert native(torch.tensor([-1.0, math.nan, math.inf])).isnan().all()
+    native = compile_function(torch.binomial, (torch.ones(5), torch.ones(5)))
+    draws = native(torch.tensor([-1.0, 3, 3, 0, 3]), torch.tensor([0.5, 1.1, math.nan, 0.5, 1]))
+    assert draws[:3].isnan().all() and draws[3:].tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("rows", [0, 1500])
+def test_each_of_many_draws_has_its_own_parameter(rows):
+    rates = torch.linspace(1e4, 1e6, 3 * rows, dtype=torch.float64).view(3, rows)
+    draws = compile_function(lambda x: torch.poisson(x.T), (rates,))(rates)
+    assert ((draws - rates.T).abs() < 6 * rates.T.sqrt()).all()
 
 
 def test_recording_leaves_the_generator_of_torch_alone():

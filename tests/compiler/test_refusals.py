@@ -86,6 +86,13 @@ def test_unusual_forms_are_right_or_refused(name):
         assert_agrees(UNUSUAL[name], (6,), gradients=False)
 
 
+@pytest.mark.parametrize("name", ["item", "asarray", "pickle", "no rule"])
+def test_a_refusal_names_the_line(name):
+    code = REFUSED[name].__code__
+    with pytest.raises(NotCompilable, match=rf"test_refusals.py, line {code.co_firstlineno}\)"):
+        compile_function(REFUSED[name], (normals(6),))
+
+
 def test_python_may_look_at_data():
     data = normals(6)
     assert_agrees(lambda x: x * data[0].item() if data.sum() > 0 else x * data.tolist()[1], (6,))

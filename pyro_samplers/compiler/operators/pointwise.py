@@ -104,6 +104,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "floor_divide": _floor_divide,
     "maximum": maximum,
     "minimum": minimum,
+    "fmax": lambda x, y: where((x < y) | is_nan(x), y, x),
+    "fmin": lambda x, y: where((x > y) | is_nan(x), y, x),
     "clamp_min": maximum,
     "clamp_max": minimum,
     "lerp": lambda start, end, weight: start + weight * (end - start),
@@ -126,14 +128,12 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "logical_not": operator.invert,
     "logical_xor": lambda x, y: unequal(truth(x), truth(y)),
 }
-for _name in "tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc".split():
+for _name in "tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc hypot fmod".split():
     FORMULAS[_name] = partial(libm, _name)
-FORMULAS |= {"hypot": partial(libm, "hypot"), "fmod": partial(libm, "fmod")}
 for _name in "i1 i0e i1e erfcx ndtri log_ndtr".split():
     FORMULAS[f"special_{_name}"] = partial(special, _name)
-for _name, _scipy_name in {"igamma": "gammainc", "igammac": "gammaincc"}.items():
-    FORMULAS[_name] = partial(special, _scipy_name)
-FORMULAS |= {"i0": partial(special, "i0"), "erfinv": partial(special, "erfinv")}
+for _name in "i0 erfinv igamma igammac".split():
+    FORMULAS[_name] = partial(special, _name.replace("igamma", "gammainc"))
 
 
 def _on_arrays(formula: Callable[..., Any], *args: Any, **options: Any) -> Array:

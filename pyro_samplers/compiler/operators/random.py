@@ -9,13 +9,10 @@ from typing import Any
 from .. import memory, symbols
 from ..arrays import Array, elementwise
 from ..elementary import exp, floor, libm, log
-from ..memory import Window
 from ..nodes import Node, maximum, where
 from ..tape import NotCompilable
 from .reductions import sum_
 from .rules import RULES, Effects, rule
-
-_MAX_SINGLE_DRAWS = 512
 
 
 def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Array:
@@ -26,17 +23,20 @@ def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Arra
     return Array.in_memory(shape, buffer)
 
 
-def _one_by_one(effects: Effects, name: str, kind: str, parameter: Array) -> Array:
-    """NumPy's samplers may never return on a bad parameter, so that gives NaN here."""
-    if parameter.size > _MAX_SINGLE_DRAWS:
-        raise NotCompilable(f"it draws more than {_MAX_SINGLE_DRAWS} values from {name} at once")
-    result = Array.dense(parameter.shape)
-    for offset, value in enumerate(parameter.cells(loops=())):
-        valid = (value >= 0.0) & (value < 1e18)
-        detail = symbols.numpy_random(name), kind
-        draw = Node("draw", (where(valid, value, 1.0),), detail, depth=effects.depth)
-        result.storage.place(Window(offset), where(valid, draw, math.nan))
-    return result
+def _each(effects: Effects, name: str, kinds: str, valid: Array, *parameters: Array) -> Array:
+    """NumPy's samplers may never return on a bad parameter, so that gives NaN here.
+
+    ``kinds`` are the LLVM types of the draw and of the parameters.
+    """
+    regions = [elementwise(where, valid, parameter, 1.0).region() for parameter in parameters]
+    buffers, offsets = zip(*regions, strict=True)
+    detail = memory.Draws(symbols.numpy_random(name), valid.size, kinds.split(), offsets)
+    draws = Node("draws", (memory.allocate(valid.size, effects.depth), *buffers), detail)
+    return elementwise(where, valid, Array.in_memory(valid.shape, draws), math.nan)
+
+
+def _is_moderate(x: Node) -> Node:
+    return (x >= 0.0) & (x < 1e18)
 
 
 def _shape(size: Any) -> tuple[int, ...]:
@@ -109,12 +109,19 @@ def bernoulli_(effects: Effects, x: Array, probability: Any = 0.5, **options: An
 
 @rule("poisson", effects=True)
 def poisson(effects: Effects, rate: Array, generator: None = None) -> Array:
-    return _one_by_one(effects, "poisson", "i64", rate)
+    return _each(effects, "poisson", "i64 double", elementwise(_is_moderate, rate), rate)
+
+
+@rule("binomial", effects=True)
+def binomial(effects: Effects, count: Array, probability: Array, generator: None = None) -> Array:
+    valid = elementwise(lambda n, p: _is_moderate(n) & (p >= 0.0) & (p <= 1.0), count, probability)
+    return _each(effects, "binomial", "i64 double i64", valid, probability, count)
 
 
 @rule("_standard_gamma", effects=True)
 def standard_gamma(effects: Effects, concentration: Array, generator: None = None) -> Array:
-    draws = _one_by_one(effects, "standard_gamma", "double", concentration)
+    valid = elementwise(_is_moderate, concentration)
+    draws = _each(effects, "standard_gamma", "double double", valid, concentration)
     return elementwise(maximum, draws, 2.0**-1022)
 
 
