@@ -1,6 +1,5 @@
 """Gathers the groups of an ArviZ object from a finished run."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +11,8 @@ from ..particles import Particles
 from ..target.errors import listed
 from ..target.program import Program
 from .assemble import Variable, assemble
-from .likelihood import by_observation, local_latents, misleading
-from .replay import MISSING_LATENT, Replay, preserved_random_state
-from .simulate import from_posterior, from_prior
-
-Group = dict[str, Variable]
+from .groups import Group, is_names, model_groups, simulated_groups
+from .replay import Replay, preserved_random_state
 
 
 def to_arviz(
@@ -63,15 +59,15 @@ def to_arviz(
         "posterior_predictive": posterior_predictive,
     }
     if program is None:
-        asked["log_likelihood"] = _is_names(log_likelihood)
+        asked["log_likelihood"] = is_names(log_likelihood)
         if refused := [group for group, option in asked.items() if option]:
             raise ValueError(f"{listed(refused)} needs a model, and this run had a potential_fn.")
         groups = {"posterior": {name: Variable.of(value, {}) for name, value in draws.items()}}
     else:
         with preserved_random_state(next(iter(draws.values())).device):
             replay = Replay(program, draws)
-            groups = _model_groups(replay, log_likelihood)
-        groups |= _simulated_groups(replay, asked, num_prior_samples)
+            groups = model_groups(replay, log_likelihood)
+        groups |= simulated_groups(replay, asked, num_prior_samples)
     groups["sample_stats"] = stats
     return assemble(groups, coords or {}, dims or {}, {"inference_library": "pyro"} | attrs)
 
@@ -102,92 +98,6 @@ def _draws_of(mcmc: Any) -> dict[str, Tensor]:
     if not draws or 0 in next(iter(draws.values())).shape[:2]:
         raise ValueError("This MCMC object holds no draws. Call mcmc.run(...) before to_arviz.")
     return {name: value.detach() for name, value in draws.items()}
-
-
-def _is_names(option: Any) -> bool:
-    return isinstance(option, str | list | tuple)
-
-
-def _model_groups(replay: Replay, log_likelihood: Any) -> dict[str, Group]:
-    by_site = replay.likelihoods if log_likelihood and not _is_names(log_likelihood) else []
-    wanted = replay.deterministic + by_site
-    if replay.missing and wanted:
-        remedy = (
-            _remedy(replay) if by_site and {*replay.missing} <= {*local_latents(replay)} else ""
-        )
-        _warn(
-            f"The draws lack the latent site {listed(replay.missing)}, so the export leaves out "
-            f"the value or log likelihood of {listed(wanted)}. {MISSING_LATENT}{remedy}"
-        )
-        wanted = []
-    elif by_site and (reasons := "; ".join(misleading(replay))):
-        _warn(f"The log likelihood may mislead az.loo: {reasons}.{_remedy(replay)}")
-    computed = replay.evaluate(wanted)
-    deterministic = {name: computed[name] for name in replay.deterministic if name in computed}
-    pointwise = {name: computed[name] for name in by_site if name in computed}
-    likelihood = _variables(replay, pointwise, 2, pointwise=True)
-    if _is_names(log_likelihood):
-        names = replay.named("log_likelihood", log_likelihood, replay.likelihoods + replay.factors)
-        if missing := [name for name in replay.missing if name not in names]:
-            raise ValueError(
-                f"log_likelihood needs the draws of {listed(missing)}. {MISSING_LATENT}"
-            )
-        likelihood = by_observation(replay, names)
-    if broken := [
-        name for name, terms in likelihood.items() if not np.isfinite(terms.values).all()
-    ]:
-        _warn(
-            f"The log likelihood of {listed(broken)} is not finite at some draws. If float32 "
-            "rounds a probability such as 1 - cdf to zero, give the model float64 data."
-        )
-    return {
-        "posterior": _variables(replay, replay.exported_draws() | deterministic, 2),
-        "log_likelihood": likelihood,
-        "observed_data": _variables(replay, replay.data, 0),
-    }
-
-
-def _remedy(replay: Replay) -> str:
-    names = listed(replay.likelihoods + replay.factors + local_latents(replay))
-    return (
-        " Name the sites that make up the observations, and not the prior: log_likelihood takes "
-        f"some of [{names}], or False."
-    )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
-
-
-def _simulated_groups(replay: Replay, asked: Mapping[str, Any], count: int) -> dict[str, Group]:
-    def simulated(group: str) -> list[str]:
-        if not (option := asked[group]):
-            return []
-        if not replay.observed:
-            raise ValueError(
-                f"{group!r} needs an observed site, and the model has none. A pyro.factor cannot "
-                "simulate data."
-            )
-        return (
-            replay.named(group, option, replay.observed) if _is_names(option) else replay.observed
-        )
-
-    before, after = simulated("prior_predictive"), simulated("posterior_predictive")
-    found = {}
-    if asked["prior"] or before:
-        found["prior"], found["prior_predictive"] = from_prior(replay, before, count)
-    if after:
-        found["posterior_predictive"] = from_posterior(replay, after)
-    return {group: _variables(replay, sites, 2) for group, sites in found.items() if asked[group]}
-
-
-def _variables(
-    replay: Replay, tensors: Mapping[str, Tensor], leading: int, pointwise: bool = False
-) -> Group:
-    return {
-        name: Variable.of(value, replay.plates(name, value.shape[leading:], pointwise))
-        for name, value in tensors.items()
-    }
 
 
 def _sample_stats(diagnostics: Sequence[Any], chains: int, count: int) -> Group:

@@ -1,6 +1,5 @@
 """Runs the model again at the draws, for what the sampler did not keep."""
 
-import fnmatch
 import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from ..target.choose_bijection import bijection_for
 from ..target.density import guard_mixture_components, log_terms, stand_in_for, weighted
-from ..target.errors import listed
 from ..target.latent import float_tensors, observed_half, value_dtype
 from ..target.program import PYRO_LOCK, Program, StopModel, isolated
 from ..target.site import Site, pad_right
@@ -77,22 +75,6 @@ class Replay:
         }
         with isolated():
             self._stand_ins = {name: stand_in_for(site) for name, site in observed.items()}
-
-    def named(self, option: str, patterns: str | Sequence[str], among: Sequence[str]) -> list[str]:
-        """The sites ``among`` that match each pattern, or failing those the latents that do."""
-        latents = [name for name, site in self.sites.items() if site.is_latent]
-        found = []
-        for pattern in [patterns] if isinstance(patterns, str) else map(str, patterns):
-            exact = [
-                name for name in (pattern, f"{pattern}_observed") if name in [*among, *latents]
-            ]
-            matches = exact or fnmatch.filter(among, pattern) or fnmatch.filter(latents, pattern)
-            if not matches:
-                raise ValueError(f"{option} names {pattern!r}. Choose from {listed(among)}.")
-            found += matches
-        if not set(found) & set(among):
-            raise ValueError(f"{option} must name at least one of {listed(among)}.")
-        return list(dict.fromkeys(found))
 
     def exported_draws(self) -> dict[str, Tensor]:
         """With discrete sites as integers, and data in the idle entries of ``obs_mask``."""
