@@ -294,12 +294,15 @@ def shifted_by_a_param(y):
     pyro.sample("shifted", dist.Uniform(pyro.param("low"), pyro.param("low") + 1))
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", "forkserver", "spawn"])
 def test_parallel_chains(make, kernel_class, backend, context, monkeypatch):
+    if context == "spawn" and (kernel_class, backend) != (Langevin, "native"):
+        pytest.skip("a fork server also pickles and inherits nothing, but imports only once")
     if kernel_class is Rejection and backend == "torch":
         pytest.skip("each process would spend seconds on the fit and the bound")
     if kernel_class in (SGLD, tempered) and (context, backend) != ("fork", "native"):
         pytest.skip("slow, and test_used_kernel_pickles covers what these kernels add")
+    api.mp.set_forkserver_preload(["arviz", "pyro_samplers", "pytest"])
     monkeypatch.setattr(api.mp, "cpu_count", lambda: 8)
     pyro.param("low", torch.tensor(7.0))
     mcmc = run_briefly(
