@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +80,7 @@ class Chain:
         return self.relay(function, args) if self.relay else self.call_here(function, *args)
 
     def call_here(self, function: Callable[..., Any], *args: Any) -> Any:
-        with _drawing_from(self._torch_generator):
+        with _drawing_from(self._torch_generator, self.problem.target.device):
             return self.problem.run(function, *args, stream=self.stream)
 
     def block_call(self, count: int) -> tuple[Any, ...]:
@@ -113,7 +113,7 @@ def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
 
 
 @contextmanager
-def _drawing_from(generator: torch.Generator | None) -> Iterator[None]:
+def _drawing_from(generator: torch.Generator | None, device: torch.device) -> Iterator[None]:
     """Users' code draws from torch's global generator, so that one takes on the chain's state."""
     if generator is None:
         yield
@@ -122,7 +122,21 @@ def _drawing_from(generator: torch.Generator | None) -> Iterator[None]:
         outer = torch.get_rng_state()
         torch.set_rng_state(generator.get_state())
         try:
-            yield
+            with nullcontext() if device.type == "cpu" else _seeded(device):
+                yield
         finally:
             generator.set_state(torch.get_rng_state())
             torch.set_rng_state(outer)
+
+
+@contextmanager
+def _seeded(device: torch.device) -> Iterator[None]:
+    """A device has a generator of its own, which is seeded for each call from the CPU's."""
+    module = torch.get_device_module(device)
+    outer = module.get_rng_state(device)
+    with module.device(device):
+        module.manual_seed(int(torch.randint(2**62, (), device="cpu")))
+    try:
+        yield
+    finally:
+        module.set_rng_state(outer, device)

@@ -4,13 +4,16 @@
 in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
 """
 
-from .batch import call_each, call_stacked, in_batch, signature
+from .batch import call_each, call_stacked, signature
 from .control import known, repeat, scan, when
+from .forecast import Forecast
+from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .nests import map_leaves
 from .tape import NotCompilable
 
 __all__ = [
+    "Forecast",
     "Native",
     "NotCompilable",
     "Stopped",

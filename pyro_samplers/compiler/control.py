@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .batch import in_batch, masked_loop
+from .masks import in_batch, masked_loop
 from .nests import flatten, map_leaves, rebuild
 from .recorder import Recorder, active_recorder, unrecorded
 from .tape import Loop

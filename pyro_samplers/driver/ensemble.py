@@ -80,9 +80,8 @@ class Ensemble:
             return
         kept, used = {}, max(self.counts)
         for name, shape in self.layout.shapes.items():
-            kept[name] = torch.empty(
-                (len(self.runs), total, *shape), dtype=self.layout.dtypes[name]
-            )
+            size, dtype = (len(self.runs), total, *shape), self.layout.dtypes[name]
+            kept[name] = torch.empty(size, dtype=dtype, device="cpu")
             if used:
                 kept[name][:, :used] = self.kept[name][:, :used]
         self.kept, self._room = kept, total

@@ -42,7 +42,7 @@ class EnergyModel:
 
     def __call__(self) -> None:
         # Pyro's ImproperUniform has no dtype or device. A masked distribution is as flat.
-        flat = dist.Normal(self._zero, 1.0).to_event().mask(False)
+        flat = dist.Normal(self._zero, torch.ones_like(self._zero)).to_event().mask(False)
         point = pyro.sample("x", flat)
         with evaluating(self.energy):
             pyro.factor("minus_energy", -energies(self.energy, point[None])[0])
@@ -81,10 +81,8 @@ class ScoreModel(EnergyModel):
         nodes, weights = np.polynomial.legendre.leggauss(options.count("num_nodes", num_nodes))
         self._nodes = self._zero.new_tensor((nodes + 1) / 2).reshape(-1, *[1] * len(self.shape))
         self._weights = self._zero.new_tensor(weights / 2)
-        noise = torch.randn((_PROBES, *self.shape), generator=torch.Generator().manual_seed(0))
-        mismatch = self.mismatch(
-            self._centre + options.positive("scale", scale) * noise.to(self._zero)
-        )
+        noise = self._zero.new_tensor(np.random.default_rng(0).normal(size=(_PROBES, *self.shape)))
+        mismatch = self.mismatch(self._centre + options.positive("scale", scale) * noise)
         if not mismatch <= _TOLERATED_MISMATCH:
             warn(
                 [

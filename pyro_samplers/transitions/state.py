@@ -24,7 +24,7 @@ Nest = TypeVar("Nest")
 
 
 def scalar(value: float) -> Tensor:
-    return torch.scalar_tensor(value, dtype=torch.float64)
+    return torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
 
 
 ZERO, ONE, NEVER = scalar(0), scalar(1), scalar(math.inf)

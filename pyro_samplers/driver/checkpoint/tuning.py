@@ -43,14 +43,18 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
     places = dict(_parts(untuned, ""))
     kinds = _kinds([type(part) for part in places.values() if isinstance(part, tuple)])
 
-    def build(part: Any) -> Any:
+    def build(part: Any, path: str) -> Any:
+        if isinstance(part, Tensor):  # a count that is on the host needs no wait for the device
+            was = places.get(path, part)
+            is_on_host = not part.dim() and getattr(was, "is_cpu", True)
+            return part.to("cpu" if is_on_host else device, copy=True)
         if not isinstance(part, dict):
-            return part.to(device, copy=True) if isinstance(part, Tensor) else part
+            return part
         if "place" in part:
             if isinstance(places.get(part["place"], ()), tuple | Tensor):
                 raise TuningMisfit("Warm-up added a function that the untuned transition lacks.")
             return places[part["place"]]
-        fields = {name: build(item) for name, item in part["fields"].items()}
+        fields = {name: build(item, f"{path}/{name}") for name, item in part["fields"].items()}
         if part["kind"] == "tuple":
             return tuple(fields.values())
         for kind in kinds:  # a field that a later release adds needs a default
@@ -61,7 +65,7 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
                 return kind(**fields)
         raise TuningMisfit(f"There is no {part['kind']} with the fields {list(fields)}.")
 
-    return build(stored)
+    return build(stored, "")
 
 
 def _kinds(in_use: list[Any]) -> list[Any]:

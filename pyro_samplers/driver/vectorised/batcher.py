@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from ...chains.chain import Chain
-from ...compiler import call_each, signature
+from ...compiler import Forecast, call_each, signature
 from ...kernels import Plan
 from ...kernels.run import ChainRun
 from .relay import Relay
@@ -31,6 +33,7 @@ class Batcher:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self._forecasts: dict[Hashable, Forecast] = {}
 
     def warm_up(self, runs: Sequence[ChainRun]) -> Iterator[None]:
         """Each chain follows its own schedule. Yields after each call, to show progress."""
@@ -46,7 +49,9 @@ class Batcher:
             groups.setdefault(call.kind, {})[run] = call
         values = {}
         for group in groups.values():
-            for run, result in zip(group, self._make(list(group.values())), strict=True):
+            carries, blocks = zip(*self._make(list(group.values()), self._guessing), strict=True)
+            on_host = blocks if blocks[0].is_cpu else torch.stack(blocks).cpu()  # in one copy
+            for run, *result in zip(group, carries, on_host, strict=True):
                 values[run] = run.record(run.chain.trace_of(run.chain.take(result, count)))
         return [values[run] for run in runs]
 
@@ -66,7 +71,8 @@ class Batcher:
                 resume(relay, None)
             while kind := next((kind for kind in waiting if waiting[kind]), None):
                 group, waiting[kind] = waiting[kind], {}
-                for relay, result in zip(group, self._make(list(group.values())), strict=True):
+                results = self._make(list(group.values()), self._together)
+                for relay, result in zip(group, results, strict=True):
                     resume(relay, result)
                 yield
         finally:
@@ -74,16 +80,31 @@ class Batcher:
                 relay.close()
                 chain.relay = None
 
-    def _make(self, calls: list[_Call]) -> list[Any]:
-        plan, (first, function, _) = self.plan, calls[0]
-        if plan.is_vectorised and len(calls) >= _LEAST_BATCH:
-            arguments = [call.args for call in calls]
+    def _make(self, calls: list[_Call], batched: Callable[[list[_Call]], list[Any]]) -> list[Any]:
+        if self.plan.is_vectorised and len(calls) >= _LEAST_BATCH:
             try:
-                return first.call_here(call_each, function, arguments, plan.target.device)
+                return batched(calls)
             except Exception as error:  # if the fault is the model's, a lone chain raises it again
                 # For good, since to retry would keep selecting the noise that does not fail.
-                plan.note_batching(False, f"a batch failed: {first_line(error)}")
+                self.plan.note_batching(False, f"a batch failed: {first_line(error)}")
         return [chain.call_here(function, *args) for chain, function, args in calls]
+
+    def _together(self, calls: list[_Call], forecast: Forecast | None = None) -> list[Any]:
+        (first, function, _), arguments = calls[0], [call.args for call in calls]
+        return first.call_here(call_each, function, arguments, self.plan.target.device, forecast)
+
+    def _guessing(self, calls: list[_Call]) -> list[Any]:
+        """Once tuning is frozen, a block's loops are about as long as the last block's."""
+        first, kind, device = calls[0].chain, calls[0].kind, self.plan.target.device
+        if device.type == "cpu":  # where asking costs nothing
+            return self._together(calls)
+        random_state, forecast = first.random_state, self._forecasts.get(kind, Forecast(device))
+        results = self._together(calls, forecast)
+        if not forecast.held():
+            first.random_state, forecast = random_state, Forecast(device)
+            results = self._together(calls, forecast)
+        self._forecasts[kind] = forecast.following()
+        return results
 
 
 def first_line(error: Exception) -> str:

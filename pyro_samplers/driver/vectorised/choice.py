@@ -71,8 +71,7 @@ def _fault(plan: Plan) -> str:
 
     def trial() -> Any:
         calls = [(_TRIAL_STEPS, advance, (transition, state, Stats()))] * _TRIAL_CHAINS
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            return Chain(plan.problem, transition, state, 0).call(call_each, repeat, calls, device)
+        return Chain(plan.problem, transition, state, 0).call(call_each, repeat, calls, device)
 
     try:
         first, second = tuple(trial()), tuple(trial())

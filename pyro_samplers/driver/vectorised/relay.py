@@ -7,6 +7,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+import torch
+
 _CLOSE = object()
 
 
@@ -20,6 +22,7 @@ class Relay:
     def __init__(self, work: Callable[[], None]) -> None:
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._requests: SimpleQueue[Any] = SimpleQueue()
+        self._device = torch.get_default_device()  # which is set for each thread
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
 
     def ask(self, *request: Any) -> Any:
@@ -47,6 +50,8 @@ class Relay:
 
     def _run(self, work: Callable[[], None]) -> None:
         try:
+            if self._device.type != "cpu":
+                torch.set_default_device(self._device)
             work()
             self._requests.put(None)
         except BaseException as error:

@@ -1,0 +1,1 @@
+"""The torch back end on another device than the CPU."""
