@@ -53,6 +53,8 @@ class Kernel(MCMCKernel):
     picks_sites = False
     #: Whether those may be discrete.
     moves_discrete = False
+    #: Whether walks tailored to the model follow each of its transitions.
+    interweaves = False
     #: Whether ``Gibbs`` may use it for some of the sites.
     fits_in_block = True
 

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..proposals.discrete import default_sweeps
-from ..transitions import Block, Conditional, Cycle, Transition, Within
+from ..proposals.tailored import tailored_moves
+from ..transitions import Block, Conditional, Cycle, Metropolis, Transition, Within
+from ..transitions.tailored import Interwoven
 
 if TYPE_CHECKING:
     from .base import Kernel
@@ -19,15 +21,27 @@ def transition_for(kernel: Kernel, plan: Plan, sites: Sequence[str]) -> Transiti
     swept = [name for name in sites if name in plan.target.discrete and not kernel.moves_discrete]
     own = tuple(name for name in sites if name not in swept)
     parts: list[Transition] = [default_sweeps(plan.problem, swept)] if swept else []
-    density = plan.density_for(kernel) if own else None
-    if own and (kernel.picks_sites or (kernel is plan.kernel and not swept)):
-        parts.append(kernel.transition(_view(plan, sites=own, density=density)))
-    elif density:
-        block = Block.of(plan.target.unconstrained.spans, own)
-        conditional = Conditional(density, block, plan.example)
-        view = _view(plan, sites=own, density=conditional, example=block.take(plan.example))
-        parts.append(Within(conditional, kernel.transition(view)))
+    if own:
+        parts.append(
+            _own_transition(kernel, plan, own, is_alone=kernel is plan.kernel and not swept)
+        )
     return Cycle(tuple(parts)) if swept else parts[0]
+
+
+def _own_transition(
+    kernel: Kernel, plan: Plan, sites: tuple[str, ...], is_alone: bool
+) -> Transition:
+    density = plan.density_for(kernel)
+    if kernel.picks_sites or is_alone:
+        transition = kernel.transition(_view(plan, sites=sites, density=density))
+    else:
+        block = Block.of(plan.target.unconstrained.spans, sites)
+        conditional = Conditional(density, block, plan.example)
+        view = _view(plan, sites=sites, density=conditional, example=block.take(plan.example))
+        transition, density = Within(conditional, kernel.transition(view)), plan.problem.density
+    if kernel.interweaves and (moves := tailored_moves(plan.problem, sites)):
+        return Interwoven(transition, Cycle(tuple(Metropolis(density, move) for move in moves)))
+    return transition
 
 
 def own_part(transition: Any, kernel: Kernel, has_discrete: bool) -> Any:
@@ -35,6 +49,7 @@ def own_part(transition: Any, kernel: Kernel, has_discrete: bool) -> Any:
     if has_discrete and not kernel.moves_discrete:
         sweeps, *rest = transition.parts
         transition = rest[0] if rest else None
+    transition = transition.own if isinstance(transition, Interwoven) else transition
     return transition.inner if isinstance(transition, Within) else transition
 
 

@@ -21,7 +21,7 @@ class MetropolisHastings(Kernel):
     Args:
         proposal: One from ``pyro_samplers.proposals``, a distribution, a dict of them or a guide.
             The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``,
-            with a non-centred walk if one latent sets the scale of another.
+            and of any walks tailored to the model.
     """
 
     takes_discrete = picks_sites = True
@@ -48,4 +48,4 @@ def metropolis_scope(plan: Plan) -> Scope:
 
 
 def _default() -> BaseProposal:
-    return Mixture([Fitted(), CrankNicolson(), RandomWalk()], non_centred=True)
+    return Mixture([Fitted(), CrankNicolson(), RandomWalk()], tailored=True)

@@ -60,7 +60,7 @@ class SIR(Kernel):
         resampling = self.proposal.transition(scope._replace(rule=rule, default=Fitted()))
         if self.local_moves == 0:
             return resampling
-        local = with_sweeps(Mixture([CrankNicolson(), RandomWalk()], non_centred=True), scope)
+        local = with_sweeps(Mixture([CrankNicolson(), RandomWalk()], tailored=True), scope)
         moves = scalar(self.local_moves or 1)
         return Interleaved(resampling, local, moves, learns=self.local_moves is None)
 

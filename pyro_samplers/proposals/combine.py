@@ -15,7 +15,7 @@ from .base import BaseProposal, Scope
 from .discrete import default_sweeps
 from .guide import Guide
 from .independent import Independent
-from .non_centred import non_centred_walks
+from .tailored import tailored_moves
 
 
 def as_proposal(given: Any) -> BaseProposal:
@@ -48,8 +48,8 @@ class Mixture(BaseProposal):
     Args:
         proposals: A list of them.
         weights: By default warm-up favours those that move the chain furthest.
-        non_centred: Whether to add, if one latent sets the scale of another, a walk that rescales
-            the second along with the first. It reaches the neck of a funnel.
+        tailored: Whether to add the walks that the model calls for: a non-centred one if a latent
+            sets the scale of another, and one around the circle for angles.
     """
 
     def __init__(
@@ -57,10 +57,10 @@ class Mixture(BaseProposal):
         proposals: Sequence[Any],
         weights: Sequence[float] | None = None,
         *,
-        non_centred: bool = False,
+        tailored: bool = False,
     ) -> None:
-        if non_centred and weights is not None:
-            raise ValueError("With non_centred, warm-up learns the weights. Leave them out.")
+        if tailored and weights is not None:
+            raise ValueError("With tailored, warm-up learns the weights. Leave them out.")
         if not isinstance(proposals, Sequence) or not proposals:
             raise ValueError(f"Mixture takes a list of proposals, not {proposals!r}.")
         self.proposals = [as_proposal(proposal) for proposal in proposals]
@@ -69,14 +69,14 @@ class Mixture(BaseProposal):
         self.weights = (
             None if weights is None else [options.positive("weights", w) for w in weights]
         )
-        self.non_centred = non_centred
-        self.independent = not non_centred and all(part.independent for part in self.proposals)
+        self.tailored = tailored
+        self.independent = not tailored and all(part.independent for part in self.proposals)
         self.continuous = all(proposal.continuous for proposal in self.proposals)
 
     def transition(self, scope: Scope) -> Transition:
         parts = tuple(with_sweeps(proposal, scope) for proposal in self.proposals)
-        if self.non_centred:
-            parts += non_centred_walks(scope)
+        if self.tailored:
+            parts += tuple(map(scope.rule, tailored_moves(scope.problem, scope.sites)))
         return Switch.of(parts, self.weights, scope.problem.examples[0])
 
 

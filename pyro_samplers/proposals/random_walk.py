@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import options
-from ..geometry import Dense, Diagonal, Metric, as_torch, unit_metric
+from ..geometry import Dense, Diagonal, Metric, as_torch
 from ..target import listed
 from ..transitions import StepSize, Transition, WalkMove, scalar
 from .base import BaseProposal, Scope
@@ -55,20 +54,12 @@ class RandomWalk(BaseProposal):
             self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
     def transition(self, scope: Scope) -> Transition:
-        return scope.rule(self.move(scope))
-
-    def move(self, scope: Scope) -> WalkMove:
-        size = len(scope.example)
-        learns = self.scale is None and self.factor is None
-        if learns:
-            target = self.target_accept_prob or 0.234 + 0.206 / size
-            metric = unit_metric(np.ones(size))
-            epsilon = StepSize.seeking(2.38 / math.sqrt(size), target)
-        else:
-            metric, epsilon = self._given_metric(scope, size), StepSize.fixed(1.0)
-        df = None if self.df is None else scalar(self.df)
-        metric = as_torch(metric, scope.example.device)
-        return WalkMove(scope.block, metric, epsilon, df, learns)
+        position = scope.problem.examples[0]
+        move = WalkMove.learning(scope.block, position, self.target_accept_prob)
+        if self.scale is not None or self.factor is not None:
+            metric = as_torch(self._given_metric(scope, len(scope.example)), position.device)
+            move = move._replace(metric=metric, epsilon=StepSize.fixed(1.0), learns=False)
+        return scope.rule(move._replace(df=None if self.df is None else scalar(self.df)))
 
     def _given_metric(self, scope: Scope, size: int) -> Metric:
         if self.factor is not None:

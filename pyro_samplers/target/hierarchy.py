@@ -6,6 +6,7 @@ import torch
 from pyro import distributions as dist
 from torch import Tensor
 
+from .autograd import trying_autograd
 from .latent import Latent, visit
 from .model import ModelTarget
 from .site import Site
@@ -25,16 +26,16 @@ _LOCATION_SCALE = (
 
 
 class Hierarchy(ModelTarget):
-    """Among ``sites``: the ``scaled`` ones, and the ``drivers`` that their scales depend on.
+    """Coordinates in which each ``scaled`` site x is replaced by z = (x - loc) / scale.
 
-    A position is *standard* if each scaled site x is replaced by z = (x - loc) / scale.
+    Their scales depend on the ``walked`` sites. Both kinds are among ``sites``.
     """
 
     def __init__(self, posterior: ModelTarget, sites: Collection[str], example: Tensor) -> None:
         vars(self).update(vars(posterior))
-        self.scaled, self.drivers = self._dependence(sites, example)
+        self.scaled, self.walked = self._dependence(sites, example)
 
-    def standardise(self, position: Tensor) -> tuple[Tensor, Tensor]:
+    def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Also returns log |det ∂x/∂z|."""
         parts, volumes = self._parts(position), []
 
@@ -48,8 +49,8 @@ class Hierarchy(ModelTarget):
         self._visit(free_value)
         return self.unconstrained.pack(parts), self._sum(volumes)
 
-    def restore(self, standard: Tensor) -> Tensor:
-        parts = self._parts(standard)
+    def inverse(self, z: Tensor) -> Tensor:
+        parts = self._parts(z)
 
         def free_value(site: Site) -> Tensor:
             if site.name in self.scaled:
@@ -70,7 +71,7 @@ class Hierarchy(ModelTarget):
                     scales[site.name] = _scale(site).sum()
             return parts[site.name]
 
-        with torch.enable_grad():
+        with trying_autograd(), torch.enable_grad():
             leaves = [parts[name].requires_grad_() for name in moving]
             try:
                 self._visit(free_value)
@@ -79,8 +80,8 @@ class Hierarchy(ModelTarget):
                 slopes = torch.autograd.grad([*scales.values()], leaves, allow_unused=True)
             except RuntimeError:  # such as NumPy on a latent
                 return set(), []
-        drivers = [name for name, slope in zip(moving, slopes, strict=True) if slope is not None]
-        return set(scales), drivers
+        walked = [name for name, slope in zip(moving, slopes, strict=True) if slope is not None]
+        return set(scales), walked
 
     def _parts(self, position: Tensor) -> dict[str, Tensor]:
         """In float64, so that the way there and back loses nothing to a float32 model."""

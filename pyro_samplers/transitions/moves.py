@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry import Fit, Metric, as_torch
+from ..geometry import Fit, Metric, as_torch, identity_like
 from .state import ZERO, State
 from .step_size import StepSize
 from .student import Student, chi_squared, student_noise
@@ -70,6 +71,13 @@ class WalkMove(NamedTuple):
     epsilon: StepSize
     df: Tensor | None
     learns: bool
+
+    @staticmethod
+    def learning(block: Block, position: Tensor, target: float | None = None) -> WalkMove:
+        """By default it seeks the best rate for a Gaussian of its dimension."""
+        x = block.take(position)
+        epsilon = StepSize.seeking(2.38 / math.sqrt(len(x)), target or 0.234 + 0.206 / len(x))
+        return WalkMove(block, identity_like(x), epsilon, None, learns=True)
 
     def propose(self, state: State) -> Tensor:
         x = self.block.take(state.position)

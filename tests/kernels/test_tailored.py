@@ -1,4 +1,4 @@
-"""The walk that rescales latents along with those that set their scales."""
+"""The walks that a model gets for its structure: non-centred, and around a circle."""
 
 import math
 
@@ -7,12 +7,12 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from pyro_samplers import MetropolisHastings
+from pyro_samplers import Gibbs, Langevin, MetropolisHastings
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.target.hierarchy import Hierarchy
-from pyro_samplers.transitions.non_centred import NonCentredMove
-from tests.checks import Biased, assert_probability
-from tests.running import Y, draws_of, mean_and_rate, run
+from pyro_samplers.transitions.tailored import ChartMove
+from tests.checks import Biased, assert_mean, assert_probability
+from tests.running import Y, draws_of, each_exact_kernel, mean_and_rate, run
 
 
 def nested():
@@ -35,24 +35,24 @@ def hierarchy_of(model, *args, sites=None):
 def test_it_finds_which_sites_set_scales():
     hierarchy, _ = hierarchy_of(nested)
     assert hierarchy.scaled == {"scales", "effects", "noise"}
-    assert hierarchy.drivers == ["factor", "scales", "spread"]
+    assert hierarchy.walked == ["factor", "scales", "spread"]
     assert hierarchy_of(nested, sites=("noise", "spread"))[0].scaled == {"noise"}
-    assert not hierarchy_of(nested, sites=("noise", "mu"))[0].drivers
-    assert not hierarchy_of(mean_and_rate, Y)[0].drivers
+    assert not hierarchy_of(nested, sites=("noise", "mu"))[0].walked
+    assert not hierarchy_of(mean_and_rate, Y)[0].walked
 
 
 def test_the_way_back_is_exact_in_a_float32_model():
     hierarchy, position = hierarchy_of(nested)
-    standard, _ = hierarchy.standardise(position)
+    standard, _ = hierarchy.chart(position)
     assert not torch.allclose(standard, position)
-    torch.testing.assert_close(hierarchy.restore(standard), position, rtol=1e-12, atol=1e-12)
+    torch.testing.assert_close(hierarchy.inverse(standard), position, rtol=1e-12, atol=1e-12)
 
 
 def test_the_volume_is_the_jacobians():
     torch.set_default_dtype(torch.float64)
     hierarchy, position = hierarchy_of(nested)
-    standard, log_volume = hierarchy.standardise(position)
-    jacobian = torch.autograd.functional.jacobian(hierarchy.restore, standard)
+    standard, log_volume = hierarchy.chart(position)
+    jacobian = torch.autograd.functional.jacobian(hierarchy.inverse, standard)
     torch.testing.assert_close(jacobian.slogdet()[1], log_volume)
 
 
@@ -73,11 +73,11 @@ def test_it_reaches_the_neck():
 
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 def test_without_the_volume_it_is_biased(monkeypatch):
-    class Faulty(NonCentredMove):
+    class Faulty(ChartMove):
         def log_density(self, proposed, current):
             return super().log_density(proposed, current) * 0.9
 
-    monkeypatch.setattr("pyro_samplers.proposals.non_centred.NonCentredMove", Faulty)
+    monkeypatch.setattr("pyro_samplers.proposals.tailored.ChartMove", Faulty)
     with pytest.raises(Biased):
         assert_reaches_the_neck()
 
@@ -89,3 +89,31 @@ def test_a_failed_factorisation_is_a_rejection():
 
     mcmc = run(MetropolisHastings(model, backend="torch", thinning=4), draws=30, warmup=0)
     assert (draws_of(mcmc, "r").abs() < 1).all()
+
+
+@each_exact_kernel
+def test_an_angle_crosses_the_cut_opposite_its_prior(kernel_class):
+    def model():
+        angle = pyro.sample("angle", dist.VonMises(0.0, 0.5))
+        pyro.sample("seen", dist.VonMises(angle, 30.0), obs=torch.tensor(3.0))
+
+    angles = draws_of(run(kernel_class(model)), "angle")
+    grid = torch.linspace(-math.pi, math.pi, 20_000)
+    mass = (0.5 * grid.cos() + 30 * (grid - 3).cos()).softmax(0)
+    assert_probability(angles < 0, float(mass[grid < 0].sum()))
+    assert_mean(angles.sin(), mass @ grid.sin())
+
+
+def funnel(with_switch=False):
+    v = pyro.sample("v", dist.Normal(0.0, 3.0))
+    shift = pyro.sample("switch", dist.Bernoulli(0.3)) if with_switch else 0.0
+    pyro.sample("x", dist.Normal(torch.zeros(30), (v / 2).exp()).to_event(1))
+    pyro.sample("other", dist.Normal(shift, 1.0))
+
+
+@pytest.mark.parametrize("kernel_class, with_switch", [(Langevin, False), (Gibbs, True)])
+def test_langevin_crosses_a_funnel_without_thinning(kernel_class, with_switch):
+    """Its own steps would take hundreds of transitions, which the check's least ESS refuses."""
+    mcmc = run(kernel_class(funnel, thinning=1), with_switch, draws=2000)
+    assert_mean(draws_of(mcmc, "v"), 0.0, least_ess=300)
+    assert_mean(draws_of(mcmc, "other"), 0.3 * with_switch)

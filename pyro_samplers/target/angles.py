@@ -1,0 +1,36 @@
+"""Circular latents as angles. Positions cut the circle open, which may split a mode in two."""
+
+import math
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from .bijections import Between, Circle, wrap_angle
+from .model import ModelTarget
+
+_OFFSET = Between(-math.pi, math.pi)
+
+
+class Angles(ModelTarget):
+    """Coordinates in which the circular ones of ``sites``, the ``walked``, have no cut."""
+
+    def __init__(self, posterior: ModelTarget, sites: Collection[str]) -> None:
+        vars(self).update(vars(posterior))
+        self.walked = [
+            name
+            for name, site in self._prototypes.items()
+            if name in sites and isinstance(self._latents[name].bijection(site), Circle)
+        ]
+        self._is_angle = torch.zeros(self.unconstrained.size, dtype=torch.bool, device=self.device)
+        for name in self.walked:
+            self._is_angle[self.unconstrained.spans[name]] = True
+
+    def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Also returns log |det ∂x/∂z|."""
+        angles, log_slopes = _OFFSET.forward(position)
+        log_volume = -torch.where(self._is_angle, log_slopes, 0.0).sum()
+        return torch.where(self._is_angle, angles, position), log_volume
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return torch.where(self._is_angle, _OFFSET.inverse(wrap_angle(z)), z)

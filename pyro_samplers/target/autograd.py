@@ -1,0 +1,27 @@
+"""Lets set-up try autograd on a model, however the user runs it or made its data."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_any_only, tree_map_only
+
+Nest = TypeVar("Nest")
+
+
+@contextmanager
+def trying_autograd() -> Iterator[None]:
+    """A model may call ``float`` on a latent. Its author did not ask for the gradient."""
+    with torch.inference_mode(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+        yield
+
+
+def fit_for_autograd(arguments: Nest) -> Nest:
+    """With copies of the tensors that were made in inference mode, which autograd refuses."""
+    if not tree_any_only(Tensor, Tensor.is_inference, arguments):
+        return arguments
+    return tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, arguments)

@@ -1,0 +1,56 @@
+"""Walks in other coordinates, which go where those of the chain make the way hard.
+
+Alternating between two sets of coordinates is interweaving (Yu and Meng, J. Comput. Graph.
+Statist. 20, 2011).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ..compiler import repeat
+from .moves import WalkMove
+from .state import ONE, State, Stats, Transition, advance, scalar
+
+_EVALUATIONS_PER_WALK, _MOST_WALKS = 6, 8
+
+
+class ChartMove(NamedTuple):
+    """A symmetric walk in the coordinates z = chart(x), which leaves |det ∂x/∂z| to the test."""
+
+    walk: WalkMove
+    chart: Callable[[Tensor], tuple[Tensor, Tensor]]  # gives z and log |det ∂x/∂z|
+    inverse: Callable[[Tensor], Tensor]
+
+    def propose(self, state: State) -> Tensor:
+        z, _ = self.chart(state.position)
+        return self.inverse(self.walk.propose(state._replace(position=z)))
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        # A failed proposal is NaN, which the model should never see.
+        return -self.chart(proposed.position.nan_to_num(0.0, 0.0, 0.0))[1]
+
+    def updated(self, acceptance: Tensor) -> ChartMove:
+        return self._replace(walk=self.walk.updated(acceptance))
+
+
+class Interwoven(NamedTuple):
+    """A kernel's own transition and then some walks, of which only the cost is reported."""
+
+    own: Transition
+    walks: Transition
+    repeats: Tensor = ONE
+
+    def step(self, state: State) -> tuple[Interwoven, State, Stats]:
+        own, state, stats = self.own.step(state)
+        walks, state, aside = repeat(self.repeats, advance, (self.walks, state, Stats()))
+        stats = stats.plus(Stats(evaluations=aside.evaluations))
+        return Interwoven(own, walks, self.repeats), state, stats
+
+    def tuned(self, trace: Any) -> Interwoven:
+        """So that they take a small share of the work."""
+        cost = trace.stats.evaluations.sum() / trace.stats.tests.sum()
+        return self._replace(repeats=scalar(min(1 + cost // _EVALUATIONS_PER_WALK, _MOST_WALKS)))
