@@ -24,6 +24,7 @@ from ..target import FAILED_FACTORISATION, ModelError, Target
 from ..transitions import Density, State
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
+_MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
 # Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
@@ -110,6 +111,19 @@ class Problem:
                 )
         return fault
 
+    def sites_lacking_gradient(self) -> list[str]:
+        """Among the first few, and none if autograd fails outright."""
+        try:
+            state = self.density_and_gradient(self.examples[0])
+        except RuntimeError:
+            return []
+        lacking = []
+        for name, span in list(self.target.unconstrained.spans.items())[:_MOST_SITES_PROBED]:
+            direction = torch.zeros_like(self.direction)
+            direction[span] = self.direction[span]
+            lacking += [name] if self.gradient_fault(state, direction) else []
+        return lacking
+
     def verify(self, state: State) -> None:
         """Hold native code to torch at one of the chain's own points."""
         if not self.native:
@@ -170,8 +184,8 @@ def _with_gradient(target: Target, position: Tensor) -> State:
         differentiate = torch.func.grad(lambda x: ((at := target.evaluate(x))[0], at), has_aux=True)
         gradient, (log_density, log_jacobian, values) = differentiate(position)
     else:
-        with torch.enable_grad():
-            variable = position.detach().requires_grad_()
+        with torch.inference_mode(False), torch.enable_grad():
+            variable = position.detach().clone().requires_grad_()
             log_density, log_jacobian, values = target.evaluate(variable)
             (gradient,) = torch.autograd.grad(log_density, variable)
     log_density = log_density.detach()

@@ -11,7 +11,8 @@ from torch import Tensor
 from ..chains.problem import Problem, find_start, first_finite
 from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
-from ..target import ModelError, ModelTarget, PotentialTarget, Target
+from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
+from ..target.autograd import fit_for_autograd, trying_autograd
 from ..transitions import Cycle, Density, State, Transition
 from ..warmup import Means
 from .blocks import transition_for
@@ -30,6 +31,7 @@ class Plan:
     ``prefers_batch`` tells from the target and a position whether to pass over native code.
     """
 
+    @trying_autograd()
     def __init__(
         self,
         kernel: Kernel,
@@ -38,6 +40,7 @@ class Plan:
         initial_params: Params | None,
         prefers_batch: Callable[[Target, Tensor], bool] = lambda target, position: False,
     ) -> None:
+        args, kwargs = fit_for_autograd((args, kwargs))
         self.kernel, self.args, self.kwargs = kernel, args, kwargs
         self.target: Target
         if kernel.model is None:
@@ -77,9 +80,11 @@ class Plan:
         if not kernel.needs_gradient:
             return self.problem.density
         if self._fault:
+            sites = self.problem.sites_lacking_gradient()
             raise ModelError(
                 f"{type(kernel).__name__} needs the gradient of the log density. {self._fault} "
-                "MetropolisHastings and SIR need none."
+                + (f"Follow {listed(sites)} through the model. " if sites else "")
+                + "MetropolisHastings and SIR need none."
             )
         return self.problem.density_and_gradient
 
