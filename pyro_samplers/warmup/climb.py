@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..compiler import repeat, scan
 from ..geometry import Metric
-from ..transitions import Density, scalar
+from ..transitions import Density, State, scalar
 from ..transitions.state import ONE, ZERO, select
+from .differences import Differenced
 
 _MEMORY = 4
 _LEAST_GAIN = 0.02  # in log density
@@ -46,13 +47,17 @@ def _climb(
     Moves are held to a radius that grows with success, as one wild move can land on a far plateau.
     """
 
+    def evaluate(position: Tensor, floor: Tensor) -> State:
+        """Differences are costly, and of no use at a point that will not be climbed from."""
+        return density(position, floor) if isinstance(density, Differenced) else density(position)
+
     def attempt(carry: tuple[_Climber, Tensor, Tensor]) -> tuple[_Climber, Tensor, Tensor]:
         here, radius, _ = carry
         direction = _direction(here)
         shift = metric.colour(direction)
         length = shift.square().sum().sqrt()
         share = (radius / length).clamp(max=1)
-        move, state = share * direction, density(here.position + share * shift)
+        move, state = share * direction, evaluate(here.position + share * shift, here.height)
         slope = metric.whiten_gradient(state.gradient)
         fall, better = here.slope - slope, state.log_density > here.height
         product = (move * fall).sum()
@@ -66,7 +71,7 @@ def _climb(
         radius = torch.where(better, radius.maximum(2 * share * length), share * length / 4)
         return select(better, there, here), radius, promise
 
-    state = density(start)
+    state = evaluate(start, torch.where(evaluations > 0, -math.inf, math.inf))
     slope = metric.whiten_gradient(state.gradient)
     history = ((torch.zeros_like(slope), torch.zeros_like(slope), torch.zeros_like(ONE)),) * _MEMORY
     first = _Climber(start, state.log_density, slope, ONE, history)

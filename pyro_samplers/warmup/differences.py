@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from ..compiler import repeat, scan
+from ..compiler import repeat, scan, when
 from ..geometry import Fit, Metric, as_torch
 from ..transitions import Block, Density, Metropolis, State, Stats, StepSize, WalkMove, scalar
 from ..transitions.state import ZERO, advance
@@ -20,8 +21,10 @@ class Differenced(NamedTuple):
     metric: Metric
     step: Tensor
 
-    def __call__(self, position: Tensor) -> State:
-        return self.add_gradient(self.density(position))
+    def __call__(self, position: Tensor, floor: Tensor | float = -math.inf) -> State:
+        """The gradient is left at zero unless the log density is above ``floor``."""
+        state = self.density(position)._replace(gradient=torch.zeros_like(position))
+        return when(state.log_density > floor, self.add_gradient, state)
 
     def add_gradient(self, state: State) -> State:
         size = len(state.position)
