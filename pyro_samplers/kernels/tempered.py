@@ -11,7 +11,7 @@ from .. import options
 from ..chains.chain import Chain
 from ..geometry import unit_metric
 from ..transitions import Stats, responds
-from ..transitions.modes import Mode
+from ..transitions.modes import Mode, ModeJump
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from ..transitions.tempering import Ladder
@@ -73,9 +73,12 @@ class Tempered(Kernel):
         )
         if responds(parts.kernel, "trained"):
             raise ValueError("Flow looks for modes by itself. Use it without Tempered.")
-        ones = np.ones(len(plan.example))
-        guess = Mode(plan.example.numpy(force=True), unit_metric(ones), log_mass=0.0)
-        return raised(parts, target, plan.example, [guess], ones, self.num_temperatures)
+        example = plan.example.numpy(force=True)
+        centre = example[~target.is_discrete.numpy(force=True)]
+        draws = np.stack([example - 1, example + 1])
+        guess = Mode(centre, unit_metric(np.ones_like(centre)), 0.0, draws)
+        spread = np.ones_like(example)
+        return raised(parts, target, plan.example, [guess], spread, self.num_temperatures)
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> TemperedWarmUp:
         starts = plan.target.draw_dispersed(min(max(steps // 2, 8), 4096))
@@ -86,7 +89,8 @@ class Tempered(Kernel):
             "inverse temperatures": transition.betas.tolist(),
             "swap rates": transition.swap_rates.tolist(),
         }
-        return report | ({"modes": len(transition.jump.move.centres)} if transition.jump else {})
+        jump = next(parts_of(transition.jump, ModeJump), None)
+        return report | ({"modes": len(jump.centres)} if jump else {})
 
     def step_size_of(self, transition: Ladder) -> float | None:
         own = self._kernels_own(transition)

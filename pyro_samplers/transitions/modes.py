@@ -17,14 +17,16 @@ from .step_size import StepSize
 from .student import Student
 
 _EVEN_SHARE = 0.3  # of the weight, in case a mode's mass was misjudged
+_COMMON_SHARE = 0.05
 
 
 class Mode(NamedTuple):
-    """A Gaussian that approximates one mode, in NumPy."""
+    """A Gaussian that approximates the continuous coordinates of one mode, in NumPy."""
 
     centre: np.ndarray
     metric: Metric
     log_mass: float  #: up to a constant that all modes share
+    draws: np.ndarray  #: whole positions, one in each row
 
 
 class ModeJump(NamedTuple):
@@ -61,13 +63,26 @@ class ModeJump(NamedTuple):
         )
 
     def propose(self, state: State) -> Tensor:
+        return self.hop(state)[0]
+
+    def hop(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """The position, the mode that it left and the one that it reached."""
         whitened, log_terms = self._components(state.position)
-        z = whitened[_drawn_by(log_terms)][0]
-        z = self.shuffle.propose(state._replace(position=z))
-        return (self.centres + self.metrics.colour(z[None])[:, 0])[_drawn_by(self.log_weights)][0]
+        left = _drawn_by(log_terms)
+        z = self.shuffle.propose(state._replace(position=whitened[left][0]))
+        position, reached = self.landing(z)
+        return position, left, reached
+
+    def landing(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """A whitened point coloured for a mode drawn by weight, and that mode."""
+        mode = _drawn_by(self.log_weights)
+        return (self.centres + self.metrics.colour(z[None])[:, 0])[mode][0], mode
 
     def log_density(self, proposed: State, current: State) -> Tensor:
         return self._components(proposed.position)[1].logsumexp(0)
+
+    def is_in_first(self, state: State) -> Tensor:
+        return self._components(state.position)[1].argmax() == 0
 
     def updated(self, acceptance: Tensor) -> ModeJump:
         return self._replace(shuffle=self.shuffle.updated(acceptance))
@@ -80,6 +95,43 @@ class ModeJump(NamedTuple):
         )
         log_tails = -(df + len(position)) / 2 * torch.log1p(z.square().sum(1) / df)
         return z, self.log_weights - self.log_volumes + log_tails
+
+
+class LabelledJump(NamedTuple):
+    """A jump of the continuous ``block`` that takes the discrete coordinates along.
+
+    Where two modes' typical values a and b differ, z becomes a + b - z. That is its own inverse,
+    so the test is the same as for the block alone.
+    """
+
+    jump: ModeJump
+    block: Block
+    labels: Tensor  #: a typical position in each mode
+
+    @staticmethod
+    def among(modes: Sequence[Mode], block: Block, like: Tensor) -> LabelledJump:
+        labels = np.stack([np.quantile(mode.draws, 0.5, axis=0, method="lower") for mode in modes])
+        for mode, row in zip(modes, labels, strict=True):  # chance alone must not make them differ
+            shared = (mode.draws == labels[0]).mean(0) > _COMMON_SHARE
+            row[shared] = labels[0, shared]
+        return LabelledJump(ModeJump.among(modes, block.take(like)), block, like.new_tensor(labels))
+
+    def propose(self, state: State) -> Tensor:
+        part, left, reached = self.jump.hop(self._within(state))
+        a, b = self.labels[left][0], self.labels[reached][0]
+        return self.block.put(torch.where(a == b, state.position, a + b - state.position), part)
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return self.jump.log_density(self._within(proposed), current)
+
+    def is_in_first(self, state: State) -> Tensor:
+        return self.jump.is_in_first(self._within(state))
+
+    def updated(self, acceptance: Tensor) -> LabelledJump:
+        return self._replace(jump=self.jump.updated(acceptance))
+
+    def _within(self, state: State) -> State:
+        return state._replace(position=self.block.take(state.position))
 
 
 def _drawn_by(log_weights: Tensor) -> Tensor:

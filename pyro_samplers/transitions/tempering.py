@@ -14,6 +14,7 @@ from ..compiler import map_leaves, repeat, scan
 from ..geometry import Metric
 from .leapfrog import Dynamics
 from .metropolis import Metropolis
+from .modes import ModeJump
 from .moves import Block, WalkMove
 from .state import (
     NEVER,
@@ -138,9 +139,13 @@ class Ladder(NamedTuple):
         states = map_leaves(lambda first, rest: torch.cat([first[None], rest]), cold, replicas)
         states, chances = self._swapped(states)
         jump, cold = self.jump, map_leaves(lambda rows: rows[0], states)
-        if jump is not None:
-            jump, cold, _ = jump.step(cold)
-        kernel, cold, stats = self.kernel.step(cold._replace(gradient=state.gradient))
+        stats = Stats(evaluations=spent.evaluations.sum() + 2)
+        if jump is not None:  # its test counts, as it may be all that moves in a narrow mode
+            jump, cold, stats = advance((jump, cold, stats))
+        kernel, cold, stats = advance((self.kernel, cold._replace(gradient=state.gradient), stats))
+        if jump is not None:  # the kernel suits the first mode, and is bound to fail in a narrower
+            is_judged = cast(ModeJump, jump.move).is_in_first(cold)
+            stats = stats._replace(divergences=stats.divergences * is_judged)
         moved = self._replace(
             kernel=kernel,
             jump=jump,
@@ -149,7 +154,6 @@ class Ladder(NamedTuple):
             swaps=self.swaps + chances,
             passes=self.passes + 1,
         )
-        stats = stats.plus(Stats(evaluations=spent.evaluations.sum() + 2 + (jump is not None)))
         return moved, cold, stats
 
     @property

@@ -12,10 +12,11 @@ from torch import Tensor
 from ..compiler import map_leaves
 from ..geometry import Dense, Diagonal, Metric, as_torch
 from ..target import Target
-from ..transitions import Metropolis, StepSize
-from ..transitions.modes import Mode, ModeJump
+from ..transitions import Density, Metropolis, StepSize
+from ..transitions.modes import LabelledJump, Mode, ModeJump
 from ..transitions.state import ZERO
 from ..transitions.tempering import Ladder, Reference
+from .search import continuous_block
 
 _LENGTHS = (8, 16, 32, 64)  # few, because each is compiled apart
 _WIDENING = 8.0, 30.0  # of a mode, at least and at most; a vaguer prior would waste rungs
@@ -47,9 +48,7 @@ def raised(
         None if target.is_discrete.all() else (~target.is_discrete).double(),
     )
     return parts._replace(
-        jump=None
-        if target.discrete
-        else Metropolis(parts.density, ModeJump.among(modes, position)),
+        jump=_jump(parts.density, target, modes, position),
         reference=reference,
         betas=position.new_tensor(betas),
         replicas=map_leaves(lambda leaf: torch.stack([leaf] * len(ones)), state),
@@ -69,15 +68,29 @@ def respaced(ladder: Ladder) -> Ladder:
     return ladder._replace(betas=ladder.betas.new_tensor(betas)).frozen()
 
 
+def _jump(
+    density: Density, target: Target, modes: Sequence[Mode], like: Tensor
+) -> Metropolis | None:
+    if target.is_discrete.all():
+        return None
+    if target.discrete:
+        return Metropolis(density, LabelledJump.among(modes, continuous_block(target), like))
+    return Metropolis(density, ModeJump.among(modes, like))
+
+
 def _covering(
     target: Target, modes: Sequence[Mode], spread: np.ndarray
 ) -> tuple[np.ndarray, Metric, np.ndarray]:
     """A Gaussian around all the modes, on axes along which it and the first are both diagonal."""
-    centres = np.stack([mode.centre for mode in modes])
-    scale = np.max([mode.metric.scale for mode in modes], axis=0)
-    centre, first = (centres.min(0) + centres.max(0)) / 2, modes[0].metric
+    centres, metrics = np.stack([mode.centre for mode in modes]), [mode.metric for mode in modes]
+    if target.discrete:
+        least = target.is_discrete.numpy(force=True) + 1e-100
+        centres = np.stack([mode.draws.mean(0) for mode in modes])
+        metrics = [Diagonal(np.maximum(mode.draws.std(0), least)) for mode in modes]
+    scale = np.max([metric.scale for metric in metrics], axis=0)
+    centre, first = (centres.min(0) + centres.max(0)) / 2, metrics[0]
     width = np.ptp(centres, axis=0) / 2 + scale * np.clip(spread / scale, *_WIDENING)
-    if isinstance(first, Dense) and not target.discrete:
+    if isinstance(first, Dense):
         _, widths, rotation = np.linalg.svd(first.whiten(np.diag(width)))
         return centre, Dense.of(first.factor @ rotation.T), widths
     scale, widths = first.scale.copy(), width / first.scale

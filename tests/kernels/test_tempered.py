@@ -52,6 +52,38 @@ def test_modes_of_unequal_mass_and_width(kernel_class, size, options):
     assert 0.3 < min(rates) and max(rates) - min(rates) < 0.25
 
 
+def hidden_modes(form):
+    """In 20 dimensions, the widest mode's tail covers the two others almost up to their rims."""
+    weights, widths = torch.tensor([0.15, 0.55, 0.3]), torch.tensor([0.2, 2.0, 0.4])[:, None]
+    centres, widths = 40 * torch.rand(3, 20) - 20, widths * (torch.rand(3, 20) + 0.5)
+    modes = dist.Normal(centres, widths).to_event(1)
+
+    def model():
+        if form == "label":
+            pyro.sample("noise", dist.Bernoulli(torch.tensor([0.5, 0.8])).to_event(1))
+            label = pyro.sample("label", dist.Categorical(weights))
+            pyro.sample("v", dist.Normal(centres[label], widths[label]).to_event(1))
+            return
+        v = pyro.sample("v", dist.ImproperUniform(dist.constraints.real, (), (20,)))
+        a, b, c = terms = modes.log_prob(v) + weights.log()
+        pyro.factor("f", terms.logsumexp(0) if form == "sum" else a.logaddexp(b.logaddexp(c)))
+
+    return model, weights, lambda v: modes.log_prob(v[..., None, :]).argmax(-1)
+
+
+@pytest.mark.parametrize(
+    "form, kernel_class", [("sum", Langevin), ("pairs", SIR), ("label", MetropolisHastings)]
+)
+def test_narrow_modes_in_the_tail_of_a_wide_one(form, kernel_class):
+    model, weights, mode_of = hidden_modes(form)
+    mcmc = run(Tempered(kernel_class(model)), draws=1500, warmup=500)
+    assert mcmc.diagnostics()["modes"]["chain 0"] == 3
+    for mode, weight in enumerate(weights.tolist()):
+        assert_probability(mode_of(draws_of(mcmc, "v")) == mode, weight)
+    if form == "label":
+        assert_probability(draws_of(mcmc, "noise")[..., 1] == 1, 0.8)
+
+
 def test_a_spike_inside_a_slab():
     arguments = torch.tensor([0.4, 0.6]), torch.zeros(2, 10), torch.tensor([0.01, 1.0])
     mcmc = run(Tempered(Langevin(mixture)), *arguments, draws=2000, warmup=1000)

@@ -1,0 +1,96 @@
+"""Opens the mixtures in a model, so that each component can be climbed by itself.
+
+In many dimensions a wide component's tail hides a narrow one: outside a small ball, the narrow one
+changes neither the density nor its gradient, even in the last digit. But the model computes it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..chains.chain import Chain
+from ..chains.problem import Problem
+from ..compiler import NotCompilable
+from ..geometry import unit_metric
+from ..transitions import Density, State, scalar
+from .search import climb_from, continuous_block
+
+_SUMS = torch.logsumexp, Tensor.logsumexp, torch.special.logsumexp
+_PAIRS = torch.logaddexp, Tensor.logaddexp
+_MOST_CHOICES = 64
+_EVALUATIONS = 200, 30  # for each climb: native, and through torch
+
+
+def component_peaks(chain: Chain, with_gradient: Density | None) -> np.ndarray:
+    """One in each row. There are none unless the model has a mixture and a gradient."""
+    problem, start = chain.problem, chain.state.position
+    none = np.empty((0, len(start)))
+    if with_gradient is None:
+        return none
+    plain = Problem(problem.target, start, native=False).density_and_gradient
+    with _OneComponent(scalar(0)) as mixtures:
+        plain(start)
+    if mixtures.choices == 1:
+        return none
+    try:
+        density = problem.prepare(partial(_opened, plain), (start, scalar(0)))
+    except NotCompilable:
+        return none
+    metric = unit_metric(np.ones(len(continuous_block(problem.target).columns)))
+    evaluations, starts = _EVALUATIONS[not problem.native], start.numpy(force=True)[None]
+    components = (_Component(density, scalar(choice)) for choice in range(mixtures.choices))
+    return np.concatenate(
+        [climb_from(chain, c, metric, starts, evaluations)[0] for c in components]
+    )
+
+
+class _Component(NamedTuple):
+    density: Callable[[Tensor, Tensor], State]
+    choice: Tensor
+
+    def __call__(self, position: Tensor) -> State:
+        return self.density(position, self.choice)
+
+
+def _opened(density: Density, position: Tensor, choice: Tensor) -> State:
+    with _OneComponent(choice):
+        return density(position)
+
+
+class _OneComponent(TorchFunctionMode):
+    """Keeps one term of each log-sum-exp of the latents. The digits of ``choice`` say which."""
+
+    def __init__(self, choice: Tensor) -> None:
+        super().__init__()
+        self.choices = 1  #: how many differ, of the sums seen so far
+        self._choice, self._place = choice, 1
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in _PAIRS and len(args) == 2 and any(term.requires_grad for term in args):
+            return torch.where(self._digit(2) == 0, *args)
+        if function in _SUMS and args and args[0].requires_grad and args[0].dim():
+            terms, axis = args[0], args[1] if len(args) > 1 else kwargs.get("dim")
+            if isinstance(axis, int):
+                last = terms.movedim(axis, -1)
+                size = last.shape[-1]
+                kept = torch.arange(size, device=terms.device) == self._digit(size)
+                args = torch.where(kept, last, -math.inf).movedim(-1, axis), *args[1:]
+        return function(*args, **kwargs)
+
+    def _digit(self, base: int) -> Tensor:
+        """Once there are too many combinations, later sums share digits with earlier ones."""
+        place = self._place if self._place * base <= _MOST_CHOICES else 1
+        self._place = place * base
+        self.choices = min(max(self.choices, self._place), _MOST_CHOICES)
+        return (self._choice / place).floor() % base
