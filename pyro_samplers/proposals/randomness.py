@@ -46,11 +46,11 @@ def sample_in_vmap(fn: Distribution, zero: Tensor) -> Tensor:
         return sample_in_vmap(fn._dirichlet, zero)[..., 0]  # type: ignore[attr-defined]
     if not type(fn).__module__.startswith(("torch.", "pyro.")):
         return fn.sample()
-    with _BatchedFills(zero):
+    with BatchedFills(zero):
         return fn.sample()
 
 
-class _BatchedFills(TorchFunctionMode):
+class BatchedFills(TorchFunctionMode):
     """Torch's samplers use the result of ``empty(shape).normal_()``, which must be a batch."""
 
     def __init__(self, zero: Tensor) -> None:

@@ -9,32 +9,50 @@ import warnings
 import torch
 
 from pyro_samplers import SamplingWarning
+from pyro_samplers.compiler import map_leaves
+from pyro_samplers.transitions import step_batch
 from tests.checks import assert_mean
 from tests.proof import samplers
-from tests.proof.effort import LONG, least_ess, sized
+from tests.proof.effort import least_ess, sized
+from tests.proof.ways import WARM_UP, Batched, warmed_up
 from tests.running import run
 
+DRAWS_TO_PART = 8  # after so many, copies of one chain are independent
 
-def assert_calibrated(make_kernel, with_count, backend, is_costly=False):
-    native = backend == "native"
-    trials = sized(1, 4 if native else 2)
-    count = sized(6000, 50_000) if native else sized(90 if is_costly else 240, 4000)
-    among = 7 if native or LONG else 1  # posterior draws for each simulation
+
+def assert_calibrated(make_kernel, with_count, way, is_costly=False):
+    trials = sized(1, 4) if way == "native" else 1
+    count = {
+        "native": sized(6000, 50_000),
+        "batch": 2000 if is_costly else 4000,
+        "torch": sized(1, 4) * (90 if is_costly else 240),
+    }[way]
+    among = 1 if way == "torch" else 7  # posterior draws for each simulation
+    draw = _from_copies if way == "batch" else _from_one_run
     truths, successes = samplers.simulate(with_count, trials, count)
     for outcome in successes.unique():
         truth = {name: values[successes == outcome] for name, values in truths.items()}
-        kernel = make_kernel(samplers.model, backend=backend, thinning="auto" if native else 1)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SamplingWarning)  # the ranks are the judge here
-            mcmc = run(
-                kernel,
-                *(with_count, trials, outcome),
-                draws=among * len(truth["x"]),
-                warmup=300 if native else sized(0, 100),
-            )
-        true, drawn = (_quantities(x, trials, outcome) for x in (truth, mcmc.get_samples()))
+        draws = draw(make_kernel, (with_count, trials, outcome), way, among * len(truth["x"]))
+        true, drawn = (_quantities(x, trials, outcome) for x in (truth, draws))
         # A simulation's draws lie far apart in the chain, and so are independent.
         _assert_uniform((drawn.unflatten(0, (among, -1)) < true).double().mean(0), among)
+
+
+def _from_one_run(make_kernel, args, backend, count):
+    thinning = "auto" if backend == "native" else 1
+    kernel = make_kernel(samplers.model, backend=backend, thinning=thinning)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SamplingWarning)  # the ranks are the judge here
+        return run(kernel, *args, draws=count, warmup=WARM_UP[backend]).get_samples()
+
+
+def _from_copies(make_kernel, args, way, count):
+    """One chain warms up. Copies of it go on as a batch, and each gives one draw."""
+    chain = warmed_up(make_kernel, args, way, thinning="auto").chain
+    copies = map_leaves(lambda leaf: leaf.expand(count, *leaf.shape), chain.state)
+    steps = DRAWS_TO_PART * chain.thinning
+    states, _ = chain.call(step_batch, Batched(chain.transition), copies, steps)
+    return chain.problem.target.constrained.unpack(states.values)
 
 
 def _assert_uniform(ranks, among):

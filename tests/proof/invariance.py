@@ -1,29 +1,38 @@
 """Exact draws from the target must still be so after a few transitions."""
 
+from functools import partial
+
 import torch
 
-from pyro_samplers.compiler import repeat, scan
-from pyro_samplers.kernels import Plan
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.compiler import call_stacked, repeat, scan
 from pyro_samplers.transitions import Stats, scalar
 from pyro_samplers.transitions.state import ZERO, advance
 from tests.checks import assert_mean
 from tests.proof import samplers
 from tests.proof.effort import least_ess, sized
+from tests.proof.ways import Batched, warmed_up
 
 TRIALS, SUCCESSES = 1, torch.tensor(1.0)
+# Each member of a batch moves several draws. The first only part its memory from the others'.
+MOVED, DROPPED = 5, 2
 
 
-def assert_invariant(make_kernel, with_count, backend, is_costly=False):
-    native = backend == "native"
-    kernel = make_kernel(samplers.model, backend=backend, thinning=1)
-    plan = Plan(kernel, (with_count, TRIALS, SUCCESSES), {}, None)
-    run = ChainRun(plan, None, 200 if native else sized(0, 100))
-    run.warm_up()
-    count = sized(20_000, 1_000_000) if native else sized(60 if is_costly else 100, 10_000)
-    starts = _exact_positions(with_count, count)
-    steps = scalar(3 if native else sized(1, 3))
-    ends = run.chain.call(_from_each, run.chain.transition, plan.density, starts, steps)
+def assert_invariant(make_kernel, with_count, way, is_costly=False):
+    count = {
+        "native": sized(20_000, 1_000_000),
+        "batch": MOVED * (5000 if is_costly else 40_000),
+        "torch": sized(1, 4) * (60 if is_costly else 100),
+    }[way]
+    run = warmed_up(make_kernel, (with_count, TRIALS, SUCCESSES), way, thinning=1)
+    chain, density = run.chain, run.plan.density
+    starts, steps = _exact_positions(with_count, count), scalar(1 if way == "torch" else 3)
+    if way == "batch":
+        starts = starts.unflatten(0, (-1, MOVED))
+        member = partial(_from_each, density, steps)
+        ends = chain.call(call_stacked, member, Batched(chain.transition), starts)
+        starts, ends = (x[:, DROPPED:].flatten(0, 1) for x in (starts, ends))
+    else:
+        ends = chain.call(_from_each, density, steps, chain.transition, starts)
     assert (ends != starts).any(1).double().mean() > 0.1, "the chain hardly moves"
     # Each end is compared with its own start, which cancels the noise that they share.
     changes = _features(ends) - _features(starts)
@@ -38,7 +47,7 @@ def _exact_positions(with_count, count):
     return positions[:count].double()
 
 
-def _from_each(transition, density, starts, steps):
+def _from_each(density, steps, transition, starts):
     """A transition's memory, a momentum or replicas, is independent of the position and goes on."""
 
     def trial(carry):

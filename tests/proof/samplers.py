@@ -7,15 +7,25 @@ from functools import partial
 
 import pyro
 import pyro.distributions as dist
-import pytest
 import torch
+import zuko
+from pyro.infer import NUTS
 
-from pyro_samplers import SIR, Gibbs, Langevin, MetropolisHastings, Rejection, Tempered
+from pyro_samplers import (
+    SIR,
+    Gibbs,
+    Langevin,
+    MetropolisHastings,
+    Rejection,
+    Tempered,
+    adaptive_rejection_sample,
+)
 from pyro_samplers.proposals import (
     Blocks,
     CrankNicolson,
     Enumerate,
     Fitted,
+    Flow,
     Independent,
     IntegerWalk,
     Mixture,
@@ -50,6 +60,16 @@ def wide():
     return {"scale": dist.Exponential(0.8), "x": dist.Cauchy(0.5, 1.0)}
 
 
+def small_flow(size):
+    return zuko.flows.MAF(size, transforms=1, hidden_features=(4,))
+
+
+def draw_count(sites):
+    """From its exact conditional."""
+    residuals = (sites["x"] - torch.arange(len(COUNTS)) / 2) / sites["scale"]
+    return dist.Categorical(logits=COUNTS.log() - residuals.square() / 2).sample()
+
+
 def metropolis(proposal):
     return partial(MetropolisHastings, proposal=proposal)
 
@@ -71,12 +91,16 @@ CONTINUOUS = {
     "Prior": metropolis(Prior()),
     "Guide": metropolis(guide),
     "Proposal": metropolis(Lopsided()),
+    "Flow": metropolis(Flow(small_flow)),
     "Blocks-Mixture": metropolis(Blocks({"x": Prior()}, Mixture([Fitted(), RandomWalk()], [1, 2]))),
     "SIR": SIR,
     "SIR-Prior": partial(SIR, proposal=Prior(), num_candidates=2),
     "SIR-Guide": partial(SIR, proposal=guide, num_candidates=2),
     "Gibbs": partial(Gibbs, blocks={"x": Langevin, "scale": Fitted()}, scan="random"),
-    "Rejection": partial(Rejection, proposal=Prior()),
+    "Gibbs-NUTS": partial(Gibbs, blocks={"x": partial(NUTS, max_tree_depth=2), "scale": Fitted()}),
+    "Gibbs-envelope": partial(Gibbs, blocks={("scale", "x"): adaptive_rejection_sample}),
+    "Rejection": Rejection,
+    "Rejection-Prior": partial(Rejection, proposal=Prior()),
     "Tempered-Langevin": tempered(Langevin),
     "Tempered-MetropolisHastings": tempered(metropolis(Lopsided())),
 }
@@ -85,18 +109,19 @@ DISCRETE = {
     "Enumerate": metropolis(Blocks({"k": Enumerate()})),
     "IntegerWalk": metropolis(Blocks({"k": IntegerWalk()})),
     "Gibbs-sweeps": Gibbs,
+    "Gibbs-conditional": partial(Gibbs, blocks={"k": draw_count}),
     "Tempered-sweeps": tempered(SIR),
 }
 SAMPLERS = CONTINUOUS | DISCRETE
 
+#: They run Python in each step, so neither compile nor suit vmap.
+TORCH_ONLY = {"Gibbs-NUTS", "Gibbs-envelope"}
 #: Their transitions take many evaluations, and forget their start sooner.
 COSTLY = {
     name for name in SAMPLERS if name.startswith(("Tempered", "Rejection", "SIR", "Langevin"))
 }
-COSTLY.add("Gibbs-sweeps")
+COSTLY |= {"Gibbs-sweeps", "Gibbs-conditional", *TORCH_ONLY}
 COUNTS = torch.tensor([0.4, 0.3, 0.2, 0.1])
-
-each_sampler = pytest.mark.parametrize("name", SAMPLERS)
 
 
 def prior(with_count):

@@ -5,23 +5,36 @@ from typing import Any, NamedTuple
 import pytest
 import torch
 
-from pyro_samplers import SIR, MetropolisHastings
-from pyro_samplers.proposals import Prior, RandomWalk
+import pyro_samplers
+from pyro_samplers import SIR, Kernel, MetropolisHastings, proposals
+from pyro_samplers.proposals import BaseProposal, Prior, RandomWalk
 from tests.checks import Biased
 from tests.proof.calibration import assert_calibrated
-from tests.proof.effort import sized
 from tests.proof.invariance import assert_invariant
-from tests.proof.samplers import COSTLY, DISCRETE, SAMPLERS, each_sampler, wide
-from tests.running import each_backend
+from tests.proof.samplers import COSTLY, DISCRETE, SAMPLERS, TORCH_ONLY, wide
+from tests.proof.ways import POWERFUL, WAYS
 
+pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")  # of vmap
 each_proof = pytest.mark.parametrize("proof", [assert_invariant, assert_calibrated])
 
 
 @each_proof
-@each_sampler
-@each_backend
-def test_is_exact(proof, name, backend):
-    proof(SAMPLERS[name], name in DISCRETE, backend, name in COSTLY)
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [(name, way) for name in SAMPLERS for way in (["torch"] if name in TORCH_ONLY else WAYS)],
+)
+def test_is_exact(proof, name, way):
+    proof(SAMPLERS[name], name in DISCRETE, way, name in COSTLY)
+
+
+def test_no_exact_kernel_or_proposal_is_left_out():
+    public = {
+        name
+        for name, member in (vars(pyro_samplers) | vars(proposals)).items()
+        if isinstance(member, type) and issubclass(member, Kernel | BaseProposal)
+    }
+    proved = {part for name in SAMPLERS for part in name.split("-")}
+    assert public - proved == {"Kernel", "BaseProposal", "PlainLangevin", "SGLD"}
 
 
 class Faulty(NamedTuple):
@@ -83,10 +96,8 @@ FAULTS = {
 
 @each_proof
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("backend", sized(["native"], ["native", "torch"]))
-def test_planted_fault_is_caught(proof, fault, backend):
-    if (proof, fault, backend) == (assert_invariant, keep_stale_density, "torch"):
-        pytest.skip("it takes more draws than torch can afford; calibration catches it there")
+@pytest.mark.parametrize("way", POWERFUL)
+def test_planted_fault_is_caught(proof, fault, way):
     kernel_class, settings = FAULTS[fault]
 
     class Planted(kernel_class):
@@ -94,4 +105,4 @@ def test_planted_fault_is_caught(proof, fault, backend):
             return Faulty(fault, super().transition(plan))
 
     with pytest.raises(Biased):
-        proof(lambda model, **options: Planted(model, **settings, **options), False, backend)
+        proof(lambda model, **options: Planted(model, **settings, **options), False, way)

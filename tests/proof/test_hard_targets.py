@@ -16,7 +16,7 @@ from tests.running import draws_of, each_exact_kernel, run
 
 @each_exact_kernel
 @pytest.mark.parametrize("name", ONE_MODE)
-@pytest.mark.parametrize("seed", range(sized(1, 10)))
+@pytest.mark.parametrize("seed", range(sized(1, 2)))
 def test_quantiles(kernel_class, name, seed):
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(seed)

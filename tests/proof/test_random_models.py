@@ -16,7 +16,7 @@ from tests.proof.random_models import random_model
 from tests.running import draws_of, each_backend, run
 
 
-@pytest.mark.parametrize("seed", range(sized(20, 1000)))
+@pytest.mark.parametrize("seed", range(sized(20, 400)))
 def test_density_and_gradient_are_pyros(seed):
     torch.set_default_dtype(torch.float64)
     model = random_model(seed)

@@ -50,10 +50,8 @@ def test_memory_is_flat_over_many_models():
     def use(models):
         for centre in models:
             if LONG:
-                assert (
-                    abs(draws_of(run(Langevin(shifted), centre, draws=100), "x").mean() - centre)
-                    < 1
-                )
+                x = draws_of(run(Langevin(shifted), centre, draws=100), "x")
+                assert abs(x.mean() - centre) < 1
             else:
                 Plan(Langevin(shifted, backend="native"), (centre,), {}, None)
         return resident_bytes()

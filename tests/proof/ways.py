@@ -1,0 +1,39 @@
+"""The ways in which a proof moves its chains.
+
+"native" and "torch" are the back ends, one step after another. "batch" is the torch back end under
+``vmap``, which moves thousands of chains for the price of a few.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.proposals.randomness import BatchedFills
+from tests.proof import samplers
+from tests.proof.effort import sized
+
+#: Those with draws enough to see a small fault.
+POWERFUL = sized(["native"], ["native", "batch"])
+WAYS = [*POWERFUL, "torch"]
+WARM_UP = {"native": 300, "batch": 100, "torch": 0}
+
+
+def warmed_up(make_kernel, args, way, thinning):
+    backend = "native" if way == "native" else "torch"
+    kernel = make_kernel(samplers.model, backend=backend, thinning=thinning)
+    run = ChainRun(Plan(kernel, args, {}, None), None, WARM_UP[way])
+    run.warm_up()
+    return run
+
+
+class Batched(NamedTuple):
+    """Lets ``vmap`` draw from torch's distributions, as the proposals here do."""
+
+    inner: Any
+
+    def step(self, state):
+        with BatchedFills(torch.zeros_like(state.log_density)):
+            inner, state, stats = self.inner.step(state)
+        return Batched(inner), state, stats
