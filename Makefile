@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: test calibrate lint docs demo bench
+.PHONY: test calibrate lint docs demo bench gpu
 
 test: .venv/.installed
 	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
@@ -26,6 +26,12 @@ demo: .venv/.installed
 
 bench: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+gpu: .venv/.installed $(PEERS)/.installed
+	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
+	DEVICE=cuda $(BIN)/python -m pytest tests/device
+	$(PEERS)/bin/python -m pip install --quiet --constraint benchmarks/peers.txt 'jax[cuda12]'
+	$(BIN)/python -m benchmarks.gpu --peers $(PEERS) $(ARGS)
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

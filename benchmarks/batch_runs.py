@@ -1,11 +1,14 @@
-"""Many chains of a neural energy: as one batch, one by one on torch, and in native code."""
+"""Many chains as one batch: of a neural energy, and of a logistic regression."""
 
 import pyro
 import torch
 from torch import Tensor, nn
 
 from benchmarks.plan import Job
-from benchmarks.timing import Figures, seconds
+from benchmarks.reference.database import Arrays
+from benchmarks.timing import Figures, cold_and_warm, seconds
+from benchmarks.width.data import logistic as simulate
+from benchmarks.width.pyro_models import logistic
 from pyro_samplers import MCMC, Langevin
 
 CHAINS, SIZE = 256, 8
@@ -40,3 +43,21 @@ def vectorised_chains(job: Job) -> Figures:
         "native": transitions_per_second(energy, 1, "native", draws=4096),
     }
     return figures | {"ratio": figures["batch"] / figures["one_by_one"]}
+
+
+def race(job: Job) -> Figures:
+    """Default Langevin on the logistic regression, for ``benchmarks.gpu``."""
+    _, rows, device = job.posterior.split("-")
+    torch.set_default_device(device)
+    args = [torch.tensor(array, dtype=torch.float32) for array in simulate(int(rows))]
+
+    def run(seed: int) -> Arrays:
+        pyro.set_rng_seed(seed)
+        kernel = Langevin(logistic)
+        mcmc = MCMC(kernel, job.draws, num_chains=job.chains, vectorize=True, disable_progbar=True)
+        mcmc.run(*args)
+        notes["vectorised"] = "as one batch" in kernel.backend_reason
+        return {n: x.numpy(force=True) for n, x in mcmc.get_samples(group_by_chain=True).items()}
+
+    notes: Figures = {}
+    return cold_and_warm(lambda: run, job, set_up_compiles=False) | notes

@@ -84,8 +84,8 @@ class History:
             "count": self.count,
             "stride": self._stride,
             "columns": self.columns.tolist(),
-            "positions": torch.tensor(self.positions(self.count)),
-            "statistics": {name: torch.tensor(values) for name, values in named.items()},
+            "positions": torch.tensor(self.positions(self.count), device="cpu"),
+            "statistics": {name: torch.tensor(x, device="cpu") for name, x in named.items()},
         }
 
     @staticmethod

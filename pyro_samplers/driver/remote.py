@@ -54,6 +54,7 @@ class _Job:
     record: dict[str, Any] | None  # None before warm-up
     probes: dict[str, Any]
     default_dtype: torch.dtype
+    default_device: torch.device
     param_store: Any
 
     @staticmethod
@@ -63,11 +64,14 @@ class _Job:
             probes = density_probes(ensemble.plan, [ensemble.runs[chain].chain.state.position])
             store = pyro.get_param_store().get_state()
         record = chain_record(mark, ensemble.plan) if mark else None
-        return _Job(ensemble.recipe, chain, draws, record, probes, torch.get_default_dtype(), store)
+        defaults = torch.get_default_dtype(), torch.get_default_device()
+        return _Job(ensemble.recipe, chain, draws, record, probes, *defaults, store)
 
     def run(self) -> tuple[np.ndarray, dict[str, Any]]:
         with PYRO_LOCK:
             torch.set_default_dtype(self.default_dtype)
+            if self.default_device != torch.get_default_device():
+                torch.set_default_device(self.default_device)
             pyro.get_param_store().set_state(self.param_store)
             ensemble = Ensemble.replayed(self.recipe)
         if misfit := misfit_of_densities(self.probes, ensemble.plan):

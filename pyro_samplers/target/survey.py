@@ -5,6 +5,7 @@ another point, and shows which conditions depend on latents: only those are test
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,16 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     prototypes = {
         name: first[name].site for name in latents if name in first and first[name].is_finite
     }
-    return Survey(latents, plans, prototypes)
+    return Survey(_gathered(latents, first), plans, prototypes)
+
+
+def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:
+    """A prior such as ``Normal(0, 1)`` is on the CPU, and its site joins the data on a device."""
+    values = [inspection.site.value for inspection in seen.values()]
+    device = next((x.device for x in values if torch.is_tensor(x) and not x.is_cpu), None)
+    if device is None:
+        return latents
+    return {name: replace(latent, device=device) for name, latent in latents.items()}
 
 
 def _first_valid_run(

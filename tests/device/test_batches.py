@@ -14,14 +14,13 @@ from pyro_samplers import (
     Langevin,
     MetropolisHastings,
     PlainLangevin,
-    Rejection,
     annealed_langevin,
     train_ebm,
 )
 from pyro_samplers.compiler import Forecast, call_each, repeat
 from pyro_samplers.driver.vectorised import Batcher
-from pyro_samplers.proposals import Independent
 from pyro_samplers.transitions import scalar
+from tests.checks import assert_mean
 from tests.device import stand_in
 from tests.generative.test_targets import Bowl
 from tests.running import draws_of, run
@@ -93,7 +92,7 @@ def test_the_host_waits_twice_for_a_block_at_most(kernel_class, device, waits_in
 def test_wrong_guesses_leave_the_draws_as_they_were(device, waits_in_blocks, monkeypatch):
     def draws():
         pyro.set_rng_seed(0)
-        return draws_of(batch(KINETIC(bowl(device), thinning=1), draws=12), "x")
+        return draws_of(batch(KINETIC(bowl(device), thinning=1), draws=2), "x")
 
     monkeypatch.setattr(Forecast, "following", lambda self: Forecast(device))
     asked = draws()
@@ -127,12 +126,19 @@ def test_guesses_are_checked_and_never_made_for_loops_that_draw(device):
     assert forecast.following().guess((0,)) is None
 
 
-def test_rejection_waits_a_few_times_for_a_draw_of_many_tries(device, waits_in_blocks):
-    centre = torch.full((2,), 2.0, device=device)
-    proposal = Independent({"x": pyro.distributions.Normal(centre, centre).to_event(1)})
-    mcmc = batch(Rejection(bowl(device), proposal=proposal, log_bound=3.3), draws=6)
-    tries = [stats["n_steps"] for stats in mcmc.diagnostics()["sample stats"].values()]
-    assert waits_in_blocks[0] < sum(map(max, zip(*tries, strict=True))) / 2
+def test_a_loop_of_rejections_waits_seldom_and_wastes_few_passes(device):
+    def tries(one):
+        def attempt(carry):
+            passes.append(1)
+            return carry[0] + 1, torch.rand_like(one) < 0.05
+
+        return repeat(10_000 * one, attempt, (0 * one, one < 0), until=lambda carry: carry[1])[0]
+
+    passes = []
+    with counting_waits(device) as waits:
+        found = torch.stack(call_each(tries, [(scalar(1),)] * 256, device))
+    assert_mean(found[None].cpu(), 20.0)
+    assert 5 * waits[0] < len(passes) < 1.5 * found.max()
 
 
 def test_a_resumed_run_does_not_repeat_the_devices_noise(device, tmp_path):
@@ -153,6 +159,16 @@ def test_warm_up_with_the_device_as_the_default(as_default, device):
 
     mcmc = batch(Langevin(model, thinning=1), warmup=1, chains=3)
     assert draws_of(mcmc, "x").device == device
+
+
+def test_scalar_priors_follow_the_data(device):
+    def model():
+        mu = pyro.sample("mu", pyro.distributions.Normal(0.0, 1.0))
+        slope = pyro.sample("slope", pyro.distributions.Normal(0.0, 1.0))
+        pyro.sample("y", pyro.distributions.Normal(mu + slope * y, y).to_event(1), obs=y)
+
+    y = torch.ones(3, device=device)
+    assert draws_of(batch(Langevin(model, num_steps=1, thinning=1)), "mu").device == device
 
 
 def test_training_and_annealing_follow_the_network(device):

@@ -50,6 +50,25 @@ def test_a_module_is_a_target_and_is_left_as_it_was(kernel_class, shape, dtype):
     assert kernel.model.energy.dropout.training and kernel.model.energy.centre.grad is None
 
 
+class BowlScore(Bowl):
+    def forward(self, x):
+        assert x.dtype == self.centre.dtype
+        return -4 * self.dropout(x - self.centre)
+
+
+@pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")  # of such short chains
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("model_class, network", [(EnergyModel, Bowl), (ScoreModel, BowlScore)])
+def test_chains_move_as_a_batch_in_the_networks_dtype(model_class, network, dtype):
+    model = model_class(network().to(dtype), 2)
+    kernel = Langevin(model, num_steps=1, step_size=0.25, adapt_step_size=False, thinning=1)
+    starts = {"x": 2 + 0.5 * torch.randn(64, 2)}
+    mcmc = run(kernel, draws=30, warmup=0, num_chains=64, vectorize=True, initial_params=starts)
+    assert all(mcmc.diagnostics()["vectorised"].values())
+    assert draws_of(mcmc, "x").dtype == dtype
+    assert_moments(draws_of(mcmc, "x"), 2.0, 0.5)
+
+
 def test_a_later_run_sees_new_weights():
     energy = Bowl()
     kernel = Langevin(EnergyModel(energy, 1))

@@ -99,8 +99,8 @@ def test_posterior_and_every_report(make, kernel_class, backend, capsys):
     log_likelihood = dist.Normal(mu[..., None], 1.0).log_prob(Y)
     log_prior = dist.Normal(0.0, 1.0).log_prob(mu) + dist.Gamma(2.0, 1.0).log_prob(rate)
     log_density = log_prior + log_likelihood.sum(-1) + rate.log() - rate + rate.log()
-    np.testing.assert_allclose(stats["lp"], log_density, rtol=1e-4)
-    np.testing.assert_allclose(exported["log_likelihood"]["y"], log_likelihood, rtol=1e-4)
+    np.testing.assert_allclose(stats["lp"], log_density.cpu(), rtol=1e-4)
+    np.testing.assert_allclose(exported["log_likelihood"]["y"], log_likelihood.cpu(), rtol=1e-4)
     if hasattr(az, "from_pyro"):
         theirs = az.from_pyro(mcmc, log_likelihood=False)
         np.testing.assert_array_equal(theirs["sample_stats"]["diverging"], stats["diverging"])
