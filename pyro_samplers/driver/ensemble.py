@@ -12,11 +12,14 @@ from torch import Tensor
 from ..compiler import NotCompilable
 from ..kernels import Kernel
 from ..kernels.base import check_saved
+from ..kernels.coverage import coverage_concerns
 from ..kernels.mark import Mark
-from ..kernels.run import ChainRun
+from ..kernels.run import ChainRun, concerns
 from ..target import PYRO_LOCK, Layout
 from .turns import Turn
 from .vectorised import planned
+
+_PROBED_IN_A_BATCH = 4  # chains, since each looks for gaps in its proposal alone
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,15 @@ class Ensemble:
         for run, mark in zip(self.runs, self.marks, strict=True):
             if mark:
                 mark.restore(run)
+
+    def concerns(self, count: int) -> list[str]:
+        """What to warn of, given the first ``count`` draws of each chain."""
+        is_vectorised, found = self.plan.is_vectorised, []
+        if self.recipe.vectorize and not is_vectorised:
+            found.append(f"vectorize=True was given up: {self.recipe.kernel.backend_reason}.")
+        probed = self.runs[: _PROBED_IN_A_BATCH if is_vectorised else None]
+        gaps = (coverage_concerns(run, count) for run in probed)
+        return found + next(filter(None, gaps), []) + concerns(self.runs, count)
 
     def samples(self, count: int) -> dict[str, Tensor]:
         return {n: x[:, :count].contiguous().to(self.layout.device) for n, x in self.kept.items()}

@@ -6,10 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyro.infer
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
@@ -19,17 +17,20 @@ from ..compiler import NotCompilable
 from ..diagnostics.health import warn
 from ..kernels import Kernel
 from ..kernels.base import sorted_names
-from ..kernels.coverage import coverage_concerns
-from ..kernels.run import concerns, one_blas_thread
-from ..target import listed
+from ..kernels.run import one_blas_thread
+from .arguments import (
+    checked_executor,
+    checked_threads,
+    checked_vectorize,
+    only_ours,
+    starts_per_chain,
+)
 from .checkpoint import Checkpoint
 from .ensemble import Ensemble, Recipe
 from .goal import Goal
 from .progress import call_hook, shown
 from .remote import send_chains
 from .turns import take_turns, take_turns_together
-
-_PROBED_IN_A_BATCH = 4  # chains, since each looks for gaps in its proposal alone
 
 
 class MCMC(pyro.infer.MCMC):
@@ -96,9 +97,9 @@ class MCMC(pyro.infer.MCMC):
         self._ensemble: Ensemble | None = None
         if not isinstance(kernel, Kernel):
             if any(x is not None for x in (executor, target_ess, max_samples, checkpoint)):
-                raise _only_ours("executor, target_ess, max_samples and checkpoint need", kernel)
+                raise only_ours("executor, target_ess, max_samples and checkpoint need", kernel)
             if vectorize is True:
-                raise _only_ours("vectorize needs", kernel)
+                raise only_ours("vectorize needs", kernel)
             super().__init__(
                 kernel, num_samples, warmup_steps, initial_params, num_chains, *rest, save_params
             )
@@ -109,17 +110,11 @@ class MCMC(pyro.infer.MCMC):
         )
         self.warmup_steps: int = options.count("warmup_steps", self.warmup_steps, least=0)
         self.num_chains = options.count("num_chains", num_chains)
-        threads = _cores() if num_threads is None else num_threads
-        self.num_threads = options.count("num_threads", threads)
-        self._starts = _per_chain(initial_params, self.num_chains)
+        self.num_threads = checked_threads(num_threads)
+        self._starts = starts_per_chain(initial_params, self.num_chains)
         self._save_params = sorted_names(save_params)
-        if executor is not None and not isinstance(executor, Executor):
-            raise ValueError(
-                f"executor must be a concurrent.futures.Executor, not {executor!r}. For Dask, "
-                "pass client.get_executor()."
-            )
-        self.executor = executor
-        self._vectorize = _checked_vectorize(vectorize, kernel, executor)
+        self.executor = checked_executor(executor)
+        self._vectorize = checked_vectorize(vectorize, kernel, executor)
         self._goal = Goal.checked(self.num_samples, target_ess, max_samples)
         interval = options.positive("checkpoint_every", checkpoint_every)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, interval)
@@ -130,9 +125,8 @@ class MCMC(pyro.infer.MCMC):
         if not isinstance(self.kernel, Kernel):
             return super().run(*args, **kwargs)
         starts = self._starts or [self.kernel.given_params] * self.num_chains
-        saved, random_state = self._save_params, torch.get_rng_state()
-        recipe = Recipe(self.kernel, args, kwargs, starts, self.warmup_steps, saved, random_state)
-        recipe = replace(recipe, vectorize=self._vectorize)
+        settings = starts, self.warmup_steps, self._save_params, torch.get_rng_state()
+        recipe = Recipe(self.kernel, args, kwargs, *settings, vectorize=self._vectorize)
         file = self._checkpoint
         ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
         try:
@@ -155,7 +149,7 @@ class MCMC(pyro.infer.MCMC):
 
     def _finished(self, method: str) -> Ensemble:
         if not isinstance(self.kernel, Kernel):
-            raise _only_ours(f"{method} needs", self.kernel)
+            raise only_ours(f"{method} needs", self.kernel)
         if self._ensemble is None:
             raise RuntimeError(f"Call run before {method}. A copy of an MCMC has no live chains.")
         return self._ensemble
@@ -180,11 +174,7 @@ class MCMC(pyro.infer.MCMC):
             if self._checkpoint:
                 self._checkpoint.update(ensemble, wait=False)
         self._publish(ensemble, count)
-        probed = ensemble.runs[: _PROBED_IN_A_BATCH if ensemble.plan.is_vectorised else None]
-        gaps = (coverage_concerns(run, count) for run in probed)
-        if self._vectorize and not ensemble.plan.is_vectorised:
-            shortfall.append(f"vectorize=True was given up: {self.kernel.backend_reason}.")
-        warn(shortfall + next(filter(None, gaps), []) + concerns(ensemble.runs, count))
+        warn(shortfall + ensemble.concerns(count))
 
     def _draw(self, ensemble: Ensemble, draws: int) -> None:
         ensemble.reserve(draws)
@@ -210,51 +200,8 @@ class MCMC(pyro.infer.MCMC):
             transforms = self.kernel.transforms if self.transforms is None else self.transforms
             for name in samples.keys() & transforms.keys():
                 samples[name] = transforms[name].inv(samples[name])
-        if any(
-            run.history.count != n for run, n in zip(ensemble.runs, ensemble.counts, strict=True)
-        ):
+        if [run.history.count for run in ensemble.runs] != ensemble.counts:
             ensemble.rewind()  # they ran elsewhere, or were interrupted
         self._ensemble, self._samples, self.num_samples = ensemble, samples, count
         self._args, self._kwargs = ensemble.recipe.args, ensemble.recipe.kwargs
         self._diagnostics = [run.report(count) for run in ensemble.runs]
-
-
-def _only_ours(subject: str, kernel: MCMCKernel) -> ValueError:
-    return ValueError(f"{subject} a kernel of pyro_samplers, not {type(kernel).__name__}.")
-
-
-def _checked_vectorize(given: Any, kernel: Kernel, executor: Executor | None) -> bool | None:
-    """None stands for "auto"."""
-    if not isinstance(given, bool | str) or given not in (True, False, "auto"):
-        raise ValueError(f'vectorize must be True, False or "auto", not {given!r}.')
-    if given is True and (executor or kernel.requested_backend == "native"):
-        raise ValueError(
-            "vectorize=True runs the chains here, on the torch back end. Leave it out, or else "
-            'executor and backend="native".'
-        )
-    return False if executor else None if given == "auto" else bool(given)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _per_chain(params: Mapping[str, Any] | None, chains: int) -> list[Any] | None:
-    if params is None or (isinstance(params, Mapping) and not params):
-        return None
-    if chains == 1 or not isinstance(params, Mapping):
-        return [params] * chains
-    rows = {name: _rows(value) for name, value in params.items()}
-    if misfits := [name for name in rows if len(rows[name]) != chains]:
-        raise ValueError(
-            f"initial_params needs a leading dimension of {chains} at {listed(misfits)}, "
-            "with one start for each chain."
-        )
-    return [{name: rows[name][chain] for name in rows} for chain in range(chains)]
-
-
-def _rows(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    array = value if torch.is_tensor(value) else np.asarray(value)  # pandas would go by labels
-    return list(array) if array.ndim else []

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ...diagnostics.health import History
 from ...kernels import Plan
 from ...kernels.mark import Mark
@@ -20,6 +22,7 @@ def chain_record(mark: Mark, plan: Plan) -> dict[str, Any]:
         "autocorrelation_time": float(mark.autocorrelation_time),
         "random_state": mark.random_state,
         "history": mark.history.record(),
+        "strays": [stray.tolist() for stray in mark.strays],
     }
 
 
@@ -32,6 +35,7 @@ def mark_from(record: Mapping[str, Any], run: ChainRun) -> Mark:
         record["autocorrelation_time"],
         record["random_state"],
         History.from_record(record["history"], plan.target.unconstrained),
+        [np.array(stray) for stray in record.get("strays", [])],
     )
 
 
