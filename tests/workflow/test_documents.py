@@ -71,6 +71,12 @@ def test_tutorial_runs_and_has_its_plots_stored(path, monkeypatch):
     assert path.stat().st_size < 300_000
 
 
+@each(NOTEBOOKS)
+def test_tutorial_stores_nothing_of_the_machine_that_ran_it(path):
+    stored = path.read_text("utf-8")
+    assert not re.findall(r"site-packages|ipykernel_\d+|TqdmWarning|[\s\"'](?:/\w+){2,}/", stored)
+
+
 def test_the_tutorials_kernel_is_under_50_lines():
     cells = nbformat.read(ROOT / "tutorials/7_a_new_kernel.ipynb", as_version=4).cells
     (source,) = [cell.source for cell in cells if "class Barker(Kernel)" in cell.source]
