@@ -39,6 +39,7 @@ class Explorer:
         self.size, self.device = len(chain.state.position), chain.state.position.device
         chain.state = density(chain.state.position)
         self.has_gradient = len(chain.state.gradient) > 0
+        self.strays: list[np.ndarray] = []  #: the high places where rivals stopped, away from home
 
     @property
     def mover(self) -> Any:
@@ -70,7 +71,8 @@ class Explorer:
         The search goes on while rivals fail to come home, and longer once they show other modes.
         """
         rivals = Rivals(self.chain, self.density, self.has_gradient, starts)
-        margin, patience, idle, beaten = NEGLIGIBLE_LOG_MASS + self.size / 4, 1, 0, -math.inf
+        margin, beaten = NEGLIGIBLE_LOG_MASS + self.size / 4, -math.inf
+        patience, idle = 1 if self.has_gradient else 2, 0  # with none, a bout has fewer rivals
         for bout in range(_MOST_BOUTS if isinstance(fit.metric, Dense) else 1):
             tops, heights = rivals.more(fit) if bout else rivals.first(fit)
             offsets = fit.metric.whiten(tops - fit.positions.mean(0))
@@ -80,6 +82,8 @@ class Explorer:
             at_home = (np.square(offsets).sum(1) < 16 + 4 * self.size) & ~towers
             leads[at_home] = -math.inf
             home, best = fit, leads.argmax()
+            if leads[best] > -_WIDER_PEAK - 2 * self.size:  # as low as a mode ten times as wide
+                self.strays.append(tops[best])
             if leads[best] > -_WIDER_PEAK and heights[best] > beaten + margin:
                 start = self._state_at(starts.new_tensor(tops[best]))
                 fit, beaten = self._contest(fit, start, budget, margin), heights[best]

@@ -43,8 +43,9 @@ class Rivals:
         count, size = starts.shape
         crosses = starts[random.integers(count, size=(count, size)), np.arange(size)]
         crosses *= random.choice([0.3, 1.0, 1.0], size=(count, 1))
-        hops = fit.positions[-1] + random.normal(size=(count, size)) * random.random((count, 1)) * 2
-        crosses[1::2] = hops[1::2]
+        hops = random.normal(size=(count, size)) * random.random((count, 1)) * 2
+        # A rate that is hundreds of times too high can keep an ODE's solver busy for hours.
+        crosses[1::2] = fit.positions[-1] + hops[1::2].clip(-2, 2)
         return crosses
 
     def _climb(
