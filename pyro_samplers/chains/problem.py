@@ -20,7 +20,7 @@ from ..compiler import (
     run_compiled,
     signature,
 )
-from ..target import FAILED_FACTORISATION, ModelError, Target
+from ..target import FAILED_EVALUATION, ModelError, Target
 from ..transitions import Density, State
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
@@ -73,7 +73,7 @@ class Problem:
         def guarded(position: Tensor) -> Any:
             try:
                 found = function(position)
-            except (*FAILED_FACTORISATION, ArithmeticError):
+            except FAILED_EVALUATION:
                 if in_batch():
                     raise
                 return unknown
@@ -147,7 +147,7 @@ class Problem:
         function = partial(evaluate, self.target)
         try:
             return compile_function(function, *[(x,) for x in self.examples])
-        except FAILED_FACTORISATION:  # at the second example
+        except FAILED_EVALUATION:  # at the second example
             return compile_function(function, self.examples[:1])
 
 
@@ -199,7 +199,7 @@ def _guarded(
     """Where torch and NumPy raise, native code gives NaN. Both mean zero density."""
     try:
         return evaluate(target, position)
-    except (*FAILED_FACTORISATION, ArithmeticError):
+    except FAILED_EVALUATION:
         if in_batch():  # it is not known which chain failed
             raise
         gradient = torch.zeros_like(position if evaluate is _with_gradient else position[:0])

@@ -9,10 +9,10 @@ from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
 from .supports import declared_support
-from .survey import FAILED_FACTORISATION
+from .survey import FAILED_EVALUATION
 
 __all__ = [
-    "FAILED_FACTORISATION",
+    "FAILED_EVALUATION",
     "PYRO_LOCK",
     "Evaluation",
     "Lattice",

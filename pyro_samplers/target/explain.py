@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .errors import listed
 from .layout import Layout
-from .survey import FAILED_FACTORISATION
+from .survey import FAILED_EVALUATION
 
 #: Maps a position to the named terms that sum to its log density.
 Terms = Callable[[Tensor], Sequence[tuple[str, Tensor]]]
@@ -22,8 +22,8 @@ def explain(terms_at: Terms, layout: Layout, position: Tensor) -> str:
         return f"The value of {listed(outside)} is not finite or is outside its support."
     try:
         terms = terms_at(position)
-    except FAILED_FACTORISATION as error:
-        return f"A matrix factorisation failed: {error}"
+    except FAILED_EVALUATION as error:
+        return f"A solver or factorisation failed: {error!r}."
     faults: dict[str, list[str]] = {}
     for name, term in terms:
         if not term.isfinite():

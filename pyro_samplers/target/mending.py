@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .lattice import Lattice
 from .model import ModelTarget
-from .survey import FAILED_FACTORISATION
+from .survey import FAILED_EVALUATION
 
 _RESTARTS, _ROUNDS = 3, 60
 _LARGEST_COUNT = 2**16
@@ -24,7 +24,7 @@ def mended_starts(target: ModelTarget) -> Iterator[Tensor]:
         for _ in range(_ROUNDS):
             try:
                 faults = [~terms.isfinite() for terms in target.shaped_terms(start)]
-            except (*FAILED_FACTORISATION, ArithmeticError):
+            except FAILED_EVALUATION:
                 break
             if not (faults := [fault for fault in faults if fault.any()]):
                 yield start

@@ -20,7 +20,7 @@ from .program import Program, isolated
 from .scoring import Score, site_terms
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
-from .survey import FAILED_FACTORISATION, survey
+from .survey import FAILED_EVALUATION, survey
 
 
 class ModelTarget(Target):
@@ -126,7 +126,7 @@ class ModelTarget(Target):
             visit(
                 self._program, self._latents, on_latent, inner=init_messenger(self._init_strategy)
             )
-        except FAILED_FACTORISATION:
+        except FAILED_EVALUATION:
             # Evaluating the start fails in the same way, and the caller then tries again.
             free = {name: latent.draw_free(0.0) for name, latent in self._latents.items()} | free
         return self.unconstrained.pack(free).detach()

@@ -22,7 +22,8 @@ from .scoring import Plan, Score
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 
-FAILED_FACTORISATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError)  # type: ignore[attr-defined]
+#: What a model raises at a point where native code would give NaN. Both mean zero density.
+FAILED_EVALUATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError, ArithmeticError)  # type: ignore[attr-defined]
 _ATTEMPTS = 100
 
 
@@ -72,12 +73,12 @@ def _first_valid_run(
     for attempt in range(_ATTEMPTS):
         try:
             return _discover(program, *tries[attempt % len(tries)])
-        except FAILED_FACTORISATION as error:
+        except FAILED_EVALUATION as error:
             failure = error
     raise ModelError(
-        f"A matrix factorisation in the model failed at each of {_ATTEMPTS} starting points "
-        f"({failure}). Add a small multiple of the identity to the matrix, use float64, or give a "
-        "valid start with init_strategy=init_to_value(values=...)."
+        f"The model failed at each of {_ATTEMPTS} starting points, with {failure!r}. Give a valid "
+        "start with init_strategy=init_to_value(values=...). If a matrix factorisation failed, "
+        "add a small multiple of the identity to the matrix, or use float64."
     ) from failure
 
 
@@ -139,7 +140,7 @@ def _inspect_nearby(
         try:
             with torch.enable_grad():
                 return _inspect(program, latents, moved)
-        except FAILED_FACTORISATION:
+        except FAILED_EVALUATION:
             continue
         except RuntimeError:  # such as NumPy on a latent, which samplers without gradients allow
             if not differentiable:

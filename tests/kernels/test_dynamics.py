@@ -68,6 +68,17 @@ def test_a_failed_solution_has_zero_density(failure):
     assert_moments(draws_of(mcmc, "rate"), *posterior_moments(limit=0.5))
 
 
+def test_a_solver_may_raise_at_most_starts():
+    def solve(rate):
+        if rate > 0.2:
+            raise ArithmeticError("too stiff")
+        return by_scipy(rate)
+
+    for _ in range(5):
+        kernel = MetropolisHastings(decay(solve))
+        assert draws_of(run(kernel, {"counts": COUNTS}, draws=10, warmup=0), "rate").max() <= 0.2
+
+
 @each_driver
 def test_langevin_in_inference_mode(driver):
     with torch.inference_mode():
