@@ -91,10 +91,10 @@ class Ensemble:
 
     def accept(self, turn: Turn) -> None:
         end = turn.mark.history.count
-        rows = slice(end - len(turn.values), end)
+        rows, values = slice(end - len(turn.values), end), torch.from_numpy(turn.values)
         for name, kept in self.kept.items():
-            draws = kept.numpy()[turn.chain, rows]
-            draws[:] = turn.values[:, turn.layout.spans[name]].reshape(draws.shape)
+            draws = kept[turn.chain, rows]
+            draws.copy_(values[:, turn.layout.spans[name]].reshape(draws.shape))
         self.marks[turn.chain] = turn.mark  # last, so that Ctrl-C takes all of a turn or none
 
     def rewind(self) -> None:

@@ -43,9 +43,9 @@ def _epochs(loader: Iterable[Any], energy: Network) -> Iterator[Tensor]:
             raise ValueError("data gives no batches: it is empty, or an iterator that has run out.")
 
 
-def first_rows(supply: Iterator[Tensor], count: int) -> Tensor:
-    parts, total = [], 0
-    while total < count:
-        parts.append(next(supply))
-        total += len(parts[-1])
-    return torch.cat(parts)[:count]
+def first_batches(supply: Iterator[Tensor], rows: int) -> Iterator[Tensor]:
+    """As many as hold so many rows."""
+    while rows > 0:
+        batch = next(supply)
+        rows -= len(batch)
+        yield batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from tqdm.auto import tqdm
 from .. import options
 from ..diagnostics.health import warn
 from .clusters import Clusters
-from .data import batches, first_rows
+from .data import batches, first_batches
 from .history import TrainingDiverged, TrainingHistory, concerns
 from .networks import energies
 from .sampler import ReplayBuffer
@@ -76,9 +77,12 @@ def train_ebm(
     step_size = None if step_size is None else options.positive("step_size", step_size)
     optimizer, scheduler = _optimiser(energy, optimizer, scheduler, iterations)
     supply = batches(data, options.count("batch_size", batch_size), energy)
-    starts = first_rows(supply, options.count("buffer_size", buffer_size))
+    buffer_size = options.count("buffer_size", buffer_size)
+    starts = torch.cat(list(first_batches(supply, buffer_size)))[:buffer_size]
     clustered = min(_MOST_CLUSTERED_ROWS, _MOST_CLUSTERED_CELLS // starts[0].numel() + 2)
-    clusters = Clusters(first_rows(supply, clustered)) if jumps else None
+    ahead = list(islice(first_batches(supply, clustered), iterations))
+    supply = chain(ahead, supply)  # so that an iterator needs no batches to spare
+    clusters = Clusters(torch.cat([*ahead, starts])[:clustered]) if jumps else None
     proposal = clusters.mixture if clusters else None
     restart_prob = float(restart_prob) if persistent else 1.0
     buffer = ReplayBuffer(energy, starts, restart_prob, step_size, proposal)

@@ -69,6 +69,12 @@ def test_chains_move_as_a_batch_in_the_networks_dtype(model_class, network, dtyp
     assert_moments(draws_of(mcmc, "x"), 2.0, 0.5)
 
 
+@pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
+def test_draws_come_back_in_a_dtype_that_numpy_lacks():
+    kernel = MetropolisHastings(EnergyModel(Bowl().bfloat16(), 2), thinning=1)
+    assert draws_of(run(kernel, draws=4, warmup=0), "x").dtype == torch.bfloat16
+
+
 def test_a_later_run_sees_new_weights():
     energy = Bowl()
     kernel = Langevin(EnergyModel(energy, 1))

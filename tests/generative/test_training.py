@@ -128,6 +128,7 @@ FORMS = {
     "array": lambda x: x.numpy().astype(np.float64)[::-1],
     "frame": lambda x: pd.DataFrame(x.numpy()),
     "integers": lambda x: x.long(),
+    "iterator of just enough": lambda x: iter([x] * 5),
     "dataset": TensorDataset,
     "loader": lambda x: DataLoader(x, batch_size=49),
     "labelled loader": lambda x: DataLoader(TensorDataset(x, torch.arange(50)), batch_size=32),
