@@ -8,6 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.infer.autoguide import init_to_value
 from scipy.signal import lfilter
 
 from pyro_samplers import SIR, Langevin, MetropolisHastings, PlainLangevin, SamplingWarning
@@ -108,6 +109,21 @@ def test_a_better_mode_is_noticed_within_the_reach_of_a_wide_fit(monkeypatch):
     monkeypatch.setattr(Explorer, "challenge", widened)
     mcmc = run(Langevin(trap), draws=500, num_chains=4, initial_params={"x": torch.zeros(4)})
     assert_moments(draws_of(mcmc, "x"), 12.0, 0.5)
+
+
+def test_swapped_labels_that_the_priors_rule_out_trap_few_chains():
+    y = torch.tensor(np.random.default_rng(0).normal([-1.0, 1.0] * 100, 0.6))
+
+    def model():
+        means = pyro.sample("means", dist.Normal(torch.tensor([-1.0, 1.0]), 0.5).to_event(1))
+        with pyro.plate("row", len(y)):
+            label = pyro.sample("label", dist.Categorical(torch.ones(2)))
+            pyro.sample("y", dist.Normal(means[label], 0.6), obs=y)
+
+    swapped = {"means": torch.tensor([1.0, -1.0]), "label": (y < 0).long()}
+    kernel = Langevin(model, init_strategy=init_to_value(values=swapped))
+    mcmc = run(kernel, draws=10, warmup=100, num_chains=20)
+    assert (draws_of(mcmc, "means")[..., 0] < 0).double().mean() > 0.7
 
 
 def test_chains_stay_in_modes_of_equal_mass_so_that_r_hat_shows_them():

@@ -59,8 +59,8 @@ class AlternatingExplorer(Explorer):
         for rival in starts[:_RIVALS_SCOUTED]:
             start = self._state_at(self._conditional.block.take(rival))
             if start.log_density > -math.inf:
-                # The entropy, and so the mass, is only roughly known.
-                margin = NEGLIGIBLE_LOG_MASS + self.size / 4 + 3 * fit.log_densities.std()
+                # One standard deviation is about three standard errors of a scout's mass.
+                margin = NEGLIGIBLE_LOG_MASS + self.size / 4 + fit.log_densities.std()
                 fit = self._contest(fit, start, budget, margin)
         return fit
 
