@@ -127,13 +127,13 @@ class Circle(Bijection):
         return super().reaches(value, free) & (value.abs() <= math.pi).all()
 
 
-class _CheckedByRoundTrip(Bijection):
+class CheckedByRoundTrip(Bijection):
     def reaches(self, value: Tensor, free: Tensor) -> Tensor:
         error = (self.forward(free)[0] - value).abs()
         return super().reaches(value, free) & (error <= 1e-4 * (1 + value.abs())).all()
 
 
-class LowerCholesky(_CheckedByRoundTrip):
+class LowerCholesky(CheckedByRoundTrip):
     """Lower triangular matrices with a positive diagonal, from their entries row by row."""
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
@@ -163,7 +163,7 @@ class PositiveDefinite(LowerCholesky):
         return super().inverse(torch.linalg.cholesky_ex(value).L)
 
 
-class Transformed(_CheckedByRoundTrip):
+class Transformed(CheckedByRoundTrip):
     """A bijection followed by torch transforms."""
 
     def __init__(self, first: Bijection, transforms: list[Any], batch_dims: int) -> None:
