@@ -201,8 +201,11 @@ def two_paretos():
         (two_uniforms, 0.3 * 0.5 + 0.7 * 1.75),
         (two_paretos, 2.25),
         (lambda: dist.VonMises(math.pi, 2.0), 0.0),
-        (lambda: dist.GeneralizedPareto(1.0, 1.0, 0.2), 2.25),
-        (lambda: dist.GeneralizedPareto(1.0, 1.0, -0.25), 1.8),
+        *[
+            (lambda shape=shape: dist.GeneralizedPareto(1.0, 1.0, shape), 1 + 1 / (1 - shape))
+            for shape in (0.2, -0.25)
+            if hasattr(dist, "GeneralizedPareto")  # torch 2.6 has none
+        ],
     ],
 )
 def test_awkward_supports_integrate_to_one(make, mean, float64):
