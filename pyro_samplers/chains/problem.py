@@ -107,7 +107,7 @@ class Problem:
                     return ""
                 fault = (
                     "The gradient is missing in part: it disagrees with finite differences, as "
-                    "when a latent passes through NumPy, detach() or item()."
+                    "when a latent passes through NumPy, detach(), item() or torch.tensor()."
                 )
         return fault
 
