@@ -21,6 +21,7 @@ _MOST_ROWS = 2048
 _BATCHES = 10  # in each chain
 _LEAST_DRAWS = 40
 _HEALTHY_TIME = 2.5  # an autocorrelation time that must not raise a false alarm
+_SEPARATE_R_HAT = 3.0
 _FALSE_ALARMS = 1e-3
 _LIBRARIES = {"pyro_samplers", "pyro", "torch", "contextlib"}
 
@@ -142,6 +143,12 @@ def mixing_concerns(
     found = []
     r_hat = np.sqrt(1 + (times[2] - 1) / (rows // 2))
     if (apart := (r_hat > 1.01) & (times[2] > by_chance(2))).any():
+        if r_hat.max() > _SEPARATE_R_HAT:  # so large that the figures mean nothing
+            return [
+                f"R-hat is over 3 at {_named(sites, apart)}: the chains are far apart. Look for "
+                "swapped labels, a latent that nothing constrains, or several modes, which need "
+                "Tempered."
+            ]
         found.append(
             f"R-hat is about {r_hat.max():.2f} at {_named(sites, apart)}: the draws have not "
             "converged. Try more warm-up and draws, and look for several modes or a funnel."

@@ -30,7 +30,7 @@ def far_from_the_prior():
     "kernel, message",
     [
         (walk(1e9, thinning=1), "never moved at 'x'. Give it"),
-        (walk(0.01, thinning=1), "(R-hat is|effective sample size is) about .* at 'x'"),
+        (walk(0.01, thinning=1), "(R-hat is|effective sample size is) .* at 'x'"),
         (walk(0.002), "Thinning reached its cap"),
         (Langevin(cliff), "transitions diverged"),
         (SIR(far_from_the_prior, proposal=Prior()), "weights are degenerate"),
@@ -49,7 +49,7 @@ def test_chains_in_different_modes_have_a_high_r_hat():
         return 50 * (params["x"].abs() - 3) ** 2
 
     kernel = MetropolisHastings(potential_fn=wells, proposal=RandomWalk(0.2), thinning=10)
-    with pytest.warns(SamplingWarning, match="R-hat is about .* at 'x'"):
+    with pytest.warns(SamplingWarning, match="R-hat is over 3 at 'x'.* swapped labels"):
         run(kernel, draws=500, warmup=0, num_chains=2, initial_params={"x": [-3.0, 3.0]})
 
 
