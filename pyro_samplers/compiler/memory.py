@@ -108,10 +108,10 @@ def join(memory: Node, writes: Iterable[Node]) -> Node:
     return Node("join", (memory, *writes))
 
 
-def call(address: int, operands: tuple[Node, ...], *arguments: object, depth: int = 0) -> Node:
+def call(address: int, operands: tuple[Node, ...], *arguments: object) -> Node:
     """Call a C function that writes to its first operand.
 
     An argument is an ``Address``, ``CONTEXT``, ``GENERATOR``, an int passed by value, or bytes
     passed by reference, as Fortran wants them.
     """
-    return Node("call", operands, (address, arguments), depth=depth)
+    return Node("call", operands, (address, arguments))

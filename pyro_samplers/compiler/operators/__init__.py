@@ -2,6 +2,7 @@
 
 from . import (
     cholesky,
+    cumulative,
     distances,
     indexing,
     layout,
@@ -11,6 +12,7 @@ from . import (
     products,
     random,
     reductions,
+    softmax,
 )
 from .rules import RULES, Effects
 
@@ -18,6 +20,7 @@ __all__ = [
     "RULES",
     "Effects",
     "cholesky",
+    "cumulative",
     "distances",
     "indexing",
     "layout",
@@ -27,4 +30,5 @@ __all__ = [
     "products",
     "random",
     "reductions",
+    "softmax",
 ]

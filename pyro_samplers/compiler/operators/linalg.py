@@ -67,7 +67,7 @@ def _substitute(a: Array, b: Array, upper: bool, unitriangular: bool) -> Array:
     for i in reversed(range(len(rows))) if upper else range(len(rows)):
         known = [rows[i][j].unsqueeze(-1) for j in solved]
         rest = less_products(b.select(-2, i), known, list(solved.values()))
-        pivot = elementwise(lambda x: ZERO + 1.0 if unitriangular else 1.0 / x, rows[i][i])
+        pivot = elementwise(lambda x: 1.0 if unitriangular else 1.0 / x, rows[i][i])
         solved[i] = elementwise(lambda rest, pivot: rest * pivot, rest, pivot.unsqueeze(-1))
     return stack([solved[i] for i in sorted(solved)], -2)
 

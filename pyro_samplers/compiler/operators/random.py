@@ -11,8 +11,8 @@ from ..arrays import Array, elementwise
 from ..elementary import exp, floor, libm, log
 from ..nodes import Node, maximum, where
 from ..tape import NotCompilable
-from .reductions import sum_
-from .rules import RULES, Effects, rule
+from .reductions import first_extreme, sum_
+from .rules import Effects, rule
 
 
 def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Array:
@@ -140,4 +140,4 @@ def multinomial(
     # The category whose exponential clock rings first.
     clocks = _standard(effects, "exponential", (*weights.shape[:-1], count, weights.shape[-1]))
     scores = elementwise(lambda weight, clock: log(weight / clock), weights.unsqueeze(-2), clocks)
-    return RULES["argmax"][0](scores, -1)
+    return first_extreme("max", scores, -1)

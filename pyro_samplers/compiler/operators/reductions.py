@@ -1,4 +1,4 @@
-"""Sums, extremes and running totals along axes."""
+"""Sums, moments and extremes along axes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from functools import reduce as fold
 from typing import Any
 
@@ -13,16 +14,14 @@ import numpy as np
 
 from .. import memory
 from ..arrays import Array, Axes, elementwise, loop_axes
-from ..elementary import exp, log, log_add_exp, power, sqrt
+from ..elementary import power, sqrt
 from ..memory import IDENTITIES, Window
-from ..mixtures import log_sum_exp
 from ..nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
 from ..sums import add_all, total
-from .layout import cat
 from .rules import rule
 
 Dims = int | Sequence[int] | None
-_PAIRWISE: dict[str, Callable[[Node, Node], Node]] = {
+PAIRWISE: dict[str, Callable[[Node, Node], Node]] = {
     "add": operator.add,
     "mul": operator.mul,
     "max": maximum,
@@ -30,7 +29,7 @@ _PAIRWISE: dict[str, Callable[[Node, Node], Node]] = {
 }
 
 
-def _axes(array: Array, dims: Dims) -> set[int]:
+def axes_of(array: Array, dims: Dims) -> set[int]:
     dims = [dims] if isinstance(dims, int) else dims or range(array.ndim)
     return {dim % array.ndim for dim in dims} if array.ndim else set()
 
@@ -38,7 +37,7 @@ def _axes(array: Array, dims: Dims) -> set[int]:
 def reduce(
     combine: str, array: Array, dims: Dims, keepdim: bool, loops: Axes | None = None
 ) -> Array:
-    axes = _axes(array, dims)
+    axes = axes_of(array, dims)
     loops = loop_axes(array.shape) if loops is None else loops
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(array.shape))
     result = Array.full(shape, IDENTITIES[combine])
@@ -48,7 +47,7 @@ def reduce(
     ):
         groups[window].append(cell)
     cells = {
-        window: add_all(group) if combine == "add" else fold(_PAIRWISE[combine], group)
+        window: add_all(group) if combine == "add" else fold(PAIRWISE[combine], group)
         for window, group in groups.items()
     }
     if not axes.intersection(loops):
@@ -86,13 +85,13 @@ def prod(x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None) 
 
 @rule("mean")
 def mean(x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None) -> Array:
-    count = math.prod(x.shape[axis] for axis in _axes(x, dims))
+    count = math.prod(x.shape[axis] for axis in axes_of(x, dims))
     return elementwise(operator.truediv, sum_(x, dims, keepdim), count)
 
 
 @rule("var")
 def var(x: Array, dims: Dims = None, correction: Any = None, keepdim: bool = False) -> Array:
-    count = math.prod(x.shape[axis] for axis in _axes(x, dims))
+    count = math.prod(x.shape[axis] for axis in axes_of(x, dims))
     squares = elementwise(lambda x, centre: (x - centre) * (x - centre), x, mean(x, dims, True))
     freedom = max(count - (1 if correction is None else correction), 0)
     return elementwise(operator.truediv, sum_(squares, dims, keepdim), freedom)
@@ -148,7 +147,7 @@ def positions_along(x: Array, dim: int) -> Array:
     return Array.of(np.arange(math.prod(shape)).reshape(shape))
 
 
-def _first_extreme(combine: str, x: Array, dim: int | None, keepdim: bool) -> Array:
+def first_extreme(combine: str, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     if dim is None or not x.ndim:
         x, dim, keepdim = x.reshape((x.size,)), 0, False
     candidates = elementwise(
@@ -160,16 +159,14 @@ def _first_extreme(combine: str, x: Array, dim: int | None, keepdim: bool) -> Ar
     return reduce("min", candidates, dim, keepdim)
 
 
+def _extreme(combine: str, x: Array, dim: int | None = None, keepdim: bool = False) -> Any:
+    values = reduce(combine, x, dim, keepdim)
+    return values if dim is None else [values, first_extreme(combine, x, dim, keepdim)]
+
+
 for _name in ("max", "min"):
-
-    @rule(f"arg{_name}")
-    def _position(x: Array, dim: Any = None, keepdim: bool = False, combine: str = _name) -> Array:
-        return _first_extreme(combine, x, dim, keepdim)
-
-    @rule(_name)
-    def _extreme(x: Array, dim: Any = None, keepdim: bool = False, combine: str = _name) -> Any:
-        values = reduce(combine, x, dim, keepdim)
-        return values if dim is None else [values, _first_extreme(combine, x, dim, keepdim)]
+    rule(_name)(partial(_extreme, _name))
+    rule(f"arg{_name}")(partial(first_extreme, _name))
 
 
 @rule("linalg_vector_norm")
@@ -182,77 +179,3 @@ def vector_norm(
         return sum_(elementwise(truth, x), dims, keepdim)
     powers = sum_(elementwise(lambda x: power(abs(x), number(order)), x), dims, keepdim)
     return elementwise(power, powers, 1 / order)
-
-
-@rule("logsumexp")
-def logsumexp(x: Array, dims: Dims, keepdim: bool = False) -> Array:
-    axes = _axes(x, dims)
-    if len(axes) == 1 and 0 < x.shape[axis := min(axes)] and axis not in loop_axes(x.shape):
-        result = elementwise(log_sum_exp, *[x.narrow(axis, i, 1) for i in range(x.shape[axis])])
-    else:
-        peak = elementwise(lambda m: where(abs(m) < math.inf, m, 0.0), amax(x, dims, True))
-        mass = sum_(elementwise(lambda x, m: exp(x - m), x, peak), dims, True)
-        result = elementwise(lambda m, mass: m + log(mass), peak, mass)
-    return result if keepdim else result.permute([a for a in range(x.ndim) if a not in axes])
-
-
-@rule("_softmax")
-def softmax(x: Array, dim: int, half_to_float: bool) -> Array:
-    exponentials = elementwise(lambda x, m: exp(x - m), x, amax(x, dim, True))
-    return elementwise(
-        lambda e, mass: e * (1.0 / mass), exponentials, sum_(exponentials, dim, True)
-    )
-
-
-@rule("_log_softmax")
-def log_softmax(x: Array, dim: int, half_to_float: bool) -> Array:
-    shifted = elementwise(operator.sub, x, amax(x, dim, True))
-    log_mass = elementwise(log, sum_(elementwise(exp, shifted), dim, True))
-    return elementwise(operator.sub, shifted, log_mass)
-
-
-@rule("_softmax_backward_data")
-def softmax_backward(grad: Array, y: Array, dim: int, dtype: Any) -> Array:
-    inner = sum_(elementwise(operator.mul, grad, y), dim, True)
-    return elementwise(lambda grad, y, inner: y * (grad - inner), grad, y, inner)
-
-
-@rule("_log_softmax_backward_data")
-def log_softmax_backward(grad: Array, y: Array, dim: int, dtype: Any) -> Array:
-    return elementwise(lambda grad, y, mass: grad - exp(y) * mass, grad, y, sum_(grad, dim, True))
-
-
-def _running(combine: str, x: Array, dim: int) -> Array:
-    if not x.ndim or not x.size:
-        return x
-    if dim % x.ndim not in loop_axes(x.shape):
-        result, running = Array.dense(x.shape), x.select(dim, 0)
-        for position in range(x.shape[dim]):
-            if position:
-                running = elementwise(_PAIRWISE[combine], running, x.select(dim, position))
-            result.select(dim, position).place(running.cells())
-        return result
-    loops = (*[axis for axis in loop_axes(x.shape) if axis != dim % x.ndim], dim % x.ndim)
-    domain = tuple(x.shape[axis] for axis in loops)
-    cells = [shared("running", (cell,), combine, domain) for cell in x.cells(loops)]
-    return Array.from_cells(x.shape, cells, loops)
-
-
-@rule("cumsum")
-def cumsum(x: Array, dim: int, dtype: Any = None) -> Array:
-    return _running("add", x, dim)
-
-
-@rule("cumprod")
-def cumprod(x: Array, dim: int, dtype: Any = None) -> Array:
-    return _running("mul", x, dim)
-
-
-@rule("logcumsumexp")
-def logcumsumexp(x: Array, dim: int) -> Array:
-    """Each step doubles the stretch that an element has taken in."""
-    length = x.shape[dim] if x.ndim else 0
-    for reach in (2**step for step in range(max(length - 1, 0).bit_length())):
-        earlier, later = (x.narrow(dim, start, length - reach) for start in (0, reach))
-        x = cat([x.narrow(dim, 0, reach), elementwise(log_add_exp, earlier, later)], dim)
-    return x

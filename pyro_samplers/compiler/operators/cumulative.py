@@ -1,0 +1,48 @@
+"""Running totals along an axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..arrays import Array, elementwise, loop_axes
+from ..elementary import log_add_exp
+from ..nodes import shared
+from .layout import cat
+from .reductions import PAIRWISE
+from .rules import rule
+
+
+def _running(combine: str, x: Array, dim: int) -> Array:
+    if not x.ndim or not x.size:
+        return x
+    if dim % x.ndim not in loop_axes(x.shape):
+        result, running = Array.dense(x.shape), x.select(dim, 0)
+        for position in range(x.shape[dim]):
+            if position:
+                running = elementwise(PAIRWISE[combine], running, x.select(dim, position))
+            result.select(dim, position).place(running.cells())
+        return result
+    loops = (*[axis for axis in loop_axes(x.shape) if axis != dim % x.ndim], dim % x.ndim)
+    domain = tuple(x.shape[axis] for axis in loops)
+    cells = [shared("running", (cell,), combine, domain) for cell in x.cells(loops)]
+    return Array.from_cells(x.shape, cells, loops)
+
+
+@rule("cumsum")
+def cumsum(x: Array, dim: int, dtype: Any = None) -> Array:
+    return _running("add", x, dim)
+
+
+@rule("cumprod")
+def cumprod(x: Array, dim: int, dtype: Any = None) -> Array:
+    return _running("mul", x, dim)
+
+
+@rule("logcumsumexp")
+def logcumsumexp(x: Array, dim: int) -> Array:
+    """Each step doubles the stretch that an element has taken in."""
+    length = x.shape[dim] if x.ndim else 0
+    for reach in (2**step for step in range(max(length - 1, 0).bit_length())):
+        earlier, later = (x.narrow(dim, start, length - reach) for start in (0, reach))
+        x = cat([x.narrow(dim, 0, reach), elementwise(log_add_exp, earlier, later)], dim)
+    return x
