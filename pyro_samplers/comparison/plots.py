@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,7 @@ def _chosen(runs: Runs, names: Names) -> list[str]:
     _require_runs(runs)
     sites: dict[str, list[str]] = {}
     known = {element: values for run in runs.values() for element, values in run.items()}
+    known = {element: known[element] for element in sorted(known, key=_by_number)}
     for element in known:
         sites.setdefault(element.rpartition("[")[0] or element, []).append(element)
     if names is None:
@@ -97,6 +99,11 @@ def _chosen(runs: Runs, names: Names) -> list[str]:
     if not names or any(name not in sites and name not in known for name in names):
         raise ValueError(f"names must be among {listed(sites)} or their elements, not {names}.")
     return list(dict.fromkeys(element for name in names for element in sites.get(name, [name])))
+
+
+def _by_number(label: str) -> list[str | int]:
+    """So that x_2 comes before x_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", label))]
 
 
 def _edges(values: np.ndarray) -> np.ndarray:

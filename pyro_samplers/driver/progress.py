@@ -21,7 +21,8 @@ def shown(turns: Iterator[Turn | None], ensemble: Ensemble, draws: int) -> Itera
             for run, count in zip(runs, ensemble.counts, strict=True)
         )
 
-    with tqdm(total=len(runs) * (steps + draws), initial=done(), desc="Warmup") as bar:
+    total, backend = len(runs) * (steps + draws), f"{ensemble.plan.backend} back end"
+    with tqdm(total=total, initial=done(), desc="Warmup", postfix=backend) as bar:
         for turn in turns:
             if turn:
                 yield turn

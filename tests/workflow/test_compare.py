@@ -172,3 +172,12 @@ def test_plots(default):
     with pytest.raises(ValueError, match="names must be among 'mu', 'rate'"):
         default.plot_traces("tau")
     pyplot.close("all")
+
+
+def test_plots_put_numbered_sites_in_order():
+    def model():
+        for step in (1, 2, 10):
+            pyro.sample(f"x_{step}", dist.Normal(0.0, 1.0))
+
+    figure = briefly(model, kernels=[Langevin]).plot_marginals()
+    assert [panel.get_title() for panel in figure.axes] == ["x_1", "x_2", "x_10"]
