@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..diagnostics.health import History
 from ..transitions import State
 from .run import ChainRun
@@ -18,6 +20,7 @@ class Mark(NamedTuple):
     autocorrelation_time: float
     random_state: Any
     history: History
+    strays: list[np.ndarray]
 
     @staticmethod
     def of(run: ChainRun) -> Mark:
@@ -29,6 +32,7 @@ class Mark(NamedTuple):
             time,
             chain.random_state,
             run.history.copy(),
+            run.warmup.strays,
         )
 
     def restore(self, run: ChainRun) -> None:
@@ -36,4 +40,5 @@ class Mark(NamedTuple):
         chain.transition, chain.state, chain.thinning = self.transition, self.state, self.thinning
         chain.random_state = self.random_state
         run.warmup.autocorrelation_time = self.autocorrelation_time
+        run.warmup.strays = self.strays
         run.history = self.history.copy()

@@ -20,6 +20,7 @@ from ..transitions import Stats, adapt
 from .blocks import own_part
 from .plan import Params, Plan
 from .stalls import stall_concerns
+from .strays import stray_concerns
 from .traps import trap_concerns
 
 
@@ -97,7 +98,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     found = mixing_concerns(
         [run.history for run in runs], count, list(runs[0].plan.target.discrete)
     )
-    found = found or trap_concerns(runs, count)
+    found = found or trap_concerns(runs, count) or stray_concerns(runs, count)
     statistics = [run.history.statistics(count)[1] for run in runs]
     found = found or stall_concerns(statistics)
     totals = Stats(*np.sum(statistics, axis=(0, 2)))

@@ -38,6 +38,7 @@ class WarmUp:
         self.chain, self.means, self.steps = chain, means, means.steps
         self.draws_made = 0
         self.autocorrelation_time = 0.0  #: of the tuned transition
+        self.strays: list[np.ndarray] = []  #: positions at which there may be other modes
         self._transition_cost = 1.0  # in evaluations, over the last round
         self._values: list[np.ndarray] = []
 
@@ -89,6 +90,7 @@ class WarmUp:
         if with_gradient and own is not with_gradient and not block and self._misled(fit):
             explorer, fit = scout(own)
         fit = explorer.challenge(fit, rivals, budget=2 * steps)
+        self.strays = explorer.strays
         # A gradient by differences costs an evaluation for each dimension.
         share = steps // (10 if explorer.has_gradient else 20)
         count = max(share, min(steps, 24 + min(explorer.size, 150) // 2), 12)

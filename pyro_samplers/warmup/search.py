@@ -110,7 +110,7 @@ class ModeSearch:
             else Explorer(chain, self.run, self.density)
         )
         fit = explorer.scout(chain.state, budget=2 * steps)
-        count = max(steps // 20, min(steps, 24 + min(explorer.size, 150) // 2), 12)
+        count = max(steps // 20, min(steps, 24 + 3 * min(explorer.size, 40)), 12)
         return explorer.refine(fit, [count, 2 * count])._replace(columns=self.home.columns)
 
     def _mode_of(self, fit: Fit) -> Mode:
@@ -129,8 +129,13 @@ class ModeSearch:
 
 
 def log_mass_of(fit: Fit) -> float:
-    """Of a Gaussian with the fit's covariance, up to a constant."""
-    return fit.log_densities.mean() + fit.metric.log_volume()
+    """Of a Gaussian with the fit's covariance, up to a constant.
+
+    The draws' distances from the centre tell how far their densities were low or high by chance.
+    """
+    offsets, noise = fit.metric.whiten(fit.positions - fit.centre()), fit.log_densities.std()
+    chance = np.clip((np.square(offsets).sum(1).mean() - offsets.shape[1]) / 2, -noise, noise)
+    return fit.log_densities.mean() + chance + fit.metric.log_volume()
 
 
 def continuous_block(target: Target) -> Block:

@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.hard_targets import SEVERAL_MODES, WEIGHTS
 from pyro_samplers import (
+    MCMC,
     SGLD,
     SIR,
     Gibbs,
@@ -82,6 +83,22 @@ def test_narrow_modes_in_the_tail_of_a_wide_one(form, kernel_class):
         assert_probability(mode_of(draws_of(mcmc, "v")) == mode, weight)
     if form == "label":
         assert_probability(draws_of(mcmc, "noise")[..., 1] == 1, 0.8)
+
+
+@pytest.mark.parametrize("kernel_class, driver", [(Langevin, MCMC), (SIR, pyro.infer.MCMC)])
+def test_a_lone_chain_warns_of_a_mode_that_warm_up_saw(kernel_class, driver):
+    locations = torch.tensor([[-10.0] * 3, [10.0] * 3])
+    arguments = torch.tensor([0.4, 0.6]), locations, torch.tensor([1.0, 1.2])
+    with pytest.warns(SamplingWarning, match="another mode.*Use Tempered"):
+        run(kernel_class(mixture), *arguments, draws=500, driver=driver)
+
+
+def test_a_rival_on_a_peak_of_no_mass_raises_no_alarm():
+    def model():  # the starts near the origin climb to the light mode
+        mixture(torch.tensor([1e-3, 1]), torch.tensor([[-1.0] * 3, [9.0] * 3]), torch.ones(2))
+
+    mcmc = run(Langevin(model), draws=500, initial_params={"v": torch.full((3,), 9.0)})
+    assert_moments(draws_of(mcmc, "v"), 9.0, 1.0)
 
 
 def test_a_spike_inside_a_slab():
