@@ -35,17 +35,21 @@ class Weighing:
         source = source_of(proposal or default, default, problem, plan.args, plan.kwargs)
         self.chain = Chain(problem, Cycle(()), reference, int(torch.randint(2**62, ())))
         self.fit: Fit | None = None
+        self.explorer: Chain | None = None  #: the chain that made the fit, as it then was
         if any(parts_of(source, LearnedSource)):
             self.fit, source = _Learning(plan, self.chain).learn(SourceMove(source, reference))
+            self.explorer = copy.copy(self.chain)
         self.importance = Importance(problem.density, source, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
         """With a Student-t over all the coordinates as the proposal."""
-        like, other = self.importance.reference.position, copy.copy(self)
+        like = self.importance.reference.position
         move = FittedMove(Block(((0, len(like)),)), Student.standard(like, None))
-        other.importance = self.importance._replace(
-            source=LearnedSource(move.fitted(fit)).normalised()
-        )
+        return self.drawing_from(LearnedSource(move.fitted(fit)).normalised())
+
+    def drawing_from(self, source: Source) -> Weighing:
+        other = copy.copy(self)
+        other.importance = self.importance._replace(source=source)
         return other
 
     def draw(self, count: int) -> Iterator[Weighted]:

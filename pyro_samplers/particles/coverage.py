@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,24 +11,32 @@ from torch import Tensor
 
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
-from ..warmup.search import ModeSearch
+from ..transitions.modes import Mode
+from .modes import find_modes
 from .shape import fit_cloud
-from .weights import ancestors
+from .weights import ancestors, is_uneven
 
-_PROBES = 400
+_PROBES, _EXPLORED = 400, 4000
 _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into a gap
 _LEAST_MODE_SHARE = 0.03
 _LEAST_UNREACHED_SHARE = 0.02
-_SEARCH_EFFORT = 100  # as in so many steps of warm-up
 
 
 class Coverage:
-    """Judges by draws from weighted ``positions``. Some weight must be positive."""
+    """Judges by draws from weighted ``positions``. Some weight must be positive.
+
+    ``modes`` are those of a search that has been made already.
+    """
 
     def __init__(
-        self, plan: Plan, weighing: Weighing, positions: Tensor, log_weights: Tensor
+        self,
+        plan: Plan,
+        weighing: Weighing,
+        positions: Tensor,
+        log_weights: Tensor,
+        modes: list[Mode] | None = None,
     ) -> None:
-        self._plan, self._weighing = plan, weighing
+        self._plan, self._weighing, self._modes = plan, weighing, modes
         self._draws = positions[ancestors(log_weights, _PROBES, "multinomial")]
         self._heights = weighing.at(self._draws).state.log_density
 
@@ -50,11 +59,14 @@ class Coverage:
         ]
 
     def unreached(self, log_weights: Tensor) -> list[str]:
-        """See how often the chain that the proposal was fitted to went where no particle did."""
-        fit = self._weighing.fit
-        if fit is None or self._plan.target.discrete:
+        """See how often the chain that the proposal was fitted to goes where no particle did."""
+        fit, explorer = self._weighing.fit, self._weighing.explorer
+        if fit is None or explorer is None or self._plan.target.discrete:
             return []
-        visited = self._weighing.at(self._draws.new_tensor(fit.positions)).log_weight
+        positions = fit.positions
+        if self._plan.problem.native and is_uneven(log_weights):  # a funnel's neck is seldom seen
+            positions = explorer.run(_EXPLORED).states.position
+        visited = self._weighing.at(self._draws.new_tensor(positions)).log_weight
         share = float((visited > log_weights.max()).double().mean())
         # Under a tail that is light enough, that region holds about the heaviest particle's share.
         if share < _LEAST_UNREACHED_SHARE + 2 * log_weights.softmax(0).max():
@@ -64,24 +76,35 @@ class Coverage:
             "greater than any particle's. Use smc, or reparameterise the model."
         ]
 
-    @np.errstate(all="ignore")
+    @cached_property
+    def modes(self) -> list[Mode]:
+        """None are looked for if the model has discrete latents."""
+        if self._modes or self._plan.target.discrete:
+            return self._modes or []
+        known = fit_cloud(self._draws.numpy(force=True), self._heights.numpy(force=True))
+        return find_modes(self._plan, self._weighing.chain, known)
+
+    def slights_a_mode(self, log_evidence: float) -> bool:
+        """Whether one of several modes holds far fewer draws than its mass would give it."""
+        shares = self._shares(log_evidence)
+        return len(shares) > 1 and any(held < due / 2 for due, held in shares)
+
     def missed_modes(self, log_evidence: float) -> list[str]:
-        """Climb from points spread widely, for a mode that has mass and no particles."""
-        plan, chain = self._plan, self._weighing.chain
-        if plan.target.discrete:
+        if not any(
+            due > _LEAST_MODE_SHARE and not held for due, held in self._shares(log_evidence)
+        ):
             return []
-        draws, size = self._draws.numpy(force=True), self._draws.shape[1]
-        known = fit_cloud(draws, self._heights.numpy(force=True))
-        density = plan.with_gradient or plan.problem.density
-        search = ModeSearch(chain, chain.run, density, _SEARCH_EFFORT, known)
-        starts = plan.target.draw_dispersed(64 if plan.problem.native else 8)
-        search.look_widely(starts.numpy(force=True))
-        for mode in search.modes:
+        return [
+            "The posterior has a mode that the particles missed, so the estimates leave it "
+            "out. Use a proposal that covers it, smc with more particles, or Tempered."
+        ]
+
+    def _shares(self, log_evidence: float) -> list[tuple[float, float]]:
+        """For each mode of some mass, its share if Gaussian, and that of the draws near it."""
+        draws, size, shares = self._draws.numpy(force=True), self._draws.shape[1], []
+        for mode in self.modes:
             log_share = mode.log_mass + size / 2 * math.log(math.tau * math.e) - log_evidence
             distances = np.square(mode.metric.whiten(draws - mode.centre)).sum(1)
-            if log_share > math.log(_LEAST_MODE_SHARE) and distances.min() > 4 * size + 16:
-                return [
-                    "The posterior has a mode that the particles missed, so the estimates leave it "
-                    "out. Use a proposal that covers it, smc with more particles, or Tempered."
-                ]
-        return []
+            if log_share > math.log(_LEAST_MODE_SHARE / 3):
+                shares.append((math.exp(min(log_share, 0)), (distances < 4 * size + 16).mean()))
+        return shares

@@ -20,11 +20,14 @@ from ..proposals.source import independent_proposal
 from ..target.program import Program
 from .backend import described, nothing_drawn, on_best_backend
 from .coverage import Coverage
+from .defence import defended
+from .modes import find_modes
 from .result import Particles
+from .weights import is_uneven
 
-_MOST_PARETO_K = 0.7
+#: For an ESS above each share of the particles. The fewer count, the less k sees of the tail.
+_MOST_PARETO_K = {0.25: 0.7, 0.05: 0.5, 0.0: 0.3}
 _LEAST_ESS = 100
-_HARMLESS_WEIGHT = 5.0  # times the mean. Below it, ArviZ need not be imported to judge the tail.
 _POSITIONS_KEPT = 4096
 
 
@@ -43,8 +46,9 @@ def importance_sample(
     number of particles. ``backend`` and ``init_strategy`` are as for the kernels.
 
     Args:
-        proposal: As for ``SIR``. The default is ``Fitted``, or ``Prior`` if the model has discrete
-            latents. The ``log_prob`` of your own must be normalised, or ``log_evidence`` is off.
+        proposal: As for ``SIR``. The default is ``Fitted``, widened to a mixture if it does not
+            cover the posterior, or ``Prior`` if the model has discrete latents. The ``log_prob`` of
+            your own must be normalised, or ``log_evidence`` is off.
     """
     count = options.count("num_particles", num_particles, least=2)
     given = None if proposal is None else independent_proposal(proposal, "importance_sample")
@@ -52,6 +56,8 @@ def importance_sample(
 
     def work(plan: Plan) -> tuple[Particles, list[str]]:
         weighing = Weighing(plan, given, Fitted())
+        if given is None and weighing.fit:
+            weighing = defended(plan, weighing, find_modes(plan, weighing.chain, weighing.fit))
         sites, log_weights, first = _draw(weighing, count)
         result = Particles(sites, log_weights, described(plan, "importance_sample"), program)
         if found := weight_concerns(result):
@@ -60,7 +66,9 @@ def importance_sample(
             return result, []
         coverage = Coverage(plan, weighing, first, log_weights[: len(first)])
         too_heavy = result.log_evidence + math.log(max(count, 1000))
-        found = coverage.unreached(log_weights) or coverage.missed_modes(result.log_evidence)
+        found = coverage.unreached(log_weights)
+        if given is not None:  # the default has a part on each mode that can be found
+            found = found or coverage.missed_modes(result.log_evidence)
         return result, found or coverage.gaps(too_heavy)
 
     result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
@@ -99,10 +107,10 @@ def weight_concerns(result: Particles) -> list[str]:
             f"The weights are degenerate: their effective sample size is {result.ess:.1f} of "
             f"{len(result)}. {advice}"
         ]
-    is_uneven = result.weights.max() * len(result) > _HARMLESS_WEIGHT
-    if is_uneven and result.pareto_k > _MOST_PARETO_K:
+    most = next(k for share, k in _MOST_PARETO_K.items() if result.ess > share * len(result))
+    if is_uneven(result.log_weights) and result.pareto_k > most:  # k imports ArviZ
         return [
             f"The weights are degenerate: Pareto k is {result.pareto_k:.2f}, above "
-            f"{_MOST_PARETO_K}, so estimates and their errors are unreliable. {advice}"
+            f"{most}, so estimates and their errors are unreliable. {advice}"
         ]
     return []

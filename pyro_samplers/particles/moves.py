@@ -34,7 +34,8 @@ from ..transitions import (
     scalar,
 )
 from ..transitions.sources import Importance
-from ..transitions.state import advance
+from ..transitions.state import advance, parts_of
+from .modes import ModeSource
 from .path import Path, PathTerms, PriorStart, SourceStart
 from .shape import correlations, fit_cloud
 
@@ -76,6 +77,7 @@ class Moves:
                 vars(tempered).update(density=self._path, terms=terms)
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
+        self._jumps = [source.jump for source in parts_of(importance, ModeSource)]
         self._local: Transition = Cycle(sweeps)
         self._columns = np.flatnonzero(~target.is_discrete.numpy(force=True))
         if continuous:
@@ -104,6 +106,8 @@ class Moves:
 
         def tuned(transition: Transition) -> tuple[Path, Transition]:
             transition = transition if fit is None else adapt(transition, "fitted", fit)
+            if self._jumps:  # they were fitted to the modes, which the cloud's fit would undo
+                transition = Cycle((transition, *map(self._test, self._jumps)))
             return adapt((self._path, transition), "heated", heat)
 
         mover, is_local = tuned(self._independent or self._local), self._independent is None

@@ -17,14 +17,16 @@ from ..compiler import map_leaves
 from ..diagnostics.health import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
-from ..proposals import BaseProposal, Fitted, Prior
+from ..proposals import Fitted, Prior
 from ..proposals.source import independent_proposal
 from ..target import ModelError, listed
 from ..target.program import Program
 from ..transitions import scalar
+from ..transitions.modes import Mode
 from .backend import described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
+from .modes import ModeSource
 from .moves import MOST_MOVES, Cloud, Moves
 from .result import Particles
 from .weights import ancestors, effective_size, log_mean
@@ -49,8 +51,9 @@ def smc(
 
     The particles live on 16 islands, which are resampled apart. How far those disagree gives the
     standard errors, and a ``SamplingWarning`` if it is too far. Bridge sampling at the end checks
-    ``log_evidence`` and sharpens it. The model is called as ``model(*args, **kwargs)``;
-    ``backend`` and ``init_strategy`` are as for the kernels.
+    ``log_evidence`` and sharpens it. If the path loses a mode, it starts again from all that a
+    search finds. The model is called as ``model(*args, **kwargs)``; ``backend`` and
+    ``init_strategy`` are as for the kernels.
 
     Args:
         num_particles: At least 128.
@@ -64,11 +67,22 @@ def smc(
     program = Program(model, args, kwargs)
 
     def work(plan: Plan) -> tuple[Particles, list[str]]:
-        population = _Population(plan, start, count)
-        while population.reweigh(share) < 1:
-            population.renew()
-        result = population.result(program)
-        concerns = population.concerns(result)
+        from_prior = isinstance(start, Prior)
+        if plan.target.discrete and not from_prior:
+            raise ValueError(
+                f"With the discrete {listed(plan.target.discrete)}, smc must start from the prior. "
+                "Leave out proposal."
+            )
+        weighing = Weighing(plan, start, Fitted())
+        population = _Population(plan, weighing, from_prior, count)
+        result, coverage = population.tempered(program, share), population.coverage()
+        concerns, modes = population.concerns(result, coverage), coverage.modes
+        if len(modes) > 1 and (concerns or coverage.slights_a_mode(result.log_evidence)):
+            # A narrow mode has almost no mass at small β, so the path starts again from the modes.
+            weighing = weighing.drawing_from(ModeSource.among(modes, plan.example))
+            population = _Population(plan, weighing, False, count)
+            result = population.tempered(program, share)
+            concerns = population.concerns(result, population.coverage(modes))
         return (result, concerns) if concerns else population.sharpened(result)
 
     result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
@@ -79,14 +93,8 @@ def smc(
 class _Population:
     """Each island carries its own estimate of the evidence as its particles' weight."""
 
-    def __init__(self, plan: Plan, start: BaseProposal, count: int) -> None:
-        self._plan, self._from_prior = plan, isinstance(start, Prior)
-        if plan.target.discrete and not self._from_prior:
-            raise ValueError(
-                f"With the discrete {listed(plan.target.discrete)}, smc must start from the prior. "
-                "Leave out proposal."
-            )
-        self._weighing = weighing = Weighing(plan, start, Fitted())
+    def __init__(self, plan: Plan, weighing: Weighing, from_prior: bool, count: int) -> None:
+        self._plan, self._weighing, self._from_prior = plan, weighing, from_prior
         states, log_ratios = joined(list(weighing.draw(count)))
         if log_ratios.max() == -math.inf:
             raise nothing_drawn(count)
@@ -98,7 +106,12 @@ class _Population:
         self._betas, self._moves_made = [0.0], list[int]()
         self._least_variance = 0.0  # that of perfect moves
 
-    def reweigh(self, share: float) -> float:
+    def tempered(self, program: Program, share: float) -> Particles:
+        while self._reweigh(share) < 1:
+            self._renew()
+        return self._result(program)
+
+    def _reweigh(self, share: float) -> float:
         """Raise β as far as ``share`` allows, and return it."""
         if len(self._betas) > _MOST_STAGES:
             raise ModelError(
@@ -112,7 +125,7 @@ class _Population:
         self._betas.append(1.0 if rise == left else self._betas[-1] + rise)
         return self._betas[-1]
 
-    def renew(self) -> None:
+    def _renew(self) -> None:
         """Resample within the islands, and move each half by transitions fitted to the other."""
         rows, levels, first = [], [], 0
         for log_weights in self._log_weights.split(self._sizes):
@@ -134,7 +147,7 @@ class _Population:
     def _rows(self, rows: Tensor) -> Cloud:
         return map_leaves(lambda leaf: leaf[rows], self._cloud)
 
-    def result(self, program: Program) -> Particles:
+    def _result(self, program: Program) -> Particles:
         problem = self._plan.problem
         problem.verify(problem.density(self._cloud.positions[self._log_weights.argmax()]))
         sites = problem.target.as_given(problem.target.constrained.unpack(self._cloud.values))
@@ -174,7 +187,10 @@ class _Population:
             result = replace(result, log_weights=result.log_weights + shift, known_error=error)
         return result, []
 
-    def concerns(self, result: Particles) -> list[str]:
+    def coverage(self, modes: list[Mode] | None = None) -> Coverage:
+        return Coverage(self._plan, self._weighing, self._cloud.positions, self._log_weights, modes)
+
+    def concerns(self, result: Particles, coverage: Coverage) -> list[str]:
         found = []
         if result.log_evidence_se > _MOST_ERROR:
             found.append(
@@ -186,7 +202,6 @@ class _Population:
                 f"At some stage {MOST_MOVES} moves did not mix the particles, so the errors may be "
                 "too small. Reparameterise the model."
             )
-        coverage = Coverage(self._plan, self._weighing, self._cloud.positions, self._log_weights)
         if not self._from_prior:
             found += coverage.gaps(too_heavy=math.inf)
         return found or coverage.missed_modes(result.log_evidence)

@@ -12,11 +12,17 @@ from torch import Tensor
 from ..target import listed
 
 METHODS = ("systematic", "stratified", "multinomial")
+_HARMLESS_WEIGHT = 5.0  # times the mean
 
 
 def effective_size(log_weights: Tensor) -> float:
     """(Σw)² / Σw²."""
     return float(1 / log_weights.softmax(0).square().sum())
+
+
+def is_uneven(log_weights: Tensor) -> bool:
+    """Whether some weight is so far above the mean that their tail may be heavy."""
+    return float(log_weights.max()) > log_mean(log_weights) + math.log(_HARMLESS_WEIGHT)
 
 
 def log_mean(log_weights: Tensor) -> float:

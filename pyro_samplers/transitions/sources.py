@@ -19,6 +19,7 @@ from .compose import draw_index
 from .flow import FlowMove
 from .moves import Block, FittedMove, ForeignMove
 from .state import ZERO, Density, State, scalar
+from .student import student_log_constant
 
 
 class Source(Protocol):
@@ -54,8 +55,7 @@ class LearnedSource(NamedTuple):
         df, size = float(student.df), len(student.centre)
         log_constant = -as_numpy(student.metric).log_volume() - size * math.log(student.width)
         if isinstance(self.move, FittedMove):  # a flow's density lacks only the volume
-            log_constant += math.lgamma((df + size) / 2) - math.lgamma(df / 2)
-            log_constant -= size / 2 * math.log(math.pi * df)
+            log_constant += student_log_constant(df, size)
         return self._replace(log_constant=scalar(log_constant))
 
 

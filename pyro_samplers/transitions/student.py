@@ -21,6 +21,10 @@ def student_noise(like: Tensor, df: Tensor) -> Tensor:
     return torch.randn_like(like) * (df / chi_squared(df)).sqrt()
 
 
+def student_log_constant(df: float, size: int) -> float:
+    return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(math.pi * df)
+
+
 def chi_squared(df: Tensor) -> Tensor:
     return 2 * torch._standard_gamma(df / 2)
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 from pyro.infer.autoguide import AutoNormal
 
+from benchmarks import hard_targets
 from pyro_samplers import InverseCDF, ModelError, SamplingWarning, importance_sample, to_arviz
 from pyro_samplers.proposals import Blocks, Fitted, Flow, Mixture, Prior, Proposal, RandomWalk
 from pyro_samplers.transitions.sources import LearnedSource
@@ -152,7 +153,29 @@ def test_missed_mass_warns():
     with pytest.warns(SamplingWarning, match="little or no density"):
         importance_sample(standard_normal, proposal=dist.HalfNormal(1.5))
     with pytest.warns(SamplingWarning, match="a mode that the particles missed"):
-        importance_sample(conjugate.two_modes, 2)
+        importance_sample(conjugate.two_modes, 2, proposal=Fitted())
+
+
+def test_the_default_covers_every_mode():
+    result = importance_sample(conjugate.two_modes, 15)
+    assert_evidence(result, 0.0)
+    assert_expectation(result, lambda sites: sites["x"][:, 0] < 0, 0.3, most_error=0.02)
+
+
+def test_the_default_reaches_into_a_funnel():
+    result = importance_sample(hard_targets.centred_schools)
+    neck = hard_targets.schools_quantile(0.1)
+    assert_expectation(result, lambda sites: sites["v"] < neck, 0.1, most_error=0.01)
+
+
+def test_a_funnel_with_no_prior_to_draw_from_warns():
+    def model():
+        x = pyro.sample("x", dist.ImproperUniform(dist.constraints.real, (), (10,)))
+        spread = dist.Normal(0.0, (x[0] / 2).exp()).log_prob(x[1:]).sum()
+        pyro.factor("funnel", spread - x[0] ** 2 / 18)
+
+    with pytest.warns(SamplingWarning, match="degenerate"):
+        importance_sample(model)
 
 
 def test_export(result):

@@ -71,9 +71,24 @@ def test_weights_of_two_modes():
     assert_expectation(result, lambda sites: sites["x"][:, 0] < 0, 0.3, most_error=0.03)
 
 
-def test_a_lost_mode_warns():
-    with pytest.warns(SamplingWarning, match="a mode that the particles missed"):
-        smc(conjugate.two_modes, 15, num_particles=1000)
+def test_a_mode_that_tempering_loses_is_recovered():
+    result = smc(conjugate.two_modes, 15, num_particles=1000)
+    assert_evidence(result, 0.0)
+    assert_expectation(result, lambda sites: sites["x"][:, 0] < 0, 0.3, most_error=0.03)
+
+
+def test_tempering_goes_on_from_modes_that_are_not_gaussian():
+    def model():
+        prior = dist.Normal(torch.zeros(12), 30.0).to_event(1)
+        x = pyro.sample("x", prior)
+        narrow = dist.StudentT(3.0, -15.0, 0.2).log_prob(x).sum() + math.log(0.3)
+        wide = dist.Normal(5.0, 2.0).log_prob(x).sum() + math.log(0.7)
+        pyro.factor("modes", torch.logaddexp(narrow, wide) - prior.log_prob(x))
+
+    result = smc(model, num_particles=1000, proposal=Fitted(), target_ess=0.9)
+    assert len(result.diagnostics["moves"]) > 0
+    assert_evidence(result, 0.0, most_error=0.1)
+    assert_expectation(result, lambda sites: sites["x"][:, 0] < -10, 0.3, most_error=0.05)
 
 
 def test_too_few_particles_warn():
