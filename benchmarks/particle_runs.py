@@ -38,16 +38,19 @@ def importance(job: Job) -> Figures:
     return figures | {"cold_ratio": figures["prior_cold_per_s"] / figures["pyro_per_s"]}
 
 
-def linear_model(x: Tensor, y: Tensor) -> None:
+def linear_model(x: Tensor, y: Tensor, has_counts: bool) -> None:
     slopes = pyro.sample("b", dist.Normal(x.new_zeros(x.shape[1]), evidence.PRIOR_SD).to_event(1))
-    pyro.sample("y", dist.Normal(x @ slopes, 1.0).to_event(1), obs=y)
+    noise = dist.Poisson((x @ slopes).exp()) if has_counts else dist.Normal(x @ slopes, 1.0)
+    pyro.sample("y", noise.to_event(1), obs=y)
 
 
 def tempered(job: Job) -> Figures:
+    """``smc-few`` has an eighth of the particles, so that its error is nearer the peers'."""
     x, y = map(torch.from_numpy, evidence.regression(job))
+    count = evidence.PARTICLES // (8 if job.sampler == "smc-few" else 1)
 
     def log_evidence(seed: int) -> float:
         pyro.set_rng_seed(seed)
-        return smc(linear_model, x, y, num_particles=evidence.PARTICLES).log_evidence
+        return smc(linear_model, x, y, evidence.has_counts(job), num_particles=count).log_evidence
 
     return evidence.cost_of_evidence(job, log_evidence)

@@ -105,8 +105,9 @@ def discrete_jobs(seed: int) -> Iterator[Job]:
 def particle_jobs(seed: int) -> Iterator[Job]:
     """Importance sampling, and SMC against BlackJAX and PyMC."""
     yield Job("particles", "importance_sample", "schools", seed, "particle_runs:importance")
-    for case in ("regression-2", "regression-10", "regression-50"):
-        yield Job("particles", "smc", case, seed, "particle_runs:tempered")
+    for case in ("regression-2", "regression-10", "regression-50", "counts-10"):
+        for sampler in ("smc", "smc-few"):
+            yield Job("particles", sampler, case, seed, "particle_runs:tempered")
         for peer in ("blackjax", "pymc"):
             yield Job("particles", f"{peer}-smc", case, seed, f"peers.{peer}_smc:tempered")
 

@@ -101,6 +101,17 @@ def listing(title: str, rows: Sequence[Row], *fields: str) -> str:
     return table(title, [{field: row[field] for field in fields} | figures(row) for row in rows])
 
 
+def smc_leads(rows: Sequence[Row]) -> Iterator[Row]:
+    cost = "seconds_for_error_0.001"
+    timed = [row for row in rows if cost in row]
+    for ours in (row for row in timed if row["sampler"].startswith("smc")):
+        case = {field: ours[field] for field in ("posterior", "seed")}
+        peers = [r for r in timed if r["sampler"].endswith("-smc") and case.items() <= r.items()]
+        if peers:
+            lead = min(peer[cost] for peer in peers) / ours[cost]
+            yield case | {"sampler": ours["sampler"], "ratio": lead}
+
+
 def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     done = [row for row in rows if "error" not in row]
     steps = [row for row in done if row["suite"] == "steps"]
@@ -112,6 +123,7 @@ def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     yield listing("Importance sampling: particles per second", importance, "posterior")
     tempered = [row for row in particles if row not in importance]
     yield listing("SMC: the cost of the log evidence", tempered, "posterior", "sampler")
+    yield table("SMC: the best peer's time over ours, at equal error", list(smc_leads(tempered)))
     for quantity in OVERHEADS:
         cases = [{"case": row["posterior"]} | row for row in done if row["sampler"] == quantity]
         yield listing(f"Overheads: {quantity.replace('_', ' ')}", cases)

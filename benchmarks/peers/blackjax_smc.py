@@ -6,7 +6,7 @@ import blackjax
 import jax
 import jax.numpy as jnp
 from blackjax.smc import extend_params, resampling
-from jax.scipy.stats import norm
+from jax.scipy.stats import norm, poisson
 
 from benchmarks import evidence
 from benchmarks.plan import Job
@@ -21,6 +21,11 @@ def tempered(job: Job) -> Figures:
     x, y = map(jnp.asarray, evidence.regression(job))
     moves = 1 if x.shape[1] <= 10 else 2  # the cheaper at equal error
 
+    def log_likelihood(slopes: jax.Array) -> jax.Array:
+        if evidence.has_counts(job):
+            return poisson.logpmf(y, jnp.exp(x @ slopes)).sum()
+        return norm.logpdf(y, x @ slopes).sum()
+
     def sampler(particles: jax.Array) -> Any:
         parameters = {
             "step_size": STEP_SIZE,
@@ -29,7 +34,7 @@ def tempered(job: Job) -> Figures:
         }
         return blackjax.adaptive_tempered_smc(
             lambda slopes: norm.logpdf(slopes, 0, evidence.PRIOR_SD).sum(),
-            lambda slopes: norm.logpdf(y, x @ slopes).sum(),
+            log_likelihood,
             blackjax.hmc.build_kernel(),
             blackjax.hmc.init,
             extend_params(parameters),

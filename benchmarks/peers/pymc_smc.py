@@ -15,7 +15,10 @@ def tempered(job: Job) -> Figures:
     x, y = evidence.regression(job)
     with pm.Model() as model:
         slopes = pm.Normal("b", 0, evidence.PRIOR_SD, shape=x.shape[1])
-        pm.Normal("y", x @ slopes, 1, observed=y)
+        if evidence.has_counts(job):
+            pm.Poisson("y", pm.math.exp(x @ slopes), observed=y.astype(int))
+        else:
+            pm.Normal("y", x @ slopes, 1, observed=y)
 
     def log_evidence(seed: int) -> float:
         trace = pm.sample_smc(
