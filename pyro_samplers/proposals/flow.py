@@ -30,7 +30,7 @@ class Flow(BaseProposal):
     Warm-up looks for modes, and then alternates draws with maximum-likelihood training on them
     (Gabrié, Rotskoff and Vanden-Eijnden, PNAS 119, 2022). The kernel's test or weights keep the
     draws exact, however good the flow. It works on the unconstrained scale, and needs zuko:
-    ``pip install 'pyro-samplers[flows]'``.
+    ``pip install zuko``.
 
     Args:
         build: From the number of coordinates to a new zuko flow, such as ``zuko.flows.NSF``. Its
@@ -138,5 +138,5 @@ def _zuko() -> Any:
     try:
         import zuko
     except ImportError as error:
-        raise ImportError("Flow needs zuko: pip install 'pyro-samplers[flows]'.") from error
+        raise ImportError("Flow needs zuko: pip install zuko.") from error
     return zuko
