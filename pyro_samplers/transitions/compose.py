@@ -54,7 +54,7 @@ class Switch(NamedTuple):
 
     def step(self, state: State) -> tuple[Switch, State, Stats]:
         index = draw_index(self.weights, state.log_density)
-        if known(self.uses[0] == NEVER):  # frozen, so only the part itself has work to do
+        if known(self.uses[0].isinf()):  # frozen, so only the part itself has work to do
             parts, chosen = list(self.parts), int(index)
             parts[chosen], state, stats = parts[chosen].step(state)
             return self._replace(parts=tuple(parts)), state, stats

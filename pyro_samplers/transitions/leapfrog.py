@@ -57,7 +57,8 @@ class Dynamics(NamedTuple):
             return _Leap(point, halfway + epsilon / 2 * force, force, least, most, last.leaps + 1)
 
         def strained(last: _Leap) -> Tensor:
-            return epsilon**2 / 8 * (last.most - last.least) > most_strain
+            # To compare with a scalar on the host, vmap may wait to copy it to the device.
+            return epsilon**2 / 8 * (last.most - last.least) - most_strain > 0
 
         force = self.metric.whiten_gradient(start.gradient)
         size, minus_energy = force.square().sum(), start.log_density - momentum.square().sum() / 2
@@ -93,7 +94,7 @@ class Dynamics(NamedTuple):
             untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0, ONE > 0), ONE / 2
             passes = (splits_below > 1) * max_steps
             return repeat(
-                passes, attempt, untried, lambda c: ~c[0].strained | (2 * c[1] >= splits_below)
+                passes, attempt, untried, lambda c: ~c[0].strained | (2 * c[1] - splits_below >= 0)
             )
 
         there, splits = search(start, momentum, 2 * max_steps)

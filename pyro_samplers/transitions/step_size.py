@@ -40,7 +40,7 @@ class StepSize(NamedTuple):
         return math.isinf(self.reversals)
 
     def updated(self, acceptance: Tensor) -> StepSize:
-        if not self.reversals.dim() and known(self.reversals == NEVER):
+        if not self.reversals.dim() and known(self.reversals.isinf()):
             return self
         error = acceptance - self.target
         reversals = self.reversals + (error * self.last_error < 0)

@@ -11,6 +11,7 @@ import torch
 from torch.utils import backend_registration
 
 NAME = "standin"
+IS_POSSIBLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 aten = torch.ops.aten
 #: The operators for which a GPU would have made the host wait.
 waits = Counter()
@@ -113,7 +114,7 @@ def _own_generator():
         torch.set_rng_state(outer)
 
 
-class _Module(backend_registration._DummyBackendModule):
+class _Module(getattr(backend_registration, "_DummyBackendModule", object)):
     """What ``torch.cuda`` is to a GPU."""
 
     def manual_seed_all(self, seed):

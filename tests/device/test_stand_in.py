@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.device import stand_in
 
+
+@pytest.mark.skipif(not stand_in.IS_POSSIBLE, reason="this torch has no devices written in Python")
 @pytest.mark.skipif("DEVICE" in os.environ, reason="a device was chosen")
 def test_batches_on_the_stand_in():
     tests = Path(__file__).with_name("test_batches.py")

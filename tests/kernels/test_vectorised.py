@@ -85,6 +85,9 @@ def test_step_batch_moves_each_row():
 @pytest.mark.parametrize("kernel_class", [MALA, PlainLangevin, MetropolisHastings, SIR])
 def test_steps_stay_on_the_device_and_never_read_from_it(kernel_class):
     """A tensor on the meta device has no values to read, and does not mix with the CPU's."""
+    has_meta_gamma = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_standard_gamma", "Meta")
+    if kernel_class in (MetropolisHastings, SIR) and not has_meta_gamma:
+        pytest.skip("this torch cannot draw a gamma on the meta device")
     plan = Plan(kernel_class(potential_fn=bowl, backend="torch"), (), {}, {"x": torch.ones(3)})
     chain = Chain(plan.problem, plan.transition, plan.density(plan.example), seed=0)
     chain.thinning = 2
