@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ..chains.chain import Chain, Trace
 from ..geometry import Fit
-from ..transitions import Block, Density, KineticLangevin, Transition, adapt
+from ..transitions import Density, KineticLangevin, Transition, adapt
 from ..transitions.state import parts_of
 from .alternating import AlternatingExplorer
 from .explore import Explorer
+from .search import continuous_block
 from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
 
 _CELLS_SHOWN_PER_ROUND = 2**17
@@ -72,10 +73,7 @@ class WarmUp:
     def _explore(self) -> Fit:
         steps, own, with_gradient, sweeps, rivals = self.means
         chain, start = self.chain, self.chain.state
-        target, block = chain.problem.target, None
-        if sweeps is not None:
-            spans = target.unconstrained.spans
-            block = Block.of(spans, [name for name in spans if name not in target.discrete])
+        block = None if sweeps is None else continuous_block(chain.problem.target)
 
         def scout(density: Density) -> tuple[Explorer, Fit]:
             chain.state = start
