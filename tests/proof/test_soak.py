@@ -80,8 +80,10 @@ def test_runs_on_several_threads_do_not_mix(backends):
         sys.setswitchinterval(interval)
     assert not _PYRO_STACK
     assert len({draws[0, -1].item() for draws in results}) == len(results)
-    for draws in results:
-        assert_moments(draws, 0.0, 1.0)
+    # A run through torch is too short to judge alone, but one draw of another's is 10 away.
+    pooled = torch.cat(results, 1)
+    assert pooled.abs().max() < 6
+    assert_moments(pooled, 0.0, 1.0)
 
 
 def test_a_thread_that_holds_pyros_lock_can_compile():
