@@ -2,7 +2,7 @@
 
 from . import proposals
 from .comparison import Comparison, compare
-from .diagnostics.health import SamplingWarning
+from .diagnostics.warning import SamplingWarning
 from .driver.checkpoint import CheckpointError
 from .driver.mcmc import MCMC
 from .energy import (

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch import Tensor
 
-from ..diagnostics.health import SamplingWarning
+from ..diagnostics.warning import SamplingWarning
 from ..driver.mcmc import MCMC
 from ..export.replay import Replay, preserved_random_state
 from ..kernels import Kernel

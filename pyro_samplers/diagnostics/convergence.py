@@ -1,4 +1,4 @@
-"""ArviZ's ESS and R-hat for every element of some draws. ``health`` has quicker, rougher ones."""
+"""ArviZ's ESS and R-hat for every element of some draws. ``mixing`` has quicker, rougher ones."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
 from ..compiler import NotCompilable
-from ..diagnostics.health import warn
+from ..diagnostics.warning import warn
 from ..kernels import Kernel
 from ..kernels.base import sorted_names
 from ..kernels.run import one_blas_thread

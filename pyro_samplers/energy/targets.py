@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..diagnostics.health import warn
+from ..diagnostics.warning import warn
 from .networks import Network, as_batch, as_points, checked, energies, evaluating, scores
 
 _PROBES = 64

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 
 from .. import options
-from ..diagnostics.health import warn
+from ..diagnostics.warning import warn
 from .clusters import Clusters
 from .data import batches, first_batches
 from .history import TrainingDiverged, TrainingHistory, concerns

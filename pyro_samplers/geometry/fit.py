@@ -56,6 +56,18 @@ class Fit(NamedTuple):
         x, g = self._whitened()
         return np.square(x + g).sum() / len(x) ** 2
 
+    def log_mass(self) -> float:
+        """Of a Gaussian with the fit's covariance, up to a constant.
+
+        The draws' distances from the centre tell how far their densities were off by chance.
+        """
+        offsets, noise = (
+            self.metric.whiten(self.positions - self.centre()),
+            self.log_densities.std(),
+        )
+        chance = np.clip((np.square(offsets).sum(1).mean() - offsets.shape[1]) / 2, -noise, noise)
+        return self.log_densities.mean() + chance + self.metric.log_volume()
+
     def covering(self) -> Metric:
         """The metric, widened to the draws' own spread where the posterior is not Gaussian."""
         if not isinstance(self.metric, Dense):

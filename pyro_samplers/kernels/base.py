@@ -13,7 +13,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
 from ..chains.chain import Chain
-from ..diagnostics.health import warn
+from ..diagnostics.warning import warn
 from ..target import Layout, listed
 from ..transitions import Stats, Transition, responds
 from ..warmup import WarmUp

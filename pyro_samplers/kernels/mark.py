@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..diagnostics.health import History
+from ..diagnostics.history import History
 from ..transitions import State
 from .run import ChainRun
 

@@ -14,12 +14,13 @@ from torch import Tensor
 
 from ..chains.chain import Chain, Trace
 from ..chains.problem import first_finite
-from ..diagnostics.health import History, mixing_concerns
+from ..diagnostics.history import History
+from ..diagnostics.mixing import mixing_concerns
+from ..diagnostics.stalls import stall_concerns
 from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
 from .blocks import own_part
 from .plan import Params, Plan
-from .stalls import stall_concerns
 from .strays import stray_concerns
 from .traps import trap_concerns
 

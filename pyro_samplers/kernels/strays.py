@@ -12,7 +12,6 @@ from ..chains.chain import Chain
 from ..geometry import Diagonal, Fit, Metric
 from ..transitions import Cycle
 from ..warmup.explore import Explorer
-from ..warmup.search import log_mass_of
 
 if TYPE_CHECKING:
     from .run import ChainRun
@@ -39,7 +38,7 @@ def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
                 break
         else:
             *_, home = _fits_from(runs[0], runs[0].chain.state.position.numpy(force=True))
-            if log_mass_of(there) > log_mass_of(home) + math.log(_LEAST_MASS):
+            if there.log_mass() > home.log_mass() + math.log(_LEAST_MASS):
                 return [
                     "Warm-up saw another mode of comparable mass, which the draws never visit. Use "
                     "Tempered to weigh the modes. If they may be copies, as with a mixture's "

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from .. import options
 from ..proposals.lkj import exact_lkj_draws
-from ..proposals.randomness import REPLAYS, draws_only_from_torch, sample_in_vmap, stack_ragged
+from ..proposals.randomness import REPLAYS, draws_only_from_torch
 from ..target import PYRO_LOCK, ModelError, as_tensor, listed
 from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
+from .batched import sample_in_vmap, stack_ragged
 
 Sites = dict[str, Tensor]
 _DEFAULT_COUNT = 1000

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import options
 from ..compiler import map_leaves
-from ..diagnostics.health import warn
+from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted

@@ -13,7 +13,7 @@ from ..chains.chain import Chain
 from ..chains.problem import Problem
 from ..chains.rows import map_rows
 from ..compiler import repeat
-from ..geometry import Fit, as_torch, unit_metric
+from ..geometry import Fit, identity_like
 from ..kernels import Plan
 from ..proposals import CrankNicolson, Fitted, RandomWalk, Scope
 from ..proposals.discrete import default_sweeps
@@ -94,7 +94,7 @@ class Moves:
             local = CrankNicolson().transition(scope), RandomWalk().transition(scope)
             return Switch.of((fitted, *local), [1, 2, 2], position)
         density, size = Conditional(self._steep, scope.block, position), len(scope.example)
-        metric = as_torch(unit_metric(np.ones(size)), position.device)
+        metric = identity_like(scope.example)
         epsilon, momentum = StepSize.seeking(size**-0.25, 0.8), torch.zeros_like(scope.example)
         langevin = KineticLangevin(density, metric, epsilon, momentum, scalar(_MOST_LEAPFROG_STEPS))
         return Switch.of((fitted, Within(density, _Forgetful(langevin))), [1, 3], position)

@@ -73,7 +73,8 @@ class Explorer:
         rivals = Rivals(self.chain, self.density, self.has_gradient, starts)
         margin, beaten = NEGLIGIBLE_LOG_MASS + self.size / 4, -math.inf
         patience, idle = 1 if self.has_gradient else 2, 0  # with none, a bout has fewer rivals
-        for bout in range(_MOST_BOUTS if isinstance(fit.metric, Dense) else 1):
+        is_small = isinstance(fit.metric, Dense)  # otherwise a peak says little of where mass is
+        for bout in range(_MOST_BOUTS if is_small else 1):
             tops, heights = rivals.more(fit) if bout else rivals.first(fit)
             offsets = fit.metric.whiten(tops - fit.positions.mean(0))
             leads = heights - fit.log_densities.mean()
@@ -82,7 +83,7 @@ class Explorer:
             at_home = (np.square(offsets).sum(1) < 16 + 4 * self.size) & ~towers
             leads[at_home] = -math.inf
             home, best = fit, leads.argmax()
-            if leads[best] > -_WIDER_PEAK - 2 * self.size:  # as low as a mode ten times as wide
+            if is_small and leads[best] > -_WIDER_PEAK - 2 * self.size:  # if ten times as wide
                 self.strays.append(tops[best])
             if leads[best] > -_WIDER_PEAK and heights[best] > beaten + margin:
                 start = self._state_at(starts.new_tensor(tops[best]))
@@ -114,7 +115,7 @@ class Explorer:
     def _contest(self, fit: Fit, start: State, budget: int, margin: float) -> Fit:
         home = self.chain.transition, self.chain.state
         rival = self.scout(start, budget)
-        if _log_mass(rival) > _log_mass(fit) + margin:
+        if rival.log_mass() > fit.log_mass() + margin:
             return rival
         self.chain.transition, self.chain.state = home
         return fit
@@ -174,8 +175,3 @@ def _drifts(fit: Fit, size: int) -> bool:
     third = max(len(fit.log_densities) // 3, 1)
     rise = fit.log_densities[-third:].mean() - fit.log_densities[:third].mean()
     return abs(rise) > 2 + 1.5 * math.sqrt(size / 2)
-
-
-def _log_mass(fit: Fit) -> float:
-    """Of a Gaussian with the fit's covariance, up to a constant."""
-    return fit.log_densities.mean() + fit.metric.log_volume()

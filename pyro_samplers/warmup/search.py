@@ -115,7 +115,7 @@ class ModeSearch:
 
     def _mode_of(self, fit: Fit) -> Mode:
         draws = self.run(_LABEL_DRAWS).states.position if self._sweeps else fit.positions
-        return Mode(fit.centre(), fit.metric, log_mass_of(fit), draws)
+        return Mode(fit.centre(), fit.metric, fit.log_mass(), draws)
 
     def _is_known(self, position: np.ndarray, level: float, peaks: list[np.ndarray]) -> bool:
         """A narrow mode may lie within a wide one, off its centre or far above its density."""
@@ -126,16 +126,6 @@ class ModeSearch:
             if near.any() and level < fit.log_densities.mean() + 2 + size**0.5:
                 return True
         return False
-
-
-def log_mass_of(fit: Fit) -> float:
-    """Of a Gaussian with the fit's covariance, up to a constant.
-
-    The draws' distances from the centre tell how far their densities were low or high by chance.
-    """
-    offsets, noise = fit.metric.whiten(fit.positions - fit.centre()), fit.log_densities.std()
-    chance = np.clip((np.square(offsets).sum(1).mean() - offsets.shape[1]) / 2, -noise, noise)
-    return fit.log_densities.mean() + chance + fit.metric.log_volume()
 
 
 def continuous_block(target: Target) -> Block:

@@ -13,7 +13,7 @@ from pyro_samplers import MCMC, SIR, Langevin, MetropolisHastings, PlainLangevin
 from pyro_samplers.chains.chain import Chain
 from pyro_samplers.compiler import call_each, map_leaves, repeat, when
 from pyro_samplers.compiler.nests import flatten
-from pyro_samplers.diagnostics.health import SamplingWarning
+from pyro_samplers.diagnostics.warning import SamplingWarning
 from pyro_samplers.driver.vectorised import planned
 from pyro_samplers.kernels import Plan
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
@@ -21,7 +21,7 @@ from pyro_samplers.transitions import adapt, scalar, step_batch
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.diagnostics.health.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.diagnostics.warning.SamplingWarning")
 
 CPU = torch.device("cpu")
 MALA = partial(Langevin, num_steps=1)

@@ -10,7 +10,7 @@ import torch
 
 from pyro_samplers.kernels import Plan
 from pyro_samplers.kernels.run import ChainRun
-from pyro_samplers.proposals.randomness import BatchedFills
+from pyro_samplers.particles.batched import BatchedFills
 from tests.proof import samplers
 from tests.proof.effort import sized
 

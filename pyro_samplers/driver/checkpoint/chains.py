@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...diagnostics.health import History
+from ...diagnostics.history import History
 from ...kernels import Plan
 from ...kernels.mark import Mark
 from ...kernels.run import ChainRun

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...diagnostics.health import warn
+from ...diagnostics.warning import warn
 from ...kernels.run import one_blas_thread
 from ..ensemble import Ensemble, Recipe
 from . import file
