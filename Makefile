@@ -38,7 +38,7 @@ gpu: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@
 
-# The peers live apart because Numba holds llvmlite to an older release than ours.
+# The peers live apart, pinned to the releases that were measured, with their own llvmlite.
 $(PEERS)/.installed: benchmarks/peers.txt
 	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement benchmarks/peers.txt

@@ -25,7 +25,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[Job
     )
     samplers = list(dict.fromkeys(job.sampler for job in plan.select()))
     add = parser.add_argument
-    add("--peers", type=Path, help="a virtual environment with benchmarks/peers.txt installed")
+    add("--peers", type=Path, help="a virtual environment with peers.txt or the bench extra")
     add("--suite", nargs="+", default=[], choices=plan.SUITES)
     add("--sampler", nargs="+", default=[], choices=samplers, metavar="S", help=" ".join(samplers))
     add("--posterior", nargs="+", default=[], help="names, or their starts")
