@@ -11,5 +11,6 @@ def fresh_global_state():
     dtype = torch.get_default_dtype()
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
+    pyro.enable_validation(True)  # importing zuko turns it off
     yield
     torch.set_default_dtype(dtype)

@@ -90,5 +90,5 @@ def test_bad_input_names_the_cause(monkeypatch):
     with pytest.raises(ValueError, match="without Tempered"):
         run(Tempered(SIR(standard_normal, proposal=Flow(small))))
     monkeypatch.setitem(sys.modules, "zuko", None)
-    with pytest.raises(ImportError, match=r"pyro-samplers\[flows\]"):
+    with pytest.raises(ImportError, match="pip install zuko"):
         Flow()
