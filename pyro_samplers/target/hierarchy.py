@@ -96,7 +96,7 @@ class Hierarchy(ModelTarget):
 
 
 def _scale(site: Site) -> Tensor:
-    return site.core.scale_tril if site.core.event_shape else site.core.scale
+    return site.core._unbroadcasted_scale_tril if site.core.event_shape else site.core.scale
 
 
 def _whitened(site: Site, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,11 +104,13 @@ def _whitened(site: Site, x: Tensor) -> tuple[Tensor, Tensor]:
     offset, scale = x - site.core.loc.double(), _scale(site).double()
     if not site.core.event_shape:
         return offset / scale, scale.log().expand(x.shape)
-    z = torch.linalg.solve_triangular(scale, offset[..., None], upper=False)[..., 0]
+    # One factor for a whole plate takes one solve.
+    rows = offset.reshape(-1, x.shape[-1]) if scale.dim() == 2 else offset[..., None, :]
+    z = torch.linalg.solve_triangular(scale, rows.mT, upper=False).mT.reshape(x.shape)
     return z, scale.diagonal(dim1=-2, dim2=-1).log().expand(x.shape)
 
 
 def _coloured(site: Site, z: Tensor) -> Tensor:
     scale = _scale(site).double()
-    offset = (scale * z[..., None, :]).sum(-1) if site.core.event_shape else scale * z
+    offset = (z[..., None, :] @ scale.mT)[..., 0, :] if site.core.event_shape else scale * z
     return site.core.loc.double() + offset

@@ -117,3 +117,14 @@ def test_langevin_crosses_a_funnel_without_thinning(kernel_class, with_switch):
     mcmc = run(kernel_class(funnel, thinning=1), with_switch, draws=2000)
     assert_mean(draws_of(mcmc, "v"), 0.0, least_ess=300)
     assert_mean(draws_of(mcmc, "other"), 0.3 * with_switch)
+
+
+def test_many_groups_that_share_a_large_factor_still_compile():
+    def model():
+        tril = pyro.sample("scale", dist.HalfNormal(1.0)) * torch.ones(8, 8).tril()
+        with pyro.plate("groups", 300):
+            pyro.sample("effects", dist.MultivariateNormal(torch.zeros(8), scale_tril=tril))
+
+    kernel = Langevin(model)
+    run(kernel, draws=2, warmup=0)
+    assert kernel.backend == "native"
