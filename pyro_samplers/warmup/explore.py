@@ -22,6 +22,7 @@ _SCOUTING_STEPS = 3
 _WALKS_PER_DIMENSION = 2
 _MOST_THINNING, _MOST_WALK_THINNING = 4, 32
 _EXTRA_ROUNDS = 4
+_LEAST_SHARE_MOVED = 0.2
 _NEGLIGIBLE_NOISE = 0.004
 _MOST_DRAWS_PER_FIT = 600
 _MOST_CELLS_PER_FIT = 2**21
@@ -104,12 +105,21 @@ class Explorer:
         for index, count in enumerate(counts + counts[-1:] * _EXTRA_ROUNDS):
             self.mover = self.mover.fitted(fit)
             old, fit = fit, self._round(count, fit.metric, mixed=True, thinning=thinning)
+            if self.has_gradient and _share_moved(fit) < _LEAST_SHARE_MOVED:
+                fit = self._round_of_single_steps(count, old.metric)
             drifts = _drifts(fit, len(self.chain.state.position))
             steady = (fit.metric.scale / old.metric.scale).max() < 1.5 and not drifts
             if steady and (index + 1 >= len(counts) or fit.noise() < _NEGLIGIBLE_NOISE):
                 break
             time = thinning * worst_autocorrelation_time(fit.positions)
             thinning = min(math.ceil(time / 3), most)
+        return fit
+
+    def _round_of_single_steps(self, count: int, metric: Metric) -> Fit:
+        """Long trajectories may all end beyond a wall, and a fit to a few points is flat."""
+        self.mover = self.mover._replace(max_steps=scalar(1))
+        fit = self._round(count, metric, mixed=True, thinning=_MOST_THINNING)
+        self.mover = self.mover._replace(max_steps=scalar(MAX_STEPS))
         return fit
 
     def _contest(self, fit: Fit, start: State, budget: int, margin: float) -> Fit:
@@ -164,6 +174,10 @@ class Explorer:
 
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
+
+
+def _share_moved(fit: Fit) -> float:
+    return np.diff(fit.positions[:, 0]).astype(bool).mean()
 
 
 def _is_level(fit: Fit, size: int) -> bool:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES
-from pyro_samplers import MetropolisHastings, SamplingWarning
+from pyro_samplers import Langevin, MetropolisHastings, SamplingWarning
 from pyro_samplers.diagnostics.stalls import stall_concerns
 from pyro_samplers.proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from pyro_samplers.transitions import Stats
@@ -44,3 +44,11 @@ def test_a_low_acceptance_rate_is_no_stall():
     assert not stall_concerns([Stats(acceptance=moves)])
     moves[:6000] = 0
     assert stall_concerns([Stats(acceptance=moves)])
+
+
+@pytest.mark.parametrize("name", ["wall", "box"])
+def test_no_chain_by_a_wall_loses_a_direction(name):
+    """Warm-up hardly moves in one chain in a hundred, which must not flatten its preconditioner."""
+    x = draws_of(run(Langevin(ONE_MODE[name].model), draws=500, warmup=1000, num_chains=150), "x")
+    narrowest = torch.linalg.svdvals(x - x.mean(1, keepdim=True))[:, -1] / 500**0.5
+    assert narrowest.min() > 0.7  # the truth is 1, and an ESS of 100 is off by about 0.07
