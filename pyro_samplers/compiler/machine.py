@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+
 import llvmlite.binding as llvm
 
 # Careful code generation takes more than linear time, so the longest programs go without.
@@ -20,8 +22,16 @@ class MachineCode:
             opt=1 if text.count("\n") <= _MAX_OPTIMISED_LINES else 0,
             jit=True,
         )
-        module = llvm.parse_assembly(text, llvm.create_context())
+        context = llvm.create_context()
+        module = llvm.parse_assembly(text, context)
         module.verify()
-        self._engine = llvm.create_mcjit_compiler(module, target)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("run")
+        engine = llvm.create_mcjit_compiler(module, target)
+        # The cycle collector would free the two in any order, and the wrong one crashes.
+        weakref.finalize(self, _free, engine, context).atexit = False
+        engine.finalize_object()
+        self.address: int = engine.get_function_address("run")
+
+
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    engine.close()
+    context.close()
