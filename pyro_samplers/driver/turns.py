@@ -13,6 +13,7 @@ import numpy as np
 from ..kernels.mark import Mark
 from ..kernels.run import ChainRun
 from ..target import Layout
+from .interrupts import CtrlC
 from .vectorised import Batcher
 
 TURN_SECONDS = 0.1
@@ -64,13 +65,16 @@ def take_turns(
             waiting += follow(turn)
             yield turn
         return
-    with ThreadPoolExecutor(min(threads, len(runs))) as pool:
+    ctrl_c = CtrlC()
+    with ctrl_c.noted(), ThreadPoolExecutor(min(threads, len(runs))) as pool:
         try:
-            pending = {pool.submit(work, *job) for job in waiting}
+            with ctrl_c.held():
+                pending = {pool.submit(work, *job) for job in waiting}
             while pending:
-                finished, pending = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
-                turns = [future.result() for future in finished]
-                pending |= {pool.submit(work, *job) for turn in turns for job in follow(turn)}
+                with ctrl_c.held():
+                    finished, pending = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
+                    turns = [future.result() for future in finished]
+                    pending |= {pool.submit(work, *job) for turn in turns for job in follow(turn)}
                 yield from turns
                 if not turns:
                     yield None

@@ -48,11 +48,7 @@ def assert_same(first, second):
 
 
 def assert_workers_end():
-    # Ctrl-C may land while a worker is being started, and the pool then does not wait for it.
-    for thread in threading.enumerate():
-        if thread.name.startswith("ThreadPoolExecutor"):
-            thread.join(timeout=60)
-            assert not thread.is_alive()
+    assert not [t for t in threading.enumerate() if t.name.startswith("ThreadPoolExecutor")]
 
 
 def test_arguments_are_pyros():
@@ -226,14 +222,45 @@ def press_ctrl_c_on(monkeypatch, owner, method, when):
     monkeypatch.setattr(owner, method, pressing)
 
 
-@each_backend
-class TestCtrlC:
-    @pytest.fixture(autouse=True)
-    def default_handler(self):
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        yield
-        signal.signal(signal.SIGINT, previous)
+@pytest.fixture
+def default_handler():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost(default_handler):
+    class Doomed:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def hook(kernel, params, stage, step):
+        if step == 5:
+            Doomed()
+
+    kernel = MetropolisHastings(standard_normal, backend="native", thinning=1)
+    with pytest.warns(SamplingWarning, match="Interrupted"):
+        run(kernel, draws=3 * 10**6, warmup=0, hook_fn=hook)
+
+
+def test_a_programs_own_handler_of_ctrl_c_stays_in_charge(default_handler):
+    presses = []
+
+    def hook(kernel, params, stage, step):
+        if (stage, step) == ("Sample", 5):
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, lambda *_: presses.append(1))
+    mcmc = run(Langevin(standard_normal), hook_fn=hook, num_chains=1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    assert presses == [1]
+    assert len(mcmc.get_samples()["x"]) == mcmc.num_samples > 6
+
+
+@each_backend
+@pytest.mark.usefixtures("default_handler")
+class TestCtrlC:
     def test_in_warm_up_there_is_nothing_to_keep(self, backend, monkeypatch):
         # Unless native code stops in mid-call, this much thinning never ends.
         kernel = Langevin(standard_normal, backend=backend, thinning=10**15)
