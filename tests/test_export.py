@@ -80,7 +80,6 @@ def normal_log_likelihood(mcmc):
 @poutine.reparam(config={"theta": LocScaleReparam(0.0)})
 def schools(y, *, noise):
     mu = sample_mu()
-    pyro.factor("penalty", -(mu**2))
     with pyro.plate("school", 3):
         theta = pyro.sample("theta", dist.Normal(mu, 1.0))
         pyro.deterministic("twice", 2 * theta)
@@ -122,7 +121,7 @@ def test_mask_scale_and_event_dimensions():
     mcmc = noise_run(model)
     data = to_arviz(mcmc, dims={"z": ["row", "column"]})
     kept = normal_log_likelihood(mcmc) * KEEP
-    assert_allclose(data["log_likelihood"]["y"], 2 * kept, rtol=1e-6)
+    assert_allclose(data["log_likelihood"]["y"], 2 * kept[..., KEEP], rtol=1e-6)
     assert_allclose(data["log_likelihood"]["z"].sel(row=1), kept.sum(-1), rtol=1e-6)
     assert data["observed_data"]["z"].dims == ("row", "column")
     assert "residual" in data["log_likelihood"] and "residual" not in data["observed_data"]

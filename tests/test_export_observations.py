@@ -14,7 +14,15 @@ from pyro import poutine
 from scipy import stats
 
 from pyro_samplers import to_arviz
-from tests.test_export import KEEP, Y, fresh_state, noise_run, sample_mu  # noqa: F401
+from tests.test_export import (  # noqa: F401
+    KEEP,
+    Y,
+    fresh_state,
+    group_names,
+    noise_run,
+    normal_log_likelihood,
+    sample_mu,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_chains")
 
@@ -25,11 +33,17 @@ def log_survival(mu, time):
 
 def censored_by_masks():
     mu = sample_mu()
-    pyro.factor("penalty", -(mu**2))
     with pyro.plate("row", 3):
         pyro.sample("t", dist.LogNormal(mu, 1.0).mask(KEEP), obs=Y)
         with poutine.mask(mask=~KEEP):
             pyro.factor("t_censored", log_survival(mu, Y))
+
+
+def censored_with_no_plate():
+    mu = sample_mu()
+    with poutine.mask(mask=~KEEP):
+        pyro.factor("t_censored", log_survival(mu, Y))
+    pyro.sample("t", dist.LogNormal(mu, 1.0).mask(KEEP), obs=Y)
 
 
 def censored_by_indexing():
@@ -67,27 +81,119 @@ def only_likelihood(mcmc, names, **options):
 
 
 @pytest.mark.parametrize(
-    "model, order, dim",
+    "model, names, order, dim",
     [
-        (censored_by_masks, [0, 1, 2], "row"),
-        (censored_by_indexing, [0, 2, 1], "observation"),
-        (censored_in_a_loop, [0, 1, 2], "observation"),
-        (censored_by_hazard, [0, 1, 2], "observation"),
+        (censored_by_masks, True, [0, 1, 2], "row"),
+        (censored_by_masks, ["t", "t_censored"], [0, 1, 2], "row"),
+        (censored_with_no_plate, True, [1, 0, 2], "observation"),
+        (censored_in_a_loop, True, [0, 1, 2], "observation"),
+        (censored_by_indexing, "*", [0, 2, 1], "observation"),
+        (censored_by_hazard, "t*", [0, 1, 2], "observation"),
     ],
 )
-def test_censored_rows_count_however_they_are_written(model, order, dim):
+def test_censored_rows_count_however_they_are_written(model, names, order, dim):
     mcmc = noise_run(model)
     times = stats.lognorm(1.0, scale=np.exp(draws_of_mu(mcmc)))
-    found = only_likelihood(mcmc, "t*")
+    found = only_likelihood(mcmc, names)
     assert_allclose(found, np.where(KEEP, times.logpdf(Y), times.logsf(Y))[..., order], atol=1e-4)
     assert found.dims[2:] == (dim,)
 
 
-def test_a_likelihood_that_would_mislead_warns():
-    with pytest.warns(
-        UserWarning, match="factor 'penalty', 't_censored'; the masked entries of 't'"
-    ):
-        to_arviz(noise_run(censored_by_masks))
+def test_loo_of_censored_and_missing_rows_is_that_of_leaving_each_out():
+    """Exponential times under a Gamma prior, whose leave-one-out predictions are Lomax."""
+    time, kind = torch.linspace(0.1, 2.0, 30), torch.arange(30) % 3
+    died, censored = kind == 0, kind == 1
+
+    def model():
+        rate = pyro.sample("rate", dist.Gamma(2.0, 1.0))
+        with pyro.plate("row", 30):
+            pyro.sample("t", dist.Exponential(rate).mask(died), obs=time)
+            with poutine.mask(mask=censored):
+                pyro.factor("survived", -rate * time)
+
+    shape, exposure = 2.0 + died.sum(), 1.0 + time[died | censored].sum()
+    mcmc = noise_run(model, {"rate": Y[0]})
+    rates = dist.Gamma(shape, exposure).sample((2, 2000))
+    mcmc._samples = {"rate": rates}
+    others = stats.lomax((shape - 1.0 * died).numpy(), scale=(exposure - time).numpy())
+    exact = np.where(died, others.logpdf(time), others.logsf(time))[kind < 2]
+    data = to_arviz(mcmc)
+    loo = az.loo(data, pointwise=True)
+    weights = np.exp(-data["log_likelihood"]["t"].values.reshape(4000, 20))
+    error = weights.std(0) / weights.mean(0) / math.sqrt(4000)
+    found = loo.loo_i if hasattr(loo, "loo_i") else loo.elpd_i  # ArviZ 0.23 or 1.x
+    assert (np.abs(found.values - exact) < 4 * error).all()
+
+
+def penalised(in_rows):
+    mu = sample_mu()
+    with pyro.plate("row", 3):
+        pyro.sample("t", dist.Normal(mu, 1.0).mask(KEEP), obs=Y)
+        if in_rows:
+            pyro.factor("t_penalty", -((mu - Y) ** 2))
+    if not in_rows:
+        pyro.factor("t_penalty", -(mu**2))
+
+
+def penalised_groups():
+    mu = sample_mu()
+    for i in pyro.plate("group", 2):
+        pyro.factor(f"t_penalty_{i}", -(mu**2))
+        pyro.sample(f"t_{i}", dist.Normal(mu, 1.0), obs=Y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [censored_by_indexing, lambda: penalised(True), lambda: penalised(False), penalised_groups],
+)
+def test_loo_refuses_while_a_factor_may_be_a_prior(model):
+    with pytest.warns(UserWarning, match="factor 't_.*' may be likelihood or prior"):
+        data = to_arviz(noise_run(model))
+    with pytest.raises(TypeError, match="several log likelihood"):
+        az.loo(data)
+
+
+def test_a_factor_is_never_the_only_variable_unasked():
+    def model():
+        pyro.factor("penalty", -(sample_mu() ** 2))
+        pyro.sample("y", dist.Normal(0.0, 1.0).mask(Y < 0), obs=Y)
+
+    with pytest.warns(UserWarning, match="may be likelihood or prior"):
+        assert "log_likelihood" not in group_names(to_arviz(noise_run(model)))
+
+
+def test_a_loop_gives_a_variable_for_each_outcome():
+    def model():
+        mu = sample_mu()
+        for t in pyro.markov(range(3)):
+            pyro.sample(f"y_{t}", dist.Normal(mu, 1.0), obs=Y[t])
+        for i in pyro.plate("row", 3):
+            if KEEP[i]:
+                pyro.sample(f"a_{i}", dist.Normal(mu, 1.0), obs=Y[i])
+            pyro.sample(f"b_{i}", dist.Normal(mu, 1.0), obs=Y[i])
+        with pyro.plate("pair", 3):
+            pyro.sample("c_1", dist.Normal(mu, 1.0), obs=Y)
+            pyro.sample("c_2", dist.Normal(mu, 1.0), obs=Y)
+
+    mcmc = noise_run(model)
+    found, expected = to_arviz(mcmc)["log_likelihood"], normal_log_likelihood(mcmc)
+    assert list(found.data_vars) == ["y_0", "a_0", "b_0", "c_1", "c_2"]
+    for name, terms in found.data_vars.items():
+        assert_allclose(terms, expected[..., KEEP] if name == "a_0" else expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("way", ["mask", "obs_mask", "imputed"])
+def test_missing_outcomes_are_dropped_unasked(way):
+    def model():
+        fn, y = dist.Normal(sample_mu(), 1.0), Y.where(KEEP, math.nan)
+        with pyro.plate("row", 3):
+            if way == "imputed":
+                y = Y.where(KEEP, pyro.sample("y_unobserved", fn.mask(False)))
+            options = {"obs_mask": KEEP} if way == "obs_mask" else {}
+            pyro.sample("y", fn.mask(KEEP) if way == "mask" else fn, obs=y, **options)
+
+    mcmc = noise_run(model, None if way == "mask" else {"mu": Y[0], "y_unobserved": Y})
+    assert_allclose(only_likelihood(mcmc, True), normal_log_likelihood(mcmc)[..., KEEP], rtol=1e-6)
 
 
 def test_a_likelihood_that_rounds_to_zero_warns():
@@ -152,11 +258,28 @@ def test_assignments_are_summed_out(model, has_draws):
     mcmc = noise_run(model)
     if has_draws:
         mcmc._samples["z"] = torch.randint(2, (2, 6, 3)).float()
-    with pytest.warns(UserWarning, match=r"log_likelihood takes some of \['y.*'z"):
-        to_arviz(mcmc)
     residual = Y[KEEP].numpy() - draws_of_mu(mcmc)
     expected = np.log(0.2 * stats.norm.pdf(residual - 1) + 0.8 * stats.norm.pdf(residual - 2))
-    assert_allclose(only_likelihood(mcmc, ["y*", "z*"]), expected, rtol=1e-5)
+    for names in True, ["z*", "y*"]:
+        assert_allclose(only_likelihood(mcmc, names), expected, rtol=1e-5)
+
+
+def test_a_component_adds_nothing_outside_its_support():
+    def model():
+        sample_mu()
+        with pyro.plate("row", 3):
+            z = pyro.sample("z", dist.Bernoulli(0.5))
+            pyro.sample("y", dist.Pareto(0.5 + 2 * z, 2.0), obs=Y)
+
+    expected = np.log(stats.pareto.pdf(Y[:, None], 2.0, scale=[0.5, 2.5]).mean(1))
+    assert_allclose(only_likelihood(noise_run(model), True)[0, 0], expected, rtol=1e-5)
+
+
+def test_assignments_that_reach_other_rows_are_conditioned_on():
+    mcmc = noise_run(lambda: mixture(coupling=1.0))
+    z = mcmc._samples["z"] = torch.randint(2, (2, 6, 3))
+    expected = stats.norm.logpdf((Y - Y[z] - z.sum(-1, keepdim=True)).numpy() - draws_of_mu(mcmc))
+    assert_allclose(only_likelihood(mcmc, True), expected[..., KEEP], rtol=1e-5)
 
 
 def test_assignments_can_be_drawn_afresh():

@@ -34,10 +34,10 @@ def to_arviz(
         coords: Labels for dimensions, such as ``{"school": names}``.
         dims: Names for the dimensions of sites, such as ``{"theta": ["school"]}``. By default a
             dimension takes the name of its plate.
-        log_likelihood: Whether to compute each observed site's pointwise log likelihood. Or the
-            sites that make up the observations, factors included, by name or by a pattern such as
-            ``"y_*"``. They become one variable for ``az.loo``, without masked rows and with any
-            named latent summed out.
+        log_likelihood: Whether to compute the pointwise log likelihood for ``az.loo``, with a
+            variable for each outcome and no entry for a masked row. Or the sites that make up
+            one variable, factors included, by name or by a pattern such as ``"y_*"``. A latent
+            among them is summed out.
         prior: Whether to add draws of the latent and deterministic sites from the prior.
         prior_predictive: Whether to add data simulated from those draws.
         posterior_predictive: Whether to add data simulated from each draw of the run. For

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ..target.errors import listed
 from .assemble import Variable
-from .likelihood import by_observation, local_latents, misleading
+from .assignments import obstacle, with_assignments
+from .likelihood import by_observation
+from .observations import evident_variables
 from .replay import MISSING_LATENT, Replay
 from .simulate import from_posterior, from_prior
 
@@ -22,52 +24,54 @@ def is_names(option: Any) -> bool:
 
 
 def model_groups(replay: Replay, log_likelihood: Any) -> dict[str, Group]:
-    by_site = replay.likelihoods if log_likelihood and not is_names(log_likelihood) else []
-    wanted = replay.deterministic + by_site
-    if replay.missing and wanted:
-        remedy = (
-            _remedy(replay) if by_site and {*replay.missing} <= {*local_latents(replay)} else ""
-        )
-        _warn(
-            f"The draws lack the latent site {listed(replay.missing)}, so the export leaves out "
-            f"the value or log likelihood of {listed(wanted)}. {MISSING_LATENT}{remedy}"
-        )
-        wanted = []
-    elif by_site and (reasons := "; ".join(misleading(replay))):
-        _warn(f"The log likelihood may mislead az.loo: {reasons}.{_remedy(replay)}")
-    computed = replay.evaluate(wanted)
-    deterministic = {name: computed[name] for name in replay.deterministic if name in computed}
-    pointwise = {name: computed[name] for name in by_site if name in computed}
-    likelihood = _variables(replay, pointwise, 2, pointwise=True)
+    variables, deterministic = [], replay.deterministic
     if is_names(log_likelihood):
-        names = _named(
-            replay, "log_likelihood", log_likelihood, replay.likelihoods + replay.factors
-        )
-        if missing := [name for name in replay.missing if name not in names]:
-            raise ValueError(
-                f"log_likelihood needs the draws of {listed(missing)}. {MISSING_LATENT}"
+        variables = [_named_variable(replay, log_likelihood)]
+    elif log_likelihood and replay.likelihoods:
+        variables = with_assignments(replay, evident_variables(replay))
+    if replay.missing:
+        lost, deterministic = deterministic, []
+        if not all({*replay.missing} <= {*names} for names in variables):
+            lost, variables = lost + replay.likelihoods, []
+        if lost:
+            _warn(
+                f"The draws lack the latent site {listed(replay.missing)}, so the export leaves "
+                f"out the value or log likelihood of {listed(lost)}. {MISSING_LATENT}"
             )
-        likelihood = by_observation(replay, names)
-    if broken := [
-        name for name, terms in likelihood.items() if not np.isfinite(terms.values).all()
-    ]:
+    plain = [name for names in variables if not replay.latents_among(names) for name in names]
+    computed = replay.evaluate(deterministic + plain)
+    found = {names[0]: by_observation(replay, names, computed) for names in variables}
+    likelihood = {name: variable for name, variable in found.items() if variable.values.size}
+    factors = [name for name in likelihood if name in replay.factors]
+    if factors and not is_names(log_likelihood):
+        if len(factors) == len(likelihood):  # az.loo would take a lone variable unasked
+            likelihood = {}
+        _warn(
+            f"The factor {listed(factors)} may be likelihood or prior, so az.loo will not run "
+            "until you say which. Name the sites that hold data, as in to_arviz(mcmc, "
+            f"log_likelihood=[{listed(replay.likelihoods)}]), or pass '*' if every factor does too."
+        )
+    if broken := [name for name, v in likelihood.items() if not np.isfinite(v.values).all()]:
         _warn(
             f"The log likelihood of {listed(broken)} is not finite at some draws. If float32 "
             "rounds a probability such as 1 - cdf to zero, give the model float64 data."
         )
+    posterior = replay.exported_draws() | {n: computed[n] for n in deterministic if n in computed}
     return {
-        "posterior": _variables(replay, replay.exported_draws() | deterministic, 2),
+        "posterior": _variables(replay, posterior, 2),
         "log_likelihood": likelihood,
         "observed_data": _variables(replay, replay.data, 0),
     }
 
 
-def _remedy(replay: Replay) -> str:
-    names = listed(replay.likelihoods + replay.factors + local_latents(replay))
-    return (
-        " Name the sites that make up the observations, and not the prior: log_likelihood takes "
-        f"some of [{names}], or False."
-    )
+def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:
+    """With the latents last, since the first site gives the variable its name."""
+    names = _named(replay, "log_likelihood", patterns, replay.likelihoods + replay.factors)
+    if missing := [name for name in replay.missing if name not in names]:
+        raise ValueError(f"log_likelihood needs the draws of {listed(missing)}. {MISSING_LATENT}")
+    if reason := obstacle(replay, names):
+        raise ValueError(f"log_likelihood {reason}")
+    return sorted(names, key=lambda name: replay.sites[name].is_latent)
 
 
 def _warn(message: str) -> None:
@@ -96,11 +100,9 @@ def simulated_groups(replay: Replay, asked: Mapping[str, Any], count: int) -> di
     return {group: _variables(replay, sites, 2) for group, sites in found.items() if asked[group]}
 
 
-def _variables(
-    replay: Replay, tensors: Mapping[str, Tensor], leading: int, pointwise: bool = False
-) -> Group:
+def _variables(replay: Replay, tensors: Mapping[str, Tensor], leading: int) -> Group:
     return {
-        name: Variable.of(value, replay.plates(name, value.shape[leading:], pointwise))
+        name: Variable.of(value, replay.plates(name, value.shape[leading:]))
         for name, value in tensors.items()
     }
 
@@ -109,7 +111,7 @@ def _named(
     replay: Replay, option: str, patterns: str | Sequence[str], among: Sequence[str]
 ) -> list[str]:
     """The sites ``among`` that match each pattern, or failing those the latents that do."""
-    latents = [name for name, site in replay.sites.items() if site.is_latent]
+    latents = replay.latents_among(replay.sites)
     found = []
     for pattern in [patterns] if isinstance(patterns, str) else map(str, patterns):
         exact = [name for name in (pattern, f"{pattern}_observed") if name in [*among, *latents]]

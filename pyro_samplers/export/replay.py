@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,14 @@ import torch
 from torch import Tensor
 
 from ..target.choose_bijection import bijection_for
-from ..target.density import guard_mixture_components, log_terms, stand_in_for, weighted
+from ..target.density import (
+    Guard,
+    guard_everything,
+    guard_mixture_components,
+    log_terms,
+    stand_in_for,
+    weighted,
+)
 from ..target.latent import float_tensors, observed_half, value_dtype
 from ..target.program import PYRO_LOCK, Program, StopModel, isolated
 from ..target.site import Site, pad_right
@@ -75,6 +82,14 @@ class Replay:
         }
         with isolated():
             self._stand_ins = {name: stand_in_for(site) for name, site in observed.items()}
+        self._imputed = {
+            name: entries
+            for name in observed.keys() & self._last.keys() - self.data.keys()
+            if (entries := self._imputed_entries(observed[name])) is not None
+        }
+
+    def latents_among(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.sites[name].is_latent]
 
     def exported_draws(self) -> dict[str, Tensor]:
         """With discrete sites as integers, and data in the idle entries of ``obs_mask``."""
@@ -86,9 +101,17 @@ class Replay:
                 data = self.data[self.gaps[name]].to(draws[name].dtype)
                 if torch.broadcast_shapes(in_use.shape, data.shape, site.shape) == site.shape:
                     draws[name] = torch.where(in_use, draws[name], data)
-            if getattr(declared_support(site.fn), "is_discrete", False):
+            if _is_discrete(site):
                 draws[name] = draws[name].nan_to_num().long()
         return draws
+
+    def _imputed_entries(self, site: Site) -> Tensor | None:
+        """Where the model has filled gaps in the data with the values of continuous latents."""
+        moved = torch.as_tensor(site.value != self._last[site.name].value)
+        if moved.all() or site.core.event_shape or _is_discrete(site):
+            return None
+        latents = torch.cat([draws[0, 0].flatten() for draws in self.draws.values()])
+        return moved & torch.isin(site.value, latents.to(site.value))
 
     @torch.no_grad()
     def _probe(self, index: int, narrow: bool) -> dict[str, Site]:
@@ -140,9 +163,11 @@ class Replay:
         return self._evaluate_one(names, held, {n: s.value for n, s in sites if s.is_latent})
 
     def masked(self, name: str) -> Tensor:
-        """Which of a site's ``terms`` its masks hide altogether."""
+        """Which of a site's ``terms`` have no data behind them."""
         site, terms = self.sites[name], self.terms[name]
         kept = torch.as_tensor(True if site.mask is None else site.mask, device=terms.device)
+        if name in self._imputed:
+            kept = kept & ~self._imputed[name]
         for _ in range(min(site.folded_dims, kept.dim())):
             kept = kept.any(-1)
         return ~kept.expand(terms.shape)
@@ -151,21 +176,26 @@ class Replay:
         self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         results = {}
+        # Unlike a draw, held values may have zero density.
+        guard = guard_everything if held else guard_mixture_components
 
         def on_site(site: Site) -> None:
             if site.is_latent:
                 site.value = held[site.name] if site.name in held else draw[site.name]
             if site.name in names:
-                results[site.name] = site.value if site.is_deterministic else self._pointwise(site)
+                results[site.name] = (
+                    site.value if site.is_deterministic else self._pointwise(site, guard)
+                )
                 if len(results) == len(names):
                     raise StopModel
 
         self.program.run(on_site)
         return results
 
-    def _pointwise(self, site: Site) -> Tensor:
-        stand_in = self._stand_ins.get(site.name)
-        terms = weighted(site, log_terms(site, guard_mixture_components, stand_in))
+    def _pointwise(self, site: Site, guard: Guard) -> Tensor:
+        terms = weighted(site, log_terms(site, guard, self._stand_ins.get(site.name)))
+        if site.name in self._imputed:
+            terms = torch.where(self._imputed[site.name], 0.0, terms)
         return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
 
     def plates(self, name: str, shape: Sequence[int], pointwise: bool = False) -> dict[int, str]:
@@ -196,6 +226,10 @@ def any_value(site: Site) -> Tensor:
     except NotImplementedError:
         bijection = bijection_for(site.core, open_ended=False)
         return bijection.forward(torch.rand(bijection.free_shape(site.shape)))[0]
+
+
+def _is_discrete(site: Site) -> bool:
+    return getattr(declared_support(site.fn), "is_discrete", False)
 
 
 def _is_same(first: Any, second: Any) -> bool:
