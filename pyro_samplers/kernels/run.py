@@ -16,6 +16,7 @@ from ..chains.chain import Chain, Trace
 from ..chains.problem import first_finite
 from ..diagnostics.history import History
 from ..diagnostics.mixing import mixing_concerns
+from ..diagnostics.rounding import rounding_concerns
 from ..diagnostics.stalls import stall_concerns
 from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt
@@ -102,6 +103,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     found = found or trap_concerns(runs, count) or stray_concerns(runs, count)
     statistics = [run.history.statistics(count)[1] for run in runs]
     found = found or stall_concerns(statistics)
+    found += rounding_concerns(runs[0].plan.target, [run.history for run in runs], count)
     totals = Stats(*np.sum(statistics, axis=(0, 2)))
     capped = any(run.warmup.autocorrelation_time > 2 * run.chain.thinning for run in runs)
     if kernel.thinning is None and capped:

@@ -12,19 +12,19 @@ from .model import ModelTarget
 _OFFSET = Between(-math.pi, math.pi)
 
 
-class Angles(ModelTarget):
+class Angles:
     """Coordinates in which the circular ones of ``sites``, the ``walked``, have no cut."""
 
-    def __init__(self, posterior: ModelTarget, sites: Collection[str]) -> None:
-        vars(self).update(vars(posterior))
+    def __init__(self, target: ModelTarget, sites: Collection[str]) -> None:
         self.walked = [
             name
-            for name, site in self._prototypes.items()
-            if name in sites and isinstance(self._latents[name].bijection(site), Circle)
+            for name, bijection in target.bijections.items()
+            if name in sites and isinstance(bijection, Circle)
         ]
-        self._is_angle = torch.zeros(self.unconstrained.size, dtype=torch.bool, device=self.device)
+        layout = target.unconstrained
+        self._is_angle = torch.zeros(layout.size, dtype=torch.bool, device=target.device)
         for name in self.walked:
-            self._is_angle[self.unconstrained.spans[name]] = True
+            self._is_angle[layout.spans[name]] = True
 
     def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Also returns log |det ∂x/∂z|."""

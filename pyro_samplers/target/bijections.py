@@ -8,12 +8,22 @@ import math
 from typing import Any
 
 import torch
+from pyro.distributions.constraints import corr_matrix
 from torch import Tensor
+from torch.distributions import biject_to
 from torch.nn.functional import softplus
 
 
 class Bijection:
     """The identity, and the base class of the others."""
+
+    @property
+    def edge_rates(self) -> tuple[int, int]:
+        """Far down and far up, a value is about exp(-rate |free|) from an edge that it rounds to.
+
+        Zero where it never does, or where that loses no mass.
+        """
+        return 0, 0
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor | None]:
         """The value, and terms that sum to the log Jacobian (None for zero), batch first."""
@@ -60,6 +70,10 @@ class Below(Bijection):
 class Between(Bijection):
     def __init__(self, lower: Any, upper: Any) -> None:
         self.lower, self.upper = lower, upper
+
+    @property
+    def edge_rates(self) -> tuple[int, int]:
+        return int(torch.as_tensor(self.lower).any()), 1
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
         limits = torch.finfo(free.dtype)
@@ -188,6 +202,13 @@ class Transformed(CheckedByRoundTrip):
         for transform in reversed(self.transforms):
             shape = torch.Size(transform.inverse_shape(shape))
         return self.first.free_shape(shape)
+
+
+class CorrelationMatrix(Transformed):
+    edge_rates = (2, 2)
+
+    def __init__(self) -> None:
+        super().__init__(IDENTITY, [biject_to(corr_matrix)], 0)
 
 
 def per_batch(terms: Tensor, batch_dims: int) -> Tensor:

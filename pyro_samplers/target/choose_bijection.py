@@ -7,16 +7,7 @@ from typing import Any
 import pyro.distributions as dist
 from pyro.distributions.torch_distribution import ExpandedDistribution, MaskedDistribution
 from torch import Tensor
-from torch.distributions import (
-    Beta,
-    Dirichlet,
-    Gamma,
-    Independent,
-    MixtureSameFamily,
-    VonMises,
-    biject_to,
-    constraints,
-)
+from torch.distributions import Independent, MixtureSameFamily, VonMises, biject_to, constraints
 
 from .bijections import (
     IDENTITY,
@@ -25,13 +16,15 @@ from .bijections import (
     Between,
     Bijection,
     Circle,
+    CorrelationMatrix,
     LowerCholesky,
     OpenEnded,
     PositiveDefinite,
     Transformed,
 )
-from .edges import BetaEdges, DirichletEdges, GammaEdge
+from .edges import CorrelationEdges, DirichletEdges, edges_of
 from .supports import Bound, bounds, declared_support, elementary, hides_its_support
+from .unrounded import unrounded
 
 _ANGLES = (VonMises, dist.SineBivariateVonMises, dist.SineSkewed)
 _WRAPPERS = (Independent, MaskedDistribution, ExpandedDistribution)
@@ -49,7 +42,7 @@ def bijection_for(fn: Any, open_ended: bool) -> Bijection:
 
     ``open_ended`` says that tensor bounds may be infinite, which costs more operations.
     """
-    fixed = _with_edges(fn) or _for_class(fn.__class__)
+    fixed = edges_of(fn) or unrounded(fn) or _for_class(fn.__class__)
     if fixed is not None and "support" not in vars(fn):
         return fixed
     if isinstance(fn, _ANGLES):
@@ -60,18 +53,6 @@ def bijection_for(fn: Any, open_ended: bool) -> Bijection:
         first = bijection_for(fn.base_dist, open_ended)
         return Transformed(first, fn.transforms, len(fn.batch_shape))
     return _onto(_support_of(fn), open_ended)
-
-
-def _with_edges(fn: Any) -> Bijection | None:
-    # Going by these leaves alone a subclass that has a density or a support of its own.
-    kind = getattr(type(fn), "log_prob", None), getattr(type(fn), "support", None)
-    if kind == (Gamma.log_prob, Gamma.support):
-        return GammaEdge(fn.concentration)
-    if kind == (Beta.log_prob, Beta.support):
-        return BetaEdges(fn)
-    if kind == (Dirichlet.log_prob, Dirichlet.support):
-        return DirichletEdges(fn.concentration)
-    return None
 
 
 @functools.lru_cache(maxsize=256)
@@ -92,6 +73,12 @@ def _onto(support: Any, open_ended: bool) -> Bijection:
         return _onto_range(*bounds(support), open_ended)
     if support is constraints.positive_definite or support is constraints.positive_semidefinite:
         return PositiveDefinite()
+    if support is constraints.simplex:
+        return DirichletEdges(1.0)
+    if support is constraints.corr_cholesky:
+        return CorrelationEdges()
+    if support is dist.constraints.corr_matrix:
+        return CorrelationMatrix()
     if support is constraints.lower_cholesky:
         return LowerCholesky()
     return Transformed(IDENTITY, [biject_to(support)], 0)

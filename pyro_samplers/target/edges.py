@@ -6,17 +6,18 @@ difference, from the exact log(x) that the unconstrained value gives.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Beta
+from torch.distributions import Beta, Dirichlet, Gamma
 from torch.nn.functional import logsigmoid, pad
 
-from .bijections import Above, Between, CheckedByRoundTrip
+from .bijections import Above, Between, Bijection, CheckedByRoundTrip
 
 
 class GammaEdge(Above):
-    def __init__(self, concentration: Tensor) -> None:
+    def __init__(self, concentration: Tensor | float) -> None:
         super().__init__(0)
         self.concentration = concentration
 
@@ -26,6 +27,8 @@ class GammaEdge(Above):
 
 
 class BetaEdges(Between):
+    edge_rates = (0, 0)
+
     def __init__(self, fn: Beta) -> None:
         super().__init__(0, 1)
         self.fn = fn
@@ -37,11 +40,15 @@ class BetaEdges(Between):
         near_one = (self.fn.concentration0 - 1) * (log_value - free - (1 - value).log())
         return value, log_slope + near_zero + near_one
 
+    def inverse(self, value: Tensor) -> Tensor:
+        # A draw from the prior may have been rounded up to 1.
+        return super().inverse(torch.where(value == 1, 1 - torch.finfo(value.dtype).eps, value))
+
 
 class DirichletEdges(CheckedByRoundTrip):
     """Stick breaking, in logarithms."""
 
-    def __init__(self, concentration: Tensor) -> None:
+    def __init__(self, concentration: Tensor | float) -> None:
         self.concentration = concentration
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,6 +64,44 @@ class DirichletEdges(CheckedByRoundTrip):
 
     def free_shape(self, shape: torch.Size) -> torch.Size:
         return shape[:-1] + (shape[-1] - 1,)
+
+
+class CorrelationEdges(CheckedByRoundTrip):
+    """Cholesky factors of correlation matrices. Each row breaks a stick, in logarithms.
+
+    LKJ's density reads only the diagonal, which so stays exact where a correlation rounds to 1.
+    """
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        side = math.isqrt(2 * free.shape[-1]) + 1
+        steps = torch.arange(side, device=free.device)
+        places = (steps[:, None] * (steps[:, None] - 1) // 2 + steps).clamp(max=free.shape[-1] - 1)
+        below = free[..., places].tril(-1)
+        log_kept = math.log(2) + below + logsigmoid(-2 * below)  # log sech
+        log_left = log_kept.cumsum(-1) - log_kept
+        shares = below.tanh() + torch.eye(side, dtype=free.dtype, device=free.device)
+        return shares * _above_underflow(log_left).exp(), (log_left + 2 * log_kept).tril(-1)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        side = value.shape[-1]
+        rows, columns = torch.tril_indices(side, side, -1, device=value.device)
+        rest = value.square().flip(-1).cumsum(-1).flip(-1).sqrt()
+        return (value[..., rows, columns] / rest[..., rows, columns + 1]).asinh()
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return shape[:-2] + (shape[-1] * (shape[-1] - 1) // 2,)
+
+
+def edges_of(fn: Any) -> Bijection | None:
+    # Going by these leaves alone a subclass that has a density or a support of its own.
+    kind = getattr(type(fn), "log_prob", None), getattr(type(fn), "support", None)
+    if kind == (Gamma.log_prob, Gamma.support):
+        return GammaEdge(fn.concentration)
+    if kind == (Beta.log_prob, Beta.support):
+        return BetaEdges(fn)
+    if kind == (Dirichlet.log_prob, Dirichlet.support):
+        return DirichletEdges(fn.concentration)
+    return None
 
 
 def _above_underflow(log_value: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from pyro import distributions as dist
 from torch import Tensor
 
 from .autograd import trying_autograd
-from .latent import Latent, visit
+from .latent import Latent
 from .model import ModelTarget
 from .site import Site
 
@@ -25,14 +25,14 @@ _LOCATION_SCALE = (
 )
 
 
-class Hierarchy(ModelTarget):
+class Hierarchy:
     """Coordinates in which each ``scaled`` site x is replaced by z = (x - loc) / scale.
 
     Their scales depend on the ``walked`` sites. Both kinds are among ``sites``.
     """
 
-    def __init__(self, posterior: ModelTarget, sites: Collection[str], example: Tensor) -> None:
-        vars(self).update(vars(posterior))
+    def __init__(self, target: ModelTarget, sites: Collection[str], example: Tensor) -> None:
+        self._target = target
         self.scaled, self.walked = self._dependence(sites, example)
 
     def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,7 +47,7 @@ class Hierarchy(ModelTarget):
             return x
 
         self._visit(free_value)
-        return self.unconstrained.pack(parts), self._sum(volumes)
+        return self._target.unconstrained.pack(parts), self._target.add_up(volumes)
 
     def inverse(self, z: Tensor) -> Tensor:
         parts = self._parts(z)
@@ -58,12 +58,12 @@ class Hierarchy(ModelTarget):
             return parts[site.name]
 
         self._visit(free_value)
-        return self.unconstrained.pack(parts)
+        return self._target.unconstrained.pack(parts)
 
     def _dependence(self, sites: Collection[str], example: Tensor) -> tuple[set[str], list[str]]:
         """As far as autograd sees it."""
         parts, scales = self._parts(example.detach().clone()), {}
-        moving = [name for name in sites if name not in self.discrete]
+        moving = [name for name in sites if name not in self._target.discrete]
 
         def free_value(site: Site) -> Tensor:
             if site.name in moving and isinstance(site.core, _LOCATION_SCALE):
@@ -85,14 +85,14 @@ class Hierarchy(ModelTarget):
 
     def _parts(self, position: Tensor) -> dict[str, Tensor]:
         """In float64, so that the way there and back loses nothing to a float32 model."""
-        layout = self.unconstrained
+        layout = self._target.unconstrained
         return {n: position[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()}
 
     def _visit(self, free_value: Callable[[Site], Tensor]) -> None:
         def on_latent(latent: Latent, site: Site) -> None:
             site.value, _ = latent.bijection(site).forward(free_value(site).to(latent.dtype))
 
-        visit(self._program, self._latents, on_latent)
+        self._target.visit(on_latent)
 
 
 def _scale(site: Site) -> Tensor:

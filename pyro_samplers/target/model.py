@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from .base import START_RADIUS, Evaluation, Target
-from .bijections import Circle
+from .bijections import Bijection, Circle
 from .density import total
 from .errors import ModelError, listed
 from .explain import explain
@@ -56,10 +57,20 @@ class ModelTarget(Target):
         self.constrained = Layout(shapes, dtypes, self.device)
         self.unconstrained = Layout(free_shapes, dtypes, self.device)
 
+    @cached_property
+    def bijections(self) -> dict[str, Bijection]:
+        """Each latent's as it was first seen, if its density was finite there."""
+        with isolated():
+            return {n: self._latents[n].bijection(site) for n, site in self._prototypes.items()}
+
+    def visit(self, on_latent: Callable[[Latent, Site], None], inner: Any = None) -> None:
+        """Run the model up to its last latent. ``on_latent`` must set each one's value."""
+        visit(self._program, self._latents, on_latent, inner=inner)
+
     def evaluate(self, position: Tensor) -> Evaluation:
         score = self._score(position)
-        log_jacobian = self._sum(term for _, term in score.jacobians)
-        log_density = self._sum(term for _, term in score.densities)
+        log_jacobian = self.add_up(term for _, term in score.jacobians)
+        log_density = self.add_up(term for _, term in score.densities)
         if score.jacobians:
             log_density = log_density + log_jacobian
         return Evaluation(log_density, log_jacobian, self.constrained.pack(score.values))
@@ -78,7 +89,7 @@ class ModelTarget(Target):
         def on_latent(latent: Latent, site: Site) -> None:
             free[site.name], _ = latent.assign(site, given[site.name])
 
-        visit(self._program, self._latents, on_latent)
+        self.visit(on_latent)
         return self.unconstrained.pack(free)
 
     def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
@@ -95,7 +106,7 @@ class ModelTarget(Target):
                 raise _no_prior([site.name]) from None
             site.value = values[site.name] = value.detach().to(latent.value_dtype)
 
-        visit(self._program, self._latents, on_latent)
+        self.visit(on_latent)
         return self.constrained.pack(values)
 
     def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
@@ -110,8 +121,8 @@ class ModelTarget(Target):
             term = total(self._terms_of(site))
             terms.append(term if inside is None else torch.where(inside, term, -math.inf))
 
-        visit(self._program, self._latents, on_latent)
-        return self._sum(terms)
+        self.visit(on_latent)
+        return self.add_up(terms)
 
     def draw_start(self) -> Tensor:
         radius = uniform_radius(self._init_strategy)
@@ -123,9 +134,7 @@ class ModelTarget(Target):
             free[site.name] = adopt_suggestion(latent, site, radius or START_RADIUS)
 
         try:
-            visit(
-                self._program, self._latents, on_latent, inner=init_messenger(self._init_strategy)
-            )
+            self.visit(on_latent, init_messenger(self._init_strategy))
         except FAILED_EVALUATION:
             # Evaluating the start fails in the same way, and the caller then tries again.
             free = {name: latent.draw_free(0.0) for name, latent in self._latents.items()} | free
@@ -140,7 +149,7 @@ class ModelTarget(Target):
         with isolated(), torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a poor draw is only a poor candidate
             for name, site in self._prototypes.items():
-                bijection = self._latents[name].bijection(site)
+                bijection = self.bijections[name]
                 if isinstance(bijection, Circle):  # uniform starts go most of the way round
                     continue
                 try:
@@ -158,19 +167,19 @@ class ModelTarget(Target):
 
         return explain(terms_at, self.unconstrained, position)
 
+    def add_up(self, terms: Iterable[Tensor]) -> Tensor:
+        terms = iter(terms)
+        first = next(terms, None)
+        if first is None:
+            return torch.zeros((), dtype=torch.float64, device=self.device)
+        return sum(terms, first)
+
     def _score(self, position: Tensor) -> Score:
         free = self.unconstrained.unpack(position)
         return Score(self._program, self._latents, free, self._terms_of)
 
     def _terms_of(self, site: Site) -> Tensor:
         return site_terms(site, self._plans.get(site.name))
-
-    def _sum(self, terms: Iterable[Tensor]) -> Tensor:
-        terms = iter(terms)
-        first = next(terms, None)
-        if first is None:
-            return torch.zeros((), dtype=torch.float64, device=self.device)
-        return sum(terms, first)
 
     def _require_proper_prior(self, held: Collection[str]) -> None:
         drawn = [latent for name, latent in self._latents.items() if name not in held]

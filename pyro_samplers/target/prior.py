@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .base import Evaluation
 from .density import total
-from .latent import Latent, visit
+from .latent import Latent
 from .model import ModelTarget
 from .site import Site
 
@@ -24,21 +24,21 @@ class PriorTarget(ModelTarget):
         return list(self._latents)
 
     def evaluate(self, position: Tensor) -> Evaluation:
-        values, densities, jacobians = self._visit(position)
-        log_jacobian = self._sum(map(total, jacobians.values()))
-        log_density = self._sum(map(total, densities)) + log_jacobian
+        values, densities, jacobians = self._parts(position)
+        log_jacobian = self.add_up(map(total, jacobians.values()))
+        log_density = self.add_up(map(total, densities)) + log_jacobian
         return Evaluation(log_density, log_jacobian, self.constrained.pack(values))
 
     def terms(self, position: Tensor) -> Tensor:
-        _, densities, jacobians = self._visit(position)
+        _, densities, jacobians = self._parts(position)
         return torch.cat([part.reshape(-1).double() for part in (*densities, *jacobians.values())])
 
     def log_jacobian(self, sites: Collection[str], position: Tensor) -> Tensor:
         """Of these sites alone."""
-        jacobians = self._visit(position)[2]
-        return self._sum(total(jacobians[name]) for name in sites if name in jacobians)
+        jacobians = self._parts(position)[2]
+        return self.add_up(total(jacobians[name]) for name in sites if name in jacobians)
 
-    def _visit(self, position: Tensor) -> tuple[dict[str, Tensor], list[Tensor], dict[str, Tensor]]:
+    def _parts(self, position: Tensor) -> tuple[dict[str, Tensor], list[Tensor], dict[str, Tensor]]:
         free = self.unconstrained.unpack(position)
         values, densities, jacobians = {}, [], {}
 
@@ -49,5 +49,5 @@ class PriorTarget(ModelTarget):
             if log_jacobian is not None:
                 jacobians[site.name] = log_jacobian
 
-        visit(self._program, self._latents, on_latent)
+        self.visit(on_latent)
         return values, densities, jacobians

@@ -49,7 +49,7 @@ def hides_its_support(fn: Any) -> bool:
     if getattr(type(fn), "support", None) is not TransformedDistribution.support:
         return False
     reached = declared_support(fn.base_dist)
-    steps = [step for transform in fn.transforms for step in _steps(transform)]
+    steps = [step for transform in fn.transforms for step in steps_of(transform)]
     following: Any
     for step, following in itertools.zip_longest(steps, steps[1:]):
         if _undoes_biject_to(step, following, reached):
@@ -61,14 +61,14 @@ def hides_its_support(fn: Any) -> bool:
     return hides_its_support(fn.base_dist)
 
 
-def _steps(transform: Any) -> list[Any]:
+def steps_of(transform: Any) -> list[Any]:
     """The elementary transforms inside a transform, in the order in which they apply."""
     if isinstance(transform, transforms.ComposeTransform):
-        return [step for part in transform.parts for step in _steps(part)]
+        return [step for part in transform.parts for step in steps_of(part)]
     if isinstance(transform, transforms.IndependentTransform):
-        return _steps(transform.base_transform)
+        return steps_of(transform.base_transform)
     if isinstance(transform, transforms._InverseTransform):
-        return [step.inv for step in reversed(_steps(transform.inv))]
+        return [step.inv for step in reversed(steps_of(transform.inv))]
     return [transform]
 
 
