@@ -2,7 +2,7 @@
 
 import fnmatch
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,44 +24,53 @@ def is_names(option: Any) -> bool:
 
 
 def model_groups(replay: Replay, log_likelihood: Any) -> dict[str, Group]:
-    variables, deterministic = [], replay.deterministic
+    variables, in_doubt = [], []
     if is_names(log_likelihood):
         variables = [_named_variable(replay, log_likelihood)]
     elif log_likelihood and replay.likelihoods:
-        variables = with_assignments(replay, evident_variables(replay))
-    if replay.missing:
-        lost, deterministic = deterministic, []
-        if not all({*replay.missing} <= {*names} for names in variables):
-            lost, variables = lost + replay.likelihoods, []
-        if lost:
-            _warn(
-                f"The draws lack the latent site {listed(replay.missing)}, so the export leaves "
-                f"out the value or log likelihood of {listed(lost)}. {MISSING_LATENT}"
-            )
+        variables, in_doubt = with_assignments(replay, evident_variables(replay)), replay.factors
+    deterministic, variables = _computable(replay, variables)
     plain = [name for names in variables if not replay.latents_among(names) for name in names]
     computed = replay.evaluate(deterministic + plain)
-    found = {names[0]: by_observation(replay, names, computed) for names in variables}
-    likelihood = {name: variable for name, variable in found.items() if variable.values.size}
-    factors = [name for name in likelihood if name in replay.factors]
-    if factors and not is_names(log_likelihood):
-        if len(factors) == len(likelihood):  # az.loo would take a lone variable unasked
-            likelihood = {}
+    posterior = replay.exported_draws() | {n: computed[n] for n in deterministic if n in computed}
+    likelihood = {names[0]: by_observation(replay, names, computed) for names in variables}
+    return {
+        "posterior": _variables(replay, posterior, 2),
+        "log_likelihood": _vetted(likelihood, in_doubt),
+        "observed_data": _variables(replay, replay.data, 0),
+    }
+
+
+def _computable(replay: Replay, variables: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The deterministic sites and the variables, less those that need a latent with no draws."""
+    if not replay.missing:
+        return replay.deterministic, variables
+    lost = replay.deterministic
+    if not all({*replay.missing} <= {*names} for names in variables):
+        lost, variables = lost + replay.likelihoods, []
+    if lost:
         _warn(
-            f"The factor {listed(factors)} may be likelihood or prior, so az.loo will not run "
-            "until you say which. Name the sites that hold data, as in to_arviz(mcmc, "
-            f"log_likelihood=[{listed(replay.likelihoods)}]), or pass '*' if every factor does too."
+            f"The draws lack the latent site {listed(replay.missing)}, so the export leaves out "
+            f"the value or log likelihood of {listed(lost)}. {MISSING_LATENT}"
         )
-    if broken := [name for name, v in likelihood.items() if not np.isfinite(v.values).all()]:
+    return [], variables
+
+
+def _vetted(likelihood: Group, in_doubt: Container[str]) -> Group:
+    """A factor ``in_doubt`` is kept only beside another variable, where ``az.loo`` asks which."""
+    likelihood = {name: terms for name, terms in likelihood.items() if terms.values.size}
+    if broken := [name for name in likelihood if not np.isfinite(likelihood[name].values).all()]:
         _warn(
             f"The log likelihood of {listed(broken)} is not finite at some draws. If float32 "
             "rounds a probability such as 1 - cdf to zero, give the model float64 data."
         )
-    posterior = replay.exported_draws() | {n: computed[n] for n in deterministic if n in computed}
-    return {
-        "posterior": _variables(replay, posterior, 2),
-        "log_likelihood": likelihood,
-        "observed_data": _variables(replay, replay.data, 0),
-    }
+    if factors := [name for name in likelihood if name in in_doubt]:
+        _warn(
+            f"The factor {listed(factors)} may be likelihood or prior, so az.loo will not choose. "
+            "If it holds data, such as censored rows, give to_arviz log_likelihood='*'. If it is "
+            "a prior, give log_likelihood the names of the sites that do hold data."
+        )
+    return likelihood if len(likelihood) > len(factors) else {}
 
 
 def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:
@@ -75,7 +84,7 @@ def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+    warnings.warn(message, stacklevel=5)
 
 
 def simulated_groups(replay: Replay, asked: Mapping[str, Any], count: int) -> dict[str, Group]:
