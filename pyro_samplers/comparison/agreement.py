@@ -11,13 +11,14 @@ from scipy.special import ndtri
 from ..diagnostics.convergence import Elements, effective_sizes, varies
 
 _FALSE_ALARMS = 1e-4  # for all the elements together
-_LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run
+LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run
 
 
 class Agreement(NamedTuple):
     agrees: bool | None = None  #: None if there is too little to go by
     z: float = math.nan  #: the largest difference, in standard errors
     element: str = ""  #: where that is
+    sizes: tuple[float, float] = math.nan, math.nan  #: the smallest ESS behind it, in each run
 
 
 def agreement(ours: Elements, theirs: Elements) -> Agreement:
@@ -42,10 +43,15 @@ def agreement(ours: Elements, theirs: Elements) -> Agreement:
     spread = np.stack(series).std((1, 2))
     z = np.abs(means[0] - means[1]) / (spread * np.sqrt(1 / sizes[0] + 1 / sizes[1]) + 1e-9)
     worst = int(z.argmax())
-    if z[worst] > -ndtri(_FALSE_ALARMS / (2 * len(z))):
-        return Agreement(False, float(z[worst]), labels[worst])
-    enough = min(size.min() for size in sizes) >= _LEAST_ESS
-    return Agreement(True if enough else None, float(z[worst]), labels[worst])
+    least = float(sizes[0].min()), float(sizes[1].min())
+    differs = z[worst] > -ndtri(_FALSE_ALARMS / (2 * len(z)))
+    agrees = False if differs else True if min(least) >= LEAST_ESS else None
+    return Agreement(agrees, float(z[worst]), labels[worst], least)
+
+
+def is_short(run: Elements) -> bool:
+    """Whether it has too few effective draws to agree even with itself."""
+    return not agreement(run, run).agrees
 
 
 def _sizes(series: np.ndarray) -> np.ndarray:

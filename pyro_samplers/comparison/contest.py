@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyro.infer import NUTS
-from tqdm.auto import tqdm
 
 from .. import options
 from ..kernels import SGLD, SIR, Langevin, MetropolisHastings, PlainLangevin
 from ..target import listed
-from .entry import Entry, enter
+from ..target.program import Program
+from .agreement import is_short
+from .entry import Entry, Settings, enter
 from .result import Comparison
 
 _DEFAULT_KERNELS = (MetropolisHastings, Langevin, SIR, NUTS)
@@ -45,8 +47,9 @@ def compare(
         kernels: A list, or a dict by label, of kernels: classes, instances, or functions from the
             model to a kernel. The default is ``MetropolisHastings``, ``Langevin``, ``SIR`` and
             Pyro's ``NUTS``.
-        reference: The label of the kernel that the others are held to. The default is NUTS, or the
-            first exact kernel that ran if NUTS is absent, fails or is wrong for this model.
+        reference: The label of the kernel that the others are held to. The default is NUTS. If
+            NUTS is absent, fails, is wrong for this model or mixes poorly, it is an exact kernel
+            that does better, ``Langevin`` first.
     """
     if not callable(model):
         raise ValueError(f"model must be callable, not {model!r}.")
@@ -55,12 +58,12 @@ def compare(
         raise ValueError(f"reference must be one of {listed(labelled)}, not {reference!r}.")
     draws = options.count("num_samples", num_samples, least=8)
     warmup = draws if warmup_steps is None else options.count("warmup_steps", warmup_steps, least=0)
-    sizes = draws, warmup, options.count("num_chains", num_chains)
+    settings = Settings(draws, warmup, options.count("num_chains", num_chains), disable_progbar)
     entries = {}
     for label, kernel in labelled.items():
-        steps = (draws + warmup) * num_chains
-        with tqdm(total=steps, desc=label, leave=False, disable=disable_progbar) as bar:
-            entries[label] = enter(kernel, model, args, kwargs, sizes, bar.update)
+        if not disable_progbar:
+            print(label, file=sys.stderr)  # above its bar
+        entries[label] = enter(kernel, Program(model, args, kwargs), settings, label == reference)
     return Comparison(entries, _reference(entries, reference))
 
 
@@ -89,7 +92,9 @@ def _reference(entries: Mapping[str, Entry], asked: str | None) -> str | None:
         entry = ran[label]
         kernel = entry.mcmc.kernel
         is_biased = isinstance(kernel, PlainLangevin | SGLD)
-        is_nuts = isinstance(kernel, NUTS)
-        return label != asked, entry.is_wrong, is_biased, not is_nuts, bool(entry.notes)
+        is_weak = is_short(entry.elements), entry.is_doubtful
+        # Of ours, Langevin is the least likely to miss a narrow region with no sign of it.
+        is_other = not isinstance(kernel, NUTS), not isinstance(kernel, Langevin)
+        return label != asked, entry.is_wrong, is_biased, *is_weak, *is_other
 
     return min(ran, key=distrust, default=None)

@@ -8,14 +8,10 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from ..diagnostics.convergence import elements, largest_r_hat, smallest_ess
 from ..export import to_arviz
-from ..kernels import Kernel
 from ..target import listed
 from . import plots
-from .agreement import Agreement, agreement
+from .agreement import LEAST_ESS, Agreement, agreement
 from .entry import Entry
 from .plots import Names, rate_text
 
@@ -28,7 +24,6 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {  # name: heading, fo
     "acceptance": ("accept", "{:.2f}".format),
     "divergences": ("diverged", "{:.0f}".format),
 }
-_LARGEST_R_HAT = 1.1  # loose, since short runs pass 1.01 by chance
 _HEADINGS = ["", *(heading for heading, _ in _COLUMNS.values()), "agrees"]
 
 
@@ -46,7 +41,7 @@ class Comparison:
     def __init__(self, entries: Mapping[str, Entry], reference: str | None) -> None:
         self.runs = {label: entry.mcmc for label, entry in entries.items() if entry.mcmc}
         self.reference = reference
-        self._elements = {label: elements(entries[label].draws) for label in self.runs}
+        self._elements = {label: entries[label].elements for label in self.runs}
         self._rows = {label: self._row(label, entry) for label, entry in entries.items()}
 
     def to_dataframe(self) -> Any:
@@ -100,34 +95,31 @@ class Comparison:
         return f"<table>{head}<tbody>{body}</tbody></table>{tagged('p', self._notes())}"
 
     def _row(self, label: str, entry: Entry) -> dict[str, Any]:
-        row: dict[str, Any] = dict.fromkeys(_COLUMNS, math.nan)
-        verdict, notes = Agreement(), list(entry.notes)
-        if entry.mcmc and self.reference:
-            draws, reports = entry.draws, [r or {} for r in entry.mcmc._diagnostics]
-            ess = smallest_ess(draws)
-            row = {
-                "seconds": entry.seconds,
-                "ess": ess,
-                "ess_per_second": ess / entry.seconds,
-                "ess_per_evaluation": ess / entry.evaluations,
-                "r_hat": largest_r_hat(draws),
-                "acceptance": np.mean([r.get("acceptance rate", math.nan) for r in reports]),
-                "divergences": sum(len(r.get("divergences", ())) for r in reports),
-            }
-            if row["r_hat"] > _LARGEST_R_HAT and not isinstance(entry.mcmc.kernel, Kernel):
-                notes.append(  # our kernels warn by themselves
-                    "Its chains have not converged. Draw more, or look in plot_traces for several "
-                    "modes, such as swapped labels."
-                )
-            if label != self.reference:
-                verdict = agreement(self._elements[label], self._elements[self.reference])
-        if verdict.agrees is False:
-            notes.append(
-                f"It differs from {self.reference} by {verdict.z:.1f} standard errors at "
-                f"{verdict.element}."
-            )
+        verdict, notes = Agreement(), entry.notes
+        if entry.mcmc and self.reference and label != self.reference:
+            verdict = agreement(entry.elements, self._elements[self.reference])
+            if verdict.agrees is False or not (verdict.agrees or entry.is_wrong):
+                notes = [*notes, self._explained(verdict, entry)]
         agrees = label == self.reference or (False if entry.is_wrong else verdict.agrees)
-        return row | {"agrees": agrees, "z": verdict.z, "note": " ".join(notes)}
+        figures = {name: entry.figures.get(name, math.nan) for name in _COLUMNS}
+        return figures | {"agrees": agrees, "z": verdict.z, "note": " ".join(notes)}
+
+    def _explained(self, verdict: Agreement, entry: Entry) -> str:
+        if not verdict.element:
+            return f"It draws nothing that can be compared with {self.reference}."
+        if verdict.agrees is False:
+            return (
+                f"It differs from {self.reference} by {verdict.z:.1f} standard errors: see "
+                f"plot_traces({verdict.element!r})."
+            )
+        ess = min(verdict.sizes)
+        whose = "its" if ess == verdict.sizes[0] else f"{self.reference}'s"
+        # Twice what should do, as so small an ESS is itself uncertain.
+        needed = 100 * math.ceil(2 * entry.mcmc.num_samples * LEAST_ESS / ess / 100)
+        return (
+            f"No difference from {self.reference} shows, but {whose} run is too short to tell: a "
+            f"mean or spread has an ESS of {int(ess)}, under {LEAST_ESS}. Try num_samples={needed}."
+        )
 
     def _cells(self, label: str) -> list[str]:
         row = self._rows[label]

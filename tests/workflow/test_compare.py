@@ -1,5 +1,6 @@
 """``compare``: its figures, its verdicts, its refusals and its plots."""
 
+import re
 from functools import partial
 
 import arviz as az
@@ -94,6 +95,39 @@ def test_kernel_that_cannot_take_the_model_gets_a_row():
     assert repr(result).count("failed") == 2 and "<Langevin>" not in result._repr_html_()
     with pytest.raises(ValueError, match="no run of 'NUTS'"):
         result.to_arviz("NUTS")
+
+
+def black_box():
+    x, noise = (pyro.sample(name, dist.LogNormal(0.0, 1.0)) for name in ("x", "noise"))
+    pyro.sample("y", dist.Normal(x.item(), noise), obs=Y[0])
+
+
+def test_nuts_does_not_crawl_along_half_a_gradient_unless_it_is_the_reference():
+    kernels = [partial(NUTS, max_tree_depth=2), partial(MetropolisHastings, thinning=1)]
+    result = briefly(black_box, kernels=kernels)
+    assert list(result.runs) == [result.reference] == ["MetropolisHastings"]
+    assert "gradient is missing or wrong for 'x'." in result.to_dataframe()["note"]["NUTS"]
+    assert briefly(black_box, kernels=kernels[:1], reference="NUTS").reference == "NUTS"
+
+
+def test_a_short_run_of_nuts_leaves_only_its_own_verdict_unsure():
+    slow = partial(NUTS, step_size=0.2, max_tree_depth=1, adapt_step_size=False)
+    result = quietly(standard_normal, kernels=[slow, SIR, Langevin], num_samples=300, num_chains=1)
+    frame = result.to_dataframe()
+    assert result.reference == "Langevin" and frame["agrees"]["SIR"]
+    assert frame["agrees"].isna()["NUTS"]
+    assert re.search(r"its run is too short.*Try num_samples=\d+00", frame["note"]["NUTS"])
+
+
+def test_nuts_is_not_the_reference_where_it_diverges():
+    def walled():
+        x = pyro.sample("x", dist.Normal(0.0, 1.0))
+        pyro.factor("wall", -1e6 * (x - 1.5).relu())
+
+    kernels = [partial(NUTS, step_size=1.0, adapt_step_size=False), MetropolisHastings]
+    result = quietly(walled, kernels=kernels, num_samples=400, warmup_steps=50, num_chains=1)
+    assert result.reference == "MetropolisHastings"
+    assert "of its transitions diverged" in result.to_dataframe()["note"]["NUTS"]
 
 
 def observed_pareto():

@@ -1,4 +1,4 @@
-"""Finds the supports that Pyro's own kernels get wrong: those that depend on a latent."""
+"""What Pyro's own kernels do not notice: a missing gradient, or a support that moves."""
 
 from __future__ import annotations
 
@@ -8,12 +8,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..export.replay import Replay, any_value
-from ..target import declared_support, listed
+from ..export.replay import Replay, any_value, preserved_random_state
+from ..kernels import MetropolisHastings
+from ..kernels.plan import Plan
+from ..target import ModelError, declared_support, listed
+from ..target.program import Program
 from ..target.site import Site, pad_right
 from ..target.supports import bounds, elementary
 
 _DRAWS_TRIED = 50
+
+
+def require_gradient(program: Program) -> None:
+    """NUTS would follow the rest of the gradient, with up to a thousand tiny steps for a draw."""
+    # Only a suspicion is worth compiling for, to rule out float32's rounding.
+    for backend in "torch", "auto":
+        kernel = MetropolisHastings(program.model, backend=backend)
+        try:
+            with preserved_random_state(torch.device("cpu")):
+                problem = Plan(kernel, program.args, program.kwargs, None).problem
+                sites = problem.sites_lacking_gradient()
+        except ModelError:  # Pyro's kernel may take the model all the same
+            return
+        if not sites:
+            return
+    raise ModelError(
+        f"Not run, since the gradient is missing or wrong for {listed(sites)}. It would not "
+        "notice, and would crawl. To run it anyway, name it as reference=."
+    )
 
 
 @torch.no_grad()
