@@ -18,6 +18,7 @@ from pyro_samplers.driver.vectorised import planned
 from pyro_samplers.kernels import Plan
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
 from pyro_samplers.transitions import adapt, scalar, step_batch
+from pyro_samplers.warmup.settle import thinning_for
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
@@ -63,6 +64,13 @@ def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
     assert_posterior(mcmc, MEAN_AND_RATE)
     if kernel_class is Langevin:
         assert len(set(mcmc.diagnostics()["step size"].values())) > 12
+
+
+def test_one_chains_long_thinning_does_not_hold_up_the_batch(monkeypatch):
+    times = iter([400.0, 1.0, 1.0, 2.0, 1.0, 3.0, 1.0, 1.0])
+    monkeypatch.setattr("pyro_samplers.warmup.schedule.settle", lambda *_: next(times))
+    mcmc = batch(MALA(standard_normal), draws=4, warmup=1, num_chains=8)
+    assert set(mcmc.diagnostics()["transitions per draw"].values()) == {thinning_for(3.0, True)}
 
 
 @pytest.mark.parametrize("proposal", [RandomWalk(2.0, df=4), dist.Normal(0.0, 2.0)])

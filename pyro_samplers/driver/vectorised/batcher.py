@@ -39,6 +39,8 @@ class Batcher:
         """Each chain follows its own schedule. Yields after each call, to show progress."""
         for start in range(0, len(runs), _MOST_THREADS):
             yield from self._warm_up(runs[start : start + _MOST_THREADS])
+        if runs and self.plan.is_vectorised:
+            _share_thinning(runs)
 
     def draw(self, runs: Sequence[ChainRun], count: int) -> list[Any]:
         """As ``run.draw(count)`` for each, with a count that fits in one block."""
@@ -105,6 +107,15 @@ class Batcher:
             results = self._together(calls, forecast)
         self._forecasts[kind] = forecast.following()
         return results
+
+
+def _share_thinning(runs: Sequence[ChainRun]) -> None:
+    """A batch pays for its largest thinning, and the largest of many estimates is mostly noise."""
+    ranked = sorted(runs, key=lambda run: run.warmup.autocorrelation_time)
+    typical = ranked[3 * len(ranked) // 4]
+    thinning, time = typical.chain.thinning, typical.warmup.autocorrelation_time
+    for run in runs:
+        run.chain.thinning, run.warmup.autocorrelation_time = thinning, time
 
 
 def first_line(error: Exception) -> str:
