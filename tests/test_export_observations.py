@@ -300,3 +300,20 @@ def test_assignments_can_be_drawn_afresh():
 def test_what_cannot_be_an_observation_is_refused(names, message):
     with pytest.raises(ValueError, match=message):
         to_arviz(noise_run(lambda: mixture(coupling=1.0)), log_likelihood=names)
+
+
+@pytest.mark.parametrize("with_other", [False, True])
+def test_rows_that_are_left_keep_their_plate_and_labels(with_other):
+    def model():
+        mu = sample_mu()
+        with pyro.plate("patient", 3):
+            pyro.sample("y", dist.Normal(mu, 1.0).mask(KEEP), obs=Y)
+            if with_other:
+                pyro.sample("w", dist.Normal(mu, 1.0), obs=Y)
+
+    mcmc, names = noise_run(model), np.array(["Ann", "Bo", "Cy"])
+    group = to_arviz(mcmc, coords={"patient": names})["log_likelihood"]
+    assert_allclose(group["y"], normal_log_likelihood(mcmc)[..., KEEP], rtol=1e-6)
+    assert_array_equal(group["y_patient" if with_other else "patient"], names[KEEP])
+    if with_other:
+        assert_array_equal(group["w"]["patient"], names)

@@ -16,6 +16,7 @@ class Variable:
     values: np.ndarray
     plates: dict[int, str] = field(default_factory=dict)  #: by axis, not counting chain and draw
     is_flattened: bool = False  #: so the dimensions of its site are gone
+    kept: np.ndarray | None = None  #: which rows of its one dimension to export, if not all
 
     @classmethod
     def of(cls, tensor: Tensor, plates: dict[int, str], is_flattened: bool = False) -> "Variable":
@@ -40,9 +41,22 @@ def assemble(
     for group, variables in groups.items():
         if variables:
             arrays, sizes = _name_dimensions(group, variables, dims, labels)
-            datasets[group] = xarray.Dataset(arrays, _coordinates(sizes, coords), dict(attrs))
+            dataset = xarray.Dataset(arrays, _coordinates(sizes, coords), dict(attrs))
+            for name, variable in variables.items():
+                if variable.kept is not None:
+                    dataset = _with_rows(dataset, labels[name], variable.kept)
+            datasets[group] = dataset
     tree = xarray.DataTree.from_dict(datasets)
     return arviz.from_datatree(tree) if hasattr(arviz, "from_datatree") else tree
+
+
+def _with_rows(dataset: Any, label: str, kept: np.ndarray) -> Any:
+    """The rows keep their labels. If other variables share the dimension, this one gets its own."""
+    dim = dataset[label].dims[-1]
+    if sum(dim in other.dims for other in dataset.data_vars.values()) == 1:
+        return dataset.isel({dim: kept})
+    own = _unused(f"{label}_{dim}", dataset.variables)
+    return dataset.assign({label: dataset[label].isel({dim: kept}).rename({dim: own})})
 
 
 def _labels(names: Collection[str]) -> dict[str, str]:
