@@ -45,6 +45,8 @@ class ModeSearch:
         self._first = self._mode_of(first), first
         self._found = [self._first]  # the heaviest first
         self._peaks: list[np.ndarray] = []  # those that were fitted, in vain or not
+        #: The place, level and metric of those whose fits did not wander off.
+        self._settled: list[tuple[np.ndarray, float, Metric]] = []
 
     @property
     def home(self) -> Fit:
@@ -93,6 +95,8 @@ class ModeSearch:
                 fit = self.fit_from(tops[index])
                 if not self._is_known(fit.centre(), fit.log_densities.mean(), []):
                     self._found.append((self._mode_of(fit), fit))
+                if _is_near(top, np.median(fit.positions, 0), fit.metric):
+                    self._settled.append((top, level, fit.metric))
         self._found.sort(key=lambda found: -found[0].log_mass)
         return len(self._found) > known
 
@@ -120,12 +124,19 @@ class ModeSearch:
     def _is_known(self, position: np.ndarray, level: float, peaks: list[np.ndarray]) -> bool:
         """A narrow mode may lie within a wide one, off its centre or far above its density."""
         size = len(position)
+        # Under heavy tails a peak is far above its own draws, and would be fitted again and again.
+        if any(level < height + 1 and _is_near(position, x, m) for x, height, m in self._settled):
+            return True
         for mode, fit in self._found:
             distances = np.square(mode.metric.whiten(np.stack([mode.centre, *peaks]) - position))
             near = distances.sum(1) < [1 + size / 4] + [0.25] * len(peaks)
             if near.any() and level < fit.log_densities.mean() + 2 + size**0.5:
                 return True
         return False
+
+
+def _is_near(position: np.ndarray, other: np.ndarray, metric: Metric) -> bool:
+    return bool(np.square(metric.whiten(position - other)).sum() < 1 + len(position) / 4)
 
 
 def continuous_block(target: Target) -> Block:
