@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..chains.chain import Chain
@@ -13,12 +15,14 @@ from ..geometry import Fit
 from ..kernels import Plan
 from ..transitions import Block, State, scalar
 from ..transitions.modes import Mode, ModeJump
+from ..transitions.sources import MixedSource
 from ..transitions.student import student_log_constant, student_noise
 from ..warmup.components import component_peaks
 from ..warmup.search import ModeSearch
 
 _SEARCH_EFFORT = 200  # as in so many steps of warm-up
 _STARTS = 64, 8  # native, and through torch
+_TAIL_SHARE = 0.15  # for each of two kinds
 
 
 @np.errstate(all="ignore")
@@ -44,9 +48,11 @@ class ModeSource(NamedTuple):
     log_constant: Tensor
 
     @staticmethod
-    def among(modes: Sequence[Mode], like: Tensor) -> ModeSource:
+    def among(modes: Sequence[Mode], like: Tensor, df: float | None = None) -> ModeSource:
         jump = ModeJump.among(modes, like)
-        df = float(jump.shuffle.student.df)
+        df = df or float(jump.shuffle.student.df)
+        student = jump.shuffle.student._replace(df=scalar(df))
+        jump = jump._replace(shuffle=jump.shuffle._replace(student=student))
         return ModeSource(jump, scalar(student_log_constant(df, len(like))))
 
     @property
@@ -58,3 +64,34 @@ class ModeSource(NamedTuple):
 
     def log_density(self, drawn: State, reference: State) -> Tensor:
         return self.jump.log_density(drawn, reference) + self.log_constant
+
+
+class _CauchySource(NamedTuple):
+    """On each mode, coordinates that stray one at a time, as those of a Student-t do not."""
+
+    block: Block
+    centres: Tensor  #: one mode in each row
+    scales: Tensor
+
+    def draw(self, reference: State) -> Tensor:
+        mode = (torch.rand_like(self.centres[0, :1]) * len(self.centres)).long()
+        noise = torch.empty_like(reference.position).cauchy_()
+        return self.centres[mode][0] + self.scales[mode][0] * noise
+
+    def log_density(self, drawn: State, reference: State) -> Tensor:
+        z = (drawn.position - self.centres) / self.scales
+        log_terms = -(math.pi * self.scales * (1 + z.square())).log().sum(1)
+        return log_terms.logsumexp(0) - math.log(len(log_terms))
+
+
+def covering_source(modes: Sequence[Mode], like: Tensor) -> MixedSource:
+    """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
+    # Under heavy tails, the mean, variance and mass of a mode's few draws may all be far off.
+    quartiles = np.stack([np.quantile(mode.draws, [0.25, 0.5, 0.75], axis=0) for mode in modes], 1)
+    low, medians, high = quartiles
+    centred = [m._replace(centre=x, log_mass=0.0) for m, x in zip(modes, medians, strict=True)]
+    bulk, tails = ModeSource.among(modes, like), ModeSource.among(centred, like, df=1)
+    scales = like.new_tensor(np.maximum((high - low) / 2, 1e-100))
+    apart = _CauchySource(bulk.block, tails.jump.centres, scales)
+    shares = like.new_tensor([1 - 2 * _TAIL_SHARE, _TAIL_SHARE, _TAIL_SHARE])
+    return MixedSource((bulk, tails, apart), shares)

@@ -35,13 +35,15 @@ from ..transitions import (
 )
 from ..transitions.sources import Importance
 from ..transitions.state import advance, parts_of
+from ..warmup.search import continuous_block
 from .modes import ModeSource
 from .path import Path, PathTerms, PriorStart, SourceStart
-from .shape import correlations, fit_cloud
+from .shape import Memory, fit_cloud
+from .tails import far_moves
 
 MOST_MOVES = 512
-_MOST_CORRELATION = 0.3
 _ENOUGH_ACCEPTANCE = 0.4  # for independent proposals to need no local moves
+_PATIENCE = 6  # moves in one stage, after which far moves join in for good
 _MOST_LEAPFROG_STEPS = 64
 _ROWS_WATCHED = 600
 
@@ -77,9 +79,10 @@ class Moves:
                 vars(tempered).update(density=self._path, terms=terms)
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
-        self._jumps = [source.jump for source in parts_of(importance, ModeSource)]
+        self._jumps = [source.jump for source in parts_of(importance, ModeSource)][:1]
         self._local: Transition = Cycle(sweeps)
         self._columns = np.flatnonzero(~target.is_discrete.numpy(force=True))
+        self._block, self._is_slow = continuous_block(target), False
         if continuous:
             scope = Scope(problem, continuous, self._test, Fitted(), plan.args, plan.kwargs)
             self._independent = None if sweeps else Fitted().transition(scope)
@@ -106,12 +109,16 @@ class Moves:
 
         def tuned(transition: Transition) -> tuple[Path, Transition]:
             transition = transition if fit is None else adapt(transition, "fitted", fit)
+            if self._is_slow:
+                far = far_moves(self._path, others.positions, self._block)
+                transition = Cycle((transition, *far))
             if self._jumps:  # they were fitted to the modes, which the cloud's fit would undo
                 transition = Cycle((transition, *map(self._test, self._jumps)))
             return adapt((self._path, transition), "heated", heat)
 
-        mover, is_local = tuned(self._independent or self._local), self._independent is None
-        origin, made, memory = _watched(cloud), 0, np.ones(1)
+        independent = None if self._is_slow else self._independent
+        mover, is_local = tuned(independent or self._local), independent is None
+        memory, made = Memory(_watched(cloud)), 0
         while made < MOST_MOVES:
             count = max(made // 2, 1)
             carry = (*mover, scalar(count))
@@ -119,11 +126,11 @@ class Moves:
             mover, made = carry[:2], made + count
             if not is_local and acceptance.mean() < _ENOUGH_ACCEPTANCE:
                 mover, is_local = tuned(self._local), True
-            before, memory = memory, correlations(origin, _watched(cloud))
-            # What stays put in spite of more moves is the choice of a mode, which weights settle.
-            stalled = (made > 8) & (1 - memory < 1.05 * (1 - before)) & (memory < 1 - 1e-9)
-            if ((memory < _MOST_CORRELATION + 2 / len(origin) ** 0.5) | stalled).all():
+            if memory.has_faded(_watched(cloud), made):
                 break
+            if made >= _PATIENCE and fit is not None and not self._is_slow:
+                self._is_slow = is_local = True
+                mover = tuned(self._local)
         return cloud, made
 
     def fit(self, positions: Tensor, heat: Tensor) -> Fit:

@@ -1,7 +1,9 @@
 """``smc`` against exact evidence."""
 
 import math
+from contextlib import nullcontext
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -9,10 +11,18 @@ import torch
 from scipy.stats import chi2
 
 from pyro_samplers import ModelError, SamplingWarning, smc, to_arviz
+from pyro_samplers.compiler import Stream, run_compiled, scan
+from pyro_samplers.geometry import unit_metric
+from pyro_samplers.particles import Particles, moves, sequential, tails
+from pyro_samplers.particles.modes import covering_source
 from pyro_samplers.particles.path import Path
 from pyro_samplers.particles.sequential import _Population
+from pyro_samplers.particles.shape import Memory
 from pyro_samplers.proposals import Fitted
-from tests.checks import Biased
+from pyro_samplers.transitions import Block, State, scalar, step_batch
+from pyro_samplers.transitions.modes import Mode
+from pyro_samplers.transitions.state import ZERO, parts_of
+from tests.checks import Biased, assert_moments
 from tests.running import Y, normal_mean
 from tests.toolbox import conjugate
 from tests.toolbox.conjugate import assert_evidence, assert_expectation
@@ -89,6 +99,73 @@ def test_tempering_goes_on_from_modes_that_are_not_gaussian():
     assert len(result.diagnostics["moves"]) > 0
     assert_evidence(result, 0.0, most_error=0.1)
     assert_expectation(result, lambda sites: sites["x"][:, 0] < -10, 0.3, most_error=0.05)
+
+
+def cauchy_modes(size):
+    """The evidence is 1, and a narrow mode at -10 has 0.3 of it."""
+    prior = dist.Cauchy(torch.zeros(size), 5.0).to_event(1)
+    x = pyro.sample("x", prior)
+    narrow = dist.Cauchy(-10.0, 0.5).log_prob(x).sum() + math.log(0.3)
+    wide = dist.Cauchy(10.0, 1.0).log_prob(x).sum() + math.log(0.7)
+    pyro.factor("modes", torch.logaddexp(narrow, wide) - prior.log_prob(x))
+
+
+def test_heavy_tails_take_few_moves(monkeypatch):
+    """Steps of one length need hundreds at the first stage alone."""
+    monkeypatch.setattr(moves, "MOST_MOVES", 64)
+    monkeypatch.setattr(sequential, "MOST_MOVES", 64)  # so that it warns
+    result = smc(cauchy_modes, 12, num_particles=1000)
+    assert_evidence(result, 0.0, most_error=0.15)
+    assert_expectation(result, lambda sites: sites["x"].median(1).values < 0, 0.3)
+
+
+@pytest.mark.parametrize("kind", [tails.Redraw, tails.Rescale])
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_far_moves_keep_their_target(kind, is_faulty, monkeypatch):
+    def density(x):
+        return State(x, -x.square().sum() / 2, x[:0], x, x.sum() * 0)
+
+    if is_faulty:
+        monkeypatch.setattr(kind, "log_density", lambda self, proposed, current: ZERO)
+    others, draws = 1 + torch.randn(100, 3).double(), torch.randn(4000, 3).double()
+    parts = tails.far_moves(density, others, Block(((0, 1), (2, 3))))
+    move = next(part for part in parts if any(parts_of(part, kind)))
+    moved = step_batch(move, torch.vmap(density)(draws), 5)[0].position
+    assert torch.equal(moved[:, 1], draws[:, 1]) and (moved != draws).any(1).double().mean() > 0.5
+    with pytest.raises(Biased) if is_faulty else nullcontext():
+        assert_moments(moved[None], 0.0, 1.0)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_start_from_modes_covers_heavy_tails(is_shared):
+    """It is normalised, and draws from its own density, if a Cauchy's weights have mean 1."""
+    noise = torch.randn(200, 4).double()
+    modes = [Mode(np.full(4, x), unit_metric(np.ones(4)), 0.0, x + noise.numpy()) for x in (0, 9.0)]
+    source, state = covering_source(modes, noise[0]), State(noise[0], ZERO, ZERO, ZERO, ZERO)
+    target = dist.Cauchy(torch.zeros(4).double(), 1.0).to_event(1)
+    if is_shared:
+        target = dist.MultivariateStudentT(1.0, torch.zeros(4).double(), torch.eye(4).double())
+
+    def draw(_):
+        x = source.draw(state)
+        return None, (x, source.log_density(state._replace(position=x), state))
+
+    x, log_q = run_compiled(scan, scalar(20_000), 20_000, draw, None, stream=Stream(0))[1]
+    result = Particles({"x": x}, target.log_prob(x) - log_q, {}, None)
+    assert_evidence(result, 0.0, most_error=0.02)
+
+
+def test_rare_hops_between_modes_do_not_prolong_the_moves():
+    random = np.random.default_rng(0)
+    sides, turns = random.choice([-10, 10], (600, 1)), random.exponential(200, (600, 1))
+    hopping = Memory(sides + random.normal(size=(600, 20)))
+    origin = random.normal(size=(600, 1))
+    drifting, faded = Memory(origin), []
+    for made in 6, 9, 13, 19, 28:
+        hopped = np.where(turns < made, -sides, sides) + random.normal(size=(600, 20))
+        drifted = origin + 0.1 * made**0.5 * random.normal(size=(600, 1))
+        faded.append((hopping.has_faded(hopped, made), drifting.has_faded(drifted, made)))
+    assert faded[-1][0] and not any(too_soon for _, too_soon in faded)
 
 
 def test_too_few_particles_warn():
