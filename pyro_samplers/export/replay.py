@@ -22,7 +22,7 @@ from ..target.density import (
 from ..target.latent import float_tensors, observed_half, value_dtype
 from ..target.program import PYRO_LOCK, Program, StopModel, isolated
 from ..target.site import Site, pad_right
-from ..target.supports import declared_support
+from ..target.supports import has_discrete_support
 from .batching import map_over_draws
 
 MISSING_LATENT = "A latent is absent if save_params leaves it out or the kernel sums it out."
@@ -101,14 +101,14 @@ class Replay:
                 data = self.data[self.gaps[name]].to(draws[name].dtype)
                 if torch.broadcast_shapes(in_use.shape, data.shape, site.shape) == site.shape:
                     draws[name] = torch.where(in_use, draws[name], data)
-            if _is_discrete(site):
+            if has_discrete_support(site.fn):
                 draws[name] = draws[name].nan_to_num().long()
         return draws
 
     def _imputed_entries(self, site: Site) -> Tensor | None:
         """Where the model has filled gaps in the data with the values of continuous latents."""
         moved = torch.as_tensor(site.value != self._last[site.name].value)
-        if moved.all() or site.core.event_shape or _is_discrete(site):
+        if moved.all() or site.core.event_shape or has_discrete_support(site.fn):
             return None
         latents = torch.cat([draws[0, 0].flatten() for draws in self.draws.values()])
         return moved & torch.isin(site.value, latents.to(site.value))
@@ -226,10 +226,6 @@ def any_value(site: Site) -> Tensor:
     except NotImplementedError:
         bijection = bijection_for(site.core, open_ended=False)
         return bijection.forward(torch.rand(bijection.free_shape(site.shape)))[0]
-
-
-def _is_discrete(site: Site) -> bool:
-    return getattr(declared_support(site.fn), "is_discrete", False)
 
 
 def _is_same(first: Any, second: Any) -> bool:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..target import Layout, declared_support, distribution_log_density, isolated, listed
+from ..target import Layout, distribution_log_density, isolated, listed
+from ..target.supports import has_discrete_support
 from ..transitions import Transition
 from .base import BaseProposal, Scope
 from .custom import Sites, site_transition
@@ -84,7 +85,7 @@ class _Part:
                 f"The proposal for {listed(shapes)} has shape {tuple(own)}. "
                 f"Give it shape {tuple(self.shape)}."
             )
-        is_discrete = getattr(declared_support(fn), "is_discrete", False)
+        is_discrete = has_discrete_support(fn)
         if unlike := [name for name in shapes if (name in discrete) != is_discrete]:
             kinds = ("discrete", "continuous") if is_discrete else ("continuous", "discrete")
             raise ValueError(

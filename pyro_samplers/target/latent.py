@@ -18,7 +18,7 @@ from .errors import ModelError, listed
 from .lattice import Lattice
 from .program import Program, StopModel
 from .site import Site
-from .supports import declared_support
+from .supports import declared_support, has_discrete_support
 
 _KEEP_SITES_FIXED = (
     "Every run of the model must sample the same latent sites with the same shapes. Sample them "
@@ -110,7 +110,7 @@ def observed_half(name: str, sites: Container[str]) -> str | None:
 
 def value_dtype(site: Site, default: torch.dtype) -> torch.dtype:
     """The dtype that the model expects of a latent, which stored draws may have lost."""
-    if getattr(declared_support(site.fn), "is_discrete", False):
+    if has_discrete_support(site.fn):
         return site.fn.sample().dtype
     dtypes = [tensor.dtype for tensor in float_tensors([site.core])] or [default]
     return functools.reduce(torch.promote_types, dtypes)

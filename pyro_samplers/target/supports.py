@@ -24,6 +24,10 @@ def declared_support(fn: Any) -> Any:
     return None if constraints.is_dependent(support) else support
 
 
+def has_discrete_support(fn: Any) -> bool:
+    return getattr(declared_support(fn), "is_discrete", False)
+
+
 def elementary(constraint: Any) -> Any:
     """Strip ``constraints.independent``."""
     while isinstance(constraint, constraints.independent):
