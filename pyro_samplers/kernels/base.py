@@ -55,6 +55,8 @@ class Kernel(MCMCKernel):
     moves_discrete = False
     #: Whether walks tailored to the model follow each of its transitions.
     interweaves = False
+    #: Whether warm-up adds a walk for any heavy tails that it finds.
+    stretches = False
     #: Whether ``Gibbs`` may use it for some of the sites.
     fits_in_block = True
 

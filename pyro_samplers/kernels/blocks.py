@@ -45,12 +45,13 @@ def _own_transition(
 
 
 def own_part(transition: Any, kernel: Kernel, has_discrete: bool) -> Any:
-    """What the kernel built, inside what ``transition_for`` made of it; or None."""
-    if has_discrete and not kernel.moves_discrete:
-        sweeps, *rest = transition.parts
-        transition = rest[0] if rest else None
-    transition = transition.own if isinstance(transition, Interwoven) else transition
-    return transition.inner if isinstance(transition, Within) else transition
+    """What the kernel built, inside what ``transition_for`` and warm-up made of it; or None."""
+    match transition:
+        case Interwoven(own=inner) | Within(inner=inner):
+            return own_part(inner, kernel, has_discrete)
+        case Cycle(parts=(_, *rest)) if has_discrete and not kernel.moves_discrete:
+            return own_part(rest[0], kernel, False) if rest else None
+    return transition
 
 
 def _view(plan: Plan, **changes: object) -> Plan:

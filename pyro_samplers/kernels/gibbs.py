@@ -70,6 +70,7 @@ class Gibbs(Kernel):
                 f"blocks must map site names, or tuples of them, to their updates, not {blocks!r}."
             ) from None
         self.blocks = [(sites, self._update(sites, given)) for sites, given in named]
+        self.stretches = not self.blocks
 
     def describe(self, *args: Any, **kwargs: Any) -> str:
         """The plan for the model with these arguments, a line for each update."""

@@ -52,7 +52,7 @@ class Langevin(Kernel):
             raise ValueError("adapt_step_size=False needs a step_size.")
         self.step_size = None if step_size is None else options.positive("step_size", step_size)
         self.num_steps = options.count_or_auto("num_steps", num_steps)
-        self.interweaves = self.num_steps is None
+        self.interweaves = self.stretches = self.num_steps is None
         self.adapt_step_size, self.adapt_mass_matrix = adapt_step_size, adapt_mass_matrix
         if target_accept_prob is None:
             target_accept_prob = 0.6 if self.num_steps == 1 else 0.85

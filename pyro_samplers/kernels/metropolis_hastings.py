@@ -37,6 +37,7 @@ class MetropolisHastings(Kernel):
         super().__init__(model, potential_fn, **common)
         self.proposal = _default() if proposal is None else as_proposal(proposal)
         self.moves_discrete = not self.proposal.continuous
+        self.stretches = isinstance(self.proposal, Mixture) and self.proposal.tailored
 
     def transition(self, plan: Plan) -> Transition:
         return self.proposal.transition(metropolis_scope(plan))

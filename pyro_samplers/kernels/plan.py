@@ -110,7 +110,7 @@ class Plan:
         sweeps = self.sweeps() if is_mixed else None
         count = _RIVALS if self.with_gradient else _RIVALS_WITHOUT_GRADIENT
         rivals = self.target.draw_dispersed(count if steps else 0)
-        return Means(steps, self.density, self.with_gradient, sweeps, rivals)
+        return Means(steps, self.density, self.with_gradient, sweeps, rivals, self.kernel.stretches)
 
     def _build(self, native: bool, reason: str) -> None:
         self.verified = False

@@ -53,6 +53,7 @@ class SIR(Kernel):
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
         if self.local_moves is None and proposal is not None:
             self.local_moves = 0
+        self.stretches = self.local_moves != 0
 
     def transition(self, plan: Plan) -> Transition:
         scope = metropolis_scope(plan)

@@ -49,7 +49,8 @@ class Mixture(BaseProposal):
         proposals: A list of them.
         weights: By default warm-up favours those that move the chain furthest.
         tailored: Whether to add the walks that the model calls for: a non-centred one if a latent
-            sets the scale of another, and one around the circle for angles.
+            sets the scale of another, one around the circle for angles and, as the whole proposal
+            of ``MetropolisHastings``, a stretch for heavy tails.
     """
 
     def __init__(

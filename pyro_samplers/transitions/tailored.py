@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..compiler import repeat
+from .compose import draw_index
 from .moves import WalkMove
 from .state import ONE, State, Stats, Transition, advance, scalar
 
 _EVALUATIONS_PER_WALK, _MOST_WALKS = 6, 8
+_STRETCH_STEP = 2.5  # about twice the standard deviation of log |x| for a Student-t
+_JOINT_SHARE, _FLIP_SHARE = 0.25, 0.3
 
 
 class ChartMove(NamedTuple):
@@ -54,3 +58,30 @@ class Interwoven(NamedTuple):
         """So that they take a small share of the work."""
         cost = trace.stats.evaluations.sum() / trace.stats.tests.sum()
         return self._replace(repeats=scalar(min(1 + cost // _EVALUATIONS_PER_WALK, _MOST_WALKS)))
+
+
+class StretchMove(NamedTuple):
+    """Multiplies the offset from the centre by ±exp(ξ), so a few steps cross a polynomial tail.
+
+    It takes one heavy coordinate or, as they may share a tail, all of them.
+    """
+
+    centre: Tensor
+    is_heavy: Tensor  # 1 or 0 for each coordinate
+
+    def propose(self, state: State) -> Tensor:
+        x, like = state.position, state.log_density
+        index = draw_index(self.is_heavy / self.is_heavy.sum(), like)
+        is_joint = torch.rand_like(like) < _JOINT_SHARE
+        picked = ((torch.arange(len(x), device=x.device) == index) | is_joint) & (self.is_heavy > 0)
+        factor = (_STRETCH_STEP * torch.randn_like(like)).exp()
+        factor = torch.where(torch.rand_like(like) < _FLIP_SHARE, -factor, factor)
+        return torch.where(picked, self.centre + factor * (x - self.centre), x)
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        """The move is symmetric in the logarithms of the offsets."""
+        logs = (proposed.position - self.centre).abs().log()
+        return -torch.where(self.is_heavy > 0, logs, 0.0).sum()
+
+    def updated(self, acceptance: Tensor) -> StretchMove:
+        return self

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..chains.chain import Chain, Trace
@@ -15,6 +16,7 @@ from .alternating import AlternatingExplorer
 from .explore import Explorer
 from .search import continuous_block
 from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
+from .tails import with_stretches
 
 _CELLS_SHOWN_PER_ROUND = 2**17
 
@@ -24,9 +26,10 @@ class Means(NamedTuple):
 
     steps: int
     own: Density  #: the density of the chain's transition
-    with_gradient: Density | None
-    sweeps: Transition | None  #: for the discrete sites, if there are continuous ones too
-    rivals: Tensor  #: other starts
+    with_gradient: Density | None = None
+    sweeps: Transition | None = None  #: for the discrete sites, if there are continuous ones too
+    rivals: Tensor = torch.empty(0)  #: other starts
+    stretches: bool = False  #: whether to add a walk for heavy tails
 
 
 class WarmUp:
@@ -59,9 +62,12 @@ class WarmUp:
         chain, transition = self.chain, self.chain.transition
         if chain.problem.target.is_discrete.all():
             self._round(self.steps)
-        else:
-            chain.transition = self._fitted(transition, self._explore())
-            chain.state = self.means.own(chain.state.position)
+            return
+        own, fit = self.means.own, self._explore()
+        chain.transition = self._fitted(transition, fit)
+        chain.state = own(chain.state.position)
+        if self.means.stretches:
+            chain.transition = with_stretches(chain.transition, own, fit, chain.state.position)
 
     def _uses_gradient(self) -> bool:
         has_langevin = any(parts_of(self.chain.transition, KineticLangevin))
@@ -71,7 +77,7 @@ class WarmUp:
         return adapt(transition, "fitted", fit)
 
     def _explore(self) -> Fit:
-        steps, own, with_gradient, sweeps, rivals = self.means
+        steps, own, with_gradient, sweeps, rivals, _ = self.means
         chain, start = self.chain, self.chain.state
         block = None if sweeps is None else continuous_block(chain.problem.target)
 

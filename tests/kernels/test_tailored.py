@@ -1,6 +1,7 @@
-"""The walks that a model gets for its structure: non-centred, and around a circle."""
+"""The walks that a model gets for its structure: non-centred, around a circle, and into tails."""
 
 import math
+from functools import partial
 
 import pyro
 import pyro.distributions as dist
@@ -8,9 +9,13 @@ import pytest
 import torch
 
 from pyro_samplers import Gibbs, Langevin, MetropolisHastings
+from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.target.hierarchy import Hierarchy
-from pyro_samplers.transitions.tailored import ChartMove
+from pyro_samplers.transitions.state import parts_of
+from pyro_samplers.transitions.tailored import ChartMove, StretchMove
 from tests.checks import Biased, assert_mean, assert_probability
 from tests.running import Y, draws_of, each_exact_kernel, mean_and_rate, run
 
@@ -128,3 +133,53 @@ def test_many_groups_that_share_a_large_factor_still_compile():
     kernel = Langevin(model)
     run(kernel, draws=2, warmup=0)
     assert kernel.backend == "native"
+
+
+def tails_of_each_kind():
+    pyro.sample("a_count", dist.Poisson(2.0))
+    pyro.sample("b_heavy", dist.StudentT(torch.tensor([1.0, 2.0]), 50.0, 0.1).to_event(1))
+    pyro.sample("c_exponential", dist.HalfCauchy(1.0))  # as its logarithm is what moves
+    pyro.sample("d_light", dist.Normal(0.0, 10.0))
+
+
+def stretched_columns(kernel):
+    chain_run = ChainRun(Plan(kernel, (), {}, None), None, 1000)
+    chain_run.warm_up()
+    moves = parts_of(chain_run.chain.transition, StretchMove)
+    return [column for move in moves for column in move.is_heavy.nonzero()[:, 0].tolist()]
+
+
+def test_only_polynomial_tails_are_stretched():
+    assert stretched_columns(MetropolisHastings(tails_of_each_kind)) == [1, 2]
+    assert not stretched_columns(MetropolisHastings(partial(mean_and_rate, Y)))
+
+
+def test_a_proposal_of_the_users_is_left_as_it_is():
+    assert not stretched_columns(MetropolisHastings(tails_of_each_kind, proposal=RandomWalk()))
+
+
+def shared_tail():
+    tril = torch.linalg.cholesky(0.7 + 0.3 * torch.eye(4))
+    pyro.sample("x", dist.MultivariateStudentT(1.0, torch.zeros(4), tril))
+
+
+def separate_tails():
+    pyro.sample("x", dist.Cauchy(torch.zeros(4), 1.0).to_event(1))
+
+
+@pytest.mark.parametrize("model", [shared_tail, separate_tails])
+def test_far_tails_are_visited_often(model):
+    """Without stretches the visits are few and long, which the least ESS refuses."""
+    x = draws_of(run(MetropolisHastings(model, thinning=50), draws=20_000, warmup=1000), "x")
+    assert_mean(x.abs() > 300, 2 / math.pi * math.atan(1 / 300), least_ess=5000)
+
+
+def test_a_checkpoint_keeps_the_stretches(tmp_path):
+    def draws(*counts, **options):
+        for count in counts:
+            torch.manual_seed(0)
+            mcmc = run(Langevin(separate_tails), draws=count, warmup=1000, **options)
+        assert mcmc.diagnostics()["step size"]
+        return draws_of(mcmc, "x")
+
+    assert draws(10, 20, checkpoint=tmp_path / "run.pt").equal(draws(20))

@@ -14,6 +14,7 @@ from pyro.infer import NUTS
 from pyro_samplers import (
     SIR,
     Gibbs,
+    Kernel,
     Langevin,
     MetropolisHastings,
     Rejection,
@@ -33,6 +34,8 @@ from pyro_samplers.proposals import (
     Proposal,
     RandomWalk,
 )
+from pyro_samplers.transitions import Metropolis
+from pyro_samplers.transitions.tailored import StretchMove
 
 
 class Lopsided(Proposal):
@@ -49,6 +52,14 @@ class Lopsided(Proposal):
             "scale": dist.LogNormal(current["scale"].log() + 0.1, 0.5),
             "x": dist.Normal(current["x"] / 2, current["scale"]),
         }
+
+
+class Stretches(Kernel):
+    """The walk for heavy tails, by itself."""
+
+    def transition(self, plan):
+        centre, is_heavy = plan.example.new_tensor([[-0.2, 0.5], [1, 1]])
+        return Metropolis(plan.density, StretchMove(centre, is_heavy))
 
 
 def guide(*args):
@@ -93,6 +104,7 @@ CONTINUOUS = {
     "Proposal": metropolis(Lopsided()),
     "Flow": metropolis(Flow(small_flow)),
     "Blocks-Mixture": metropolis(Blocks({"x": Prior()}, Mixture([Fitted(), RandomWalk()], [1, 2]))),
+    "Stretches": Stretches,
     "SIR": SIR,
     "SIR-Prior": partial(SIR, proposal=Prior(), num_candidates=2),
     "SIR-Guide": partial(SIR, proposal=guide, num_candidates=2),

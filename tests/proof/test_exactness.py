@@ -8,10 +8,11 @@ import torch
 import pyro_samplers
 from pyro_samplers import SIR, Kernel, MetropolisHastings, proposals
 from pyro_samplers.proposals import BaseProposal, Prior, RandomWalk
+from pyro_samplers.transitions.state import ONE, Stats, acceptance_of, choose
 from tests.checks import Biased
 from tests.proof.calibration import assert_calibrated
 from tests.proof.invariance import assert_invariant
-from tests.proof.samplers import COSTLY, DISCRETE, SAMPLERS, TORCH_ONLY, wide
+from tests.proof.samplers import COSTLY, DISCRETE, SAMPLERS, TORCH_ONLY, Stretches, wide
 from tests.proof.ways import POWERFUL, WAYS
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")  # of vmap
@@ -72,6 +73,12 @@ def drop_jacobian(metropolis, state):
     return metropolis._replace(move=moved.move), metropolis.density(state.position), stats
 
 
+def drop_stretched_volume(metropolis, state):
+    proposed = metropolis.density(metropolis.move.propose(state))
+    acceptance = acceptance_of(proposed.log_density - state.log_density)
+    return metropolis, choose(acceptance, proposed, state), Stats(ONE, acceptance, ONE)
+
+
 def keep_stale_density(metropolis, state):
     """Several steps are tested against the density from before the first."""
     moved = state
@@ -89,6 +96,7 @@ def leave_out_current_point(resampling, state):
 FAULTS = {
     drop_hastings_term: (MetropolisHastings, {"proposal": wide()}),
     drop_jacobian: (MetropolisHastings, {"proposal": RandomWalk(0.7)}),
+    drop_stretched_volume: (Stretches, {}),
     keep_stale_density: (MetropolisHastings, {"proposal": RandomWalk(0.7)}),
     leave_out_current_point: (SIR, {"proposal": Prior(), "num_candidates": 2}),
 }

@@ -1,0 +1,53 @@
+"""Finds coordinates with polynomial tails, where steps of any one length stall, and adds a walk."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from torch import Tensor
+
+from ..geometry import Fit
+from ..transitions import Density, Metropolis, Transition
+from ..transitions.tailored import Interwoven, StretchMove
+
+# Distances are in median absolute deviations, of which a Gaussian's draws reach about 4.5.
+_SUSPECT_REACH = 5.0
+# How far the log density may fall from one distance to the next. A Student-t with 4 degrees of
+# freedom loses 5.7 and then 3.3. An exponential tail, as of many a logarithm, loses 5.5 twice.
+_DISTANCES, _HEAVY_FALLS = (0.0, 8.0, 16.0), (9.0, 3.3)
+_MOST_PROBED = 128
+
+
+def with_stretches(
+    transition: Transition, density: Density, fit: Fit, position: Tensor
+) -> Transition:
+    """``position`` gives the coordinates that the fit lacks. With light tails nothing is added."""
+    draws = np.tile(position.numpy(force=True), (len(fit.positions), 1))
+    draws[:, slice(None) if fit.columns is None else fit.columns] = fit.positions
+    centre = np.median(draws, axis=0)
+    distances = np.abs(draws - centre)
+    spread = np.median(distances, axis=0)
+    reach = distances.max(0) / np.where(spread > 0, spread, np.inf)
+
+    def falls_slowly(column: int, unit: float) -> bool:
+        """On the line through the column's farthest draw, and no further out than it must."""
+        point = draws[distances[:, column].argmax()].copy()
+
+        def height(distance: float) -> float:
+            point[column] = centre[column] + distance * unit
+            return float(density(position.new_tensor(point)).log_density)
+
+        falls = (near - far for near, far in pairwise(map(height, _DISTANCES)))
+        return all(fall < most for fall, most in zip(falls, _HEAVY_FALLS, strict=True))
+
+    def is_heavy(column: int) -> bool:
+        return falls_slowly(column, spread[column]) or falls_slowly(column, -spread[column])
+
+    widest = [column for column in np.argsort(-reach)[:_MOST_PROBED] if reach[column]]
+    if not any(is_heavy(column) for column in widest if reach[column] > _SUSPECT_REACH):
+        return transition
+    heavy = np.zeros(len(position))
+    heavy[widest] = [is_heavy(column) for column in widest]  # even those whose draws stayed near
+    move = StretchMove(position.new_tensor(centre), position.new_tensor(heavy))
+    return Interwoven(transition, Metropolis(density, move))
