@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..proposals.discrete import default_sweeps
+from ..proposals.discrete import after_sweeps
 from ..proposals.tailored import tailored_moves
 from ..transitions import Block, Conditional, Cycle, Metropolis, Transition, Within
 from ..transitions.tailored import Interwoven
@@ -18,21 +19,16 @@ if TYPE_CHECKING:
 
 def transition_for(kernel: Kernel, plan: Plan, sites: Sequence[str]) -> Transition:
     """Unless the plan's kernel moves every site, the transition takes and gives no gradient."""
-    swept = [name for name in sites if name in plan.target.discrete and not kernel.moves_discrete]
-    own = tuple(name for name in sites if name not in swept)
-    parts: list[Transition] = [default_sweeps(plan.problem, swept)] if swept else []
-    if own:
-        parts.append(
-            _own_transition(kernel, plan, own, is_alone=kernel is plan.kernel and not swept)
-        )
-    return Cycle(tuple(parts)) if swept else parts[0]
+    if kernel.moves_discrete:
+        return _own_transition(kernel, plan, tuple(sites))
+    whole = after_sweeps(plan.problem, sites, partial(_own_transition, kernel, plan))
+    # Sweeps are always a cycle's first part, where ``own_part`` and checkpoints expect them.
+    return Cycle((whole,)) if set(sites) <= set(plan.target.discrete) else whole
 
 
-def _own_transition(
-    kernel: Kernel, plan: Plan, sites: tuple[str, ...], is_alone: bool
-) -> Transition:
+def _own_transition(kernel: Kernel, plan: Plan, sites: tuple[str, ...]) -> Transition:
     density = plan.density_for(kernel)
-    if kernel.picks_sites or is_alone:
+    if kernel.picks_sites or (kernel is plan.kernel and sites == plan.sites):
         transition = kernel.transition(_view(plan, sites=sites, density=density))
     else:
         block = Block.of(plan.target.unconstrained.spans, sites)

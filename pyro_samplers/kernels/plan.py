@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from pyro.infer.autoguide.initialization import init_to_uniform
@@ -13,7 +14,7 @@ from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
-from ..transitions import Cycle, Density, State, Transition
+from ..transitions import Density, State, Transition
 from ..warmup import Means
 from .blocks import transition_for
 from .starts import candidate_starts
@@ -100,10 +101,6 @@ class Plan:
         state = first_finite(self.target, density, self._starts(initial_params))
         return state if density is self.density else self.density(state.position)
 
-    def sweeps(self) -> Cycle:
-        """The default ones, of all the discrete sites."""
-        return default_sweeps(self.problem, list(self.target.discrete))
-
     def means(self, steps: int) -> Means:
         """For one chain's warm-up."""
         is_mixed = 0 < len(self.target.discrete) < len(self.sites)
@@ -118,6 +115,8 @@ class Plan:
         self.backend = self.kernel.backend = "native" if native else "torch"
         self.kernel.backend_reason = self._reason = reason
         problem, discrete = self.problem, list(self.target.discrete)
+        #: Gives the default ones, of all the discrete sites.
+        self.sweeps = cache(partial(default_sweeps, problem, discrete))
         all_discrete = len(discrete) == len(self.sites)
         self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()
         self.with_gradient = None if self._fault else problem.density_and_gradient

@@ -17,7 +17,7 @@ from ..proposals.source import independent_proposal
 from ..transitions import scalar
 from ..transitions.rejection import AcceptReject, Ascent, ascend
 from ..transitions.sources import Weighted
-from ..warmup import WarmUp
+from ..warmup import Means, WarmUp
 from .base import Kernel
 from .plan import Plan
 from .weighing import Weighing
@@ -89,7 +89,7 @@ class Rejection(Kernel):
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
         chain.thinning = self.thinning or 1
-        return _NoWarmUp(chain, plan.means(steps))
+        return _NoWarmUp(chain, Means(steps, plan.density))
 
     def check(self, transition: AcceptReject) -> None:
         log_bound, tries = float(transition.log_bound), float(transition.tries)

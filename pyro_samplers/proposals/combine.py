@@ -12,7 +12,7 @@ from .. import options
 from ..target import listed
 from ..transitions import Cycle, Switch, Transition
 from .base import BaseProposal, Scope
-from .discrete import default_sweeps
+from .discrete import after_sweeps
 from .guide import Guide
 from .independent import Independent
 from .tailored import tailored_moves
@@ -34,12 +34,11 @@ def as_proposal(given: Any) -> BaseProposal:
 
 def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
     """The proposal's transition, after sweeps of any discrete sites that it cannot move."""
-    discrete = [name for name in scope.sites if name in scope.problem.target.discrete]
-    if not (discrete and proposal.continuous):
+    if not proposal.continuous:
         return proposal.transition(scope)
-    sweeps = default_sweeps(scope.problem, discrete)
-    rest = tuple(name for name in scope.sites if name not in discrete)
-    return Cycle((sweeps, proposal.transition(scope._replace(sites=rest)))) if rest else sweeps
+    return after_sweeps(
+        scope.problem, scope.sites, lambda rest: proposal.transition(scope._replace(sites=rest))
+    )
 
 
 class Mixture(BaseProposal):

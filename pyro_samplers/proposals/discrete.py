@@ -82,6 +82,16 @@ def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool =
     return Cycle((*sweeps, *IntegerWalk().sweeps(problem, walked)))
 
 
+def after_sweeps(
+    problem: Problem, sites: Sequence[str], moving: Callable[[tuple[str, ...]], Transition]
+) -> Transition:
+    """Sweep the discrete ones of ``sites``, and then apply ``moving(rest)``."""
+    discrete = [name for name in sites if name in problem.target.discrete]
+    if not (rest := tuple(name for name in sites if name not in discrete)):
+        return default_sweeps(problem, discrete)
+    return Cycle((default_sweeps(problem, discrete), moving(rest))) if discrete else moving(rest)
+
+
 def _sweep(problem: Problem, names: list[str], window: Window, row: int) -> Sweep:
     block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None

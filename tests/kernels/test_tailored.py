@@ -170,8 +170,9 @@ def separate_tails():
 @pytest.mark.parametrize("model", [shared_tail, separate_tails])
 def test_far_tails_are_visited_often(model):
     """Without stretches the visits are few and long, which the least ESS refuses."""
-    x = draws_of(run(MetropolisHastings(model, thinning=50), draws=20_000, warmup=1000), "x")
-    assert_mean(x.abs() > 300, 2 / math.pi * math.atan(1 / 300), least_ess=5000)
+    mcmc = run(MetropolisHastings(model, thinning=50), draws=10_000, warmup=1000, num_chains=2)
+    is_far = draws_of(mcmc, "x").abs() > 100
+    assert_mean(is_far, 2 / math.pi * math.atan(1 / 100), least_ess=14_000)
 
 
 def test_a_checkpoint_keeps_the_stretches(tmp_path):
