@@ -22,7 +22,7 @@ class TrainingHistory:
         model_energy: The mean energy of the model samples.
         acceptance: The rate at which their Langevin steps were accepted.
         jump_acceptance: The same for their jumps, or 0 if there are none.
-        step_size: h after the iteration.
+        step_size: h after the iteration, as a geometric mean over the clusters.
         samples: The replay buffer at the end, one point in each row.
     """
 

@@ -8,19 +8,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from ..geometry import Diagonal
-from ..transitions import KineticLangevin, State, StepSize, scalar, step_batch
+from ..transitions import KineticLangevin, State, StepSize, step_batch
 from ..transitions.state import ONE, acceptance_of
+from .clusters import Clusters
 from .networks import Network, energies, evaluating
 
 _TARGET_ACCEPTANCE = 0.6
 _LONGEST_STEP = 2.0  # in standard deviations of the data. An untrained energy is nearly flat.
+_JITTER = 0.2  # of a step's logarithm
+_DAMPING = 4  # as so many more chains in each cluster, which accept at the target rate
 
 
 class ReplayBuffer:
-    """Before its Langevin steps a chain may go back to a data point, and is offered a jump."""
+    """Before its Langevin steps a chain may go back to a data point, and is offered a jump.
+
+    Each cluster tunes its own step, since a wide mode's would never be accepted in a narrow one.
+    """
 
     def __init__(
         self,
@@ -28,22 +33,24 @@ class ReplayBuffer:
         points: Tensor,
         restart_prob: float,
         step_size: float | None,
-        jumps: Distribution | None = None,
+        clusters: Clusters | None = None,
     ) -> None:
         self.energy, self.points, self.restart_prob = energy, points, restart_prob
-        self.jumps = jumps  #: an independent proposal of flat points
+        self.clusters = clusters
         rows = points.reshape(len(points), -1)
         spread = rows.std(0, correction=0)
         self.centre, self.spread = rows.mean(0), spread.where(spread > 0, 1.0)
-        self.epsilon = StepSize.seeking(rows.shape[1] ** -0.25, _TARGET_ACCEPTANCE, _LONGEST_STEP)
-        self.metric = Diagonal(self.spread)
-        if step_size is not None:
-            self.epsilon = StepSize.fixed(math.sqrt(2 * step_size))
-            self.metric = Diagonal(torch.ones_like(spread))
+        self.is_tuned = step_size is None
+        self.unit = self.spread if self.is_tuned else torch.ones_like(spread)
+        if clusters and self.is_tuned:
+            self.unit = self.unit * clusters.proportions.to(rows)
+        first = rows.shape[1] ** -0.25 if step_size is None else math.sqrt(2 * step_size)
+        #: Of the leapfrog step in each cluster.
+        self.log_epsilons = rows.new_full((len(clusters) if clusters else 1,), math.log(first))
 
     @property
     def step_size(self) -> float:
-        return float(self.epsilon.value) ** 2 / 2
+        return math.exp(2 * float(self.log_epsilons.mean())) / 2
 
     def draw(self, data: Tensor, num_steps: int) -> tuple[Tensor, float, float]:
         """A sample for each row of ``data``, and the acceptance rates of steps and jumps."""
@@ -51,46 +58,77 @@ class ReplayBuffer:
         starts = self.points[chosen]
         restarts = torch.rand(len(starts), device=data.device) < self.restart_prob
         starts[restarts] = data[: len(starts)][restarts]
-        evaluate = partial(_evaluate, self.energy, starts.shape[1:])
-        rows = starts.reshape(len(starts), -1)
-        mala = KineticLangevin(
-            lambda position: State(*_WholeBatch.apply(position, evaluate)),
-            self.metric,
-            self.epsilon.frozen(),  # a step tuned by a chain's own path would bias it
-            momentum=torch.zeros_like(rows[0]),
-            max_steps=ONE,
-            is_mala=True,
-        )
+        rows, jumped = starts.reshape(len(starts), -1), 0.0
         with evaluating(self.energy):
-            rows, jumped = self._jump(rows, self.jumps) if self.jumps else (rows, 0.0)
-            states, stats = step_batch(mala, evaluate(rows), num_steps)
-        acceptance = float(stats.acceptance.mean()) / num_steps
-        # The gain never falls, because the energy moves on.
-        tuner = self.epsilon.restarted(float(self.epsilon.value), reversals=1)
-        self.epsilon = tuner.updated(scalar(acceptance))
-        self.points[chosen] = samples = states.position.reshape(starts.shape).to(starts)
+            if self.clusters:
+                rows, jumped = self._jump(rows, self.clusters)
+            rows, acceptance = self._step(rows, num_steps)
+        self.points[chosen] = samples = rows.reshape(starts.shape).to(starts)
         return samples, acceptance, jumped
 
     def distance(self, samples: Tensor) -> float:
         """Of the furthest sample from the data, in the data's standard deviations."""
         return float(((samples.reshape(len(samples), -1) - self.centre) / self.spread).abs().max())
 
+    def _step(self, rows: Tensor, num_steps: int) -> tuple[Tensor, float]:
+        """Each chain draws a step near its cluster's, so a move to another cluster needs a test."""
+        homes = self._homes(rows)
+        varies = self.is_tuned and len(self.log_epsilons) > 1
+        noise = torch.randn_like(rows[:, 0]) * varies
+        log_epsilons = self.log_epsilons[homes] + _JITTER * noise
+        units = log_epsilons.exp()[:, None] * self.unit
+        evaluate = partial(_evaluate, self.energy, self.points.shape[1:], rows, units)
+        mala = KineticLangevin(
+            lambda position: State(*_WholeBatch.apply(position, evaluate)),
+            Diagonal(torch.ones_like(rows[0])),
+            StepSize.fixed(1.0),  # a step tuned by a chain's own path would bias it
+            momentum=torch.zeros_like(rows[0]),
+            max_steps=ONE,
+            is_mala=True,
+        )
+        states, stats = step_batch(mala, evaluate(torch.zeros_like(rows)), num_steps)
+        moved, acceptances = states.values, (stats.acceptance / num_steps).to(rows)
+        if varies:
+            noise_back = (log_epsilons - self.log_epsilons[self._homes(moved)]) / _JITTER
+            moved = _tested(moved, rows, (noise.square() - noise_back.square()) / 2)[0]
+        if self.is_tuned:
+            self._tune(homes, acceptances)
+        return moved, float(acceptances.mean())
+
+    def _homes(self, rows: Tensor) -> Tensor:
+        return self.clusters.nearest(rows) if self.clusters else rows.new_zeros(len(rows)).long()
+
+    def _tune(self, homes: Tensor, acceptances: Tensor) -> None:
+        """The gain never falls, because the energy moves on."""
+        size = len(self.log_epsilons)
+        errors = homes.bincount(acceptances - _TARGET_ACCEPTANCE, size)
+        self.log_epsilons += errors / (homes.bincount(minlength=size) + _DAMPING)
+        self.log_epsilons.clamp_(max=math.log(_LONGEST_STEP))
+
     @torch.no_grad()
-    def _jump(self, rows: Tensor, proposal: Distribution) -> tuple[Tensor, float]:
+    def _jump(self, rows: Tensor, clusters: Clusters) -> tuple[Tensor, float]:
         """Langevin steps do not cross between far modes, so alone they cannot weigh them."""
-        proposed = proposal.sample((len(rows),)).to(rows)
+        proposed = clusters.draw(len(rows)).to(rows)
         both = torch.cat([proposed, rows])
         found = energies(self.energy, both.reshape(-1, *self.points.shape[1:]))
-        there, here = (-found - proposal.log_prob(both.double())).chunk(2)
-        acceptance = acceptance_of(there - here)
-        is_kept = torch.rand_like(acceptance) < acceptance
-        return torch.where(is_kept[:, None], proposed, rows), float(acceptance.mean())
+        there, here = (-found - clusters.mixture.log_prob(both.double())).chunk(2)
+        return _tested(proposed, rows, there - here)
 
 
-def _evaluate(energy: Network, shape: torch.Size, rows: Tensor) -> State:
+def _tested(proposed: Tensor, rows: Tensor, log_ratios: Tensor) -> tuple[Tensor, float]:
+    acceptance = acceptance_of(log_ratios)
+    is_kept = torch.rand_like(acceptance) < acceptance
+    return torch.where(is_kept[:, None], proposed, rows), float(acceptance.mean())
+
+
+def _evaluate(
+    energy: Network, shape: torch.Size, starts: Tensor, units: Tensor, rows: Tensor
+) -> State:
+    """``rows`` are offsets from the starts, in each chain's own units."""
     with torch.enable_grad():
         variable = rows.detach().requires_grad_()
-        found = -energies(energy, variable.reshape(-1, *shape))
+        points = starts + units * variable
+        found = -energies(energy, points.reshape(-1, *shape))
         gradient = None
         if found.requires_grad:
             (gradient,) = torch.autograd.grad(found.sum(), variable, allow_unused=True)
@@ -101,7 +139,7 @@ def _evaluate(energy: Network, shape: torch.Size, rows: Tensor) -> State:
         )
     found = found.detach().double()
     log_density = found.where((found + gradient.sum(1)).isfinite(), -math.inf)
-    return State(rows, log_density, gradient, rows, torch.zeros_like(found))
+    return State(rows, log_density, gradient, points.detach(), torch.zeros_like(found))
 
 
 class _WholeBatch(torch.autograd.Function):

@@ -62,8 +62,8 @@ def train_ebm(
         buffer_size: The chains that are kept.
         restart_prob: The chance that a persistent chain goes back to a data point when it is drawn.
         num_steps: Langevin steps for each iteration.
-        step_size: h, to the letter. By default it is tuned throughout, in units of the data's
-            variance in each coordinate.
+        step_size: h, to the letter. By default it is tuned throughout, for each of the data's
+            clusters and in proportion to their variance in each coordinate.
         jumps: Whether each chain is offered an independent draw at each iteration, from a mixture
             of Gaussians that is fitted to the data. Without, far modes get arbitrary weights.
 
@@ -83,9 +83,8 @@ def train_ebm(
     ahead = list(islice(first_batches(supply, clustered), iterations))
     supply = chain(ahead, supply)  # so that an iterator needs no batches to spare
     clusters = Clusters(torch.cat([*ahead, starts])[:clustered]) if jumps else None
-    proposal = clusters.mixture if clusters else None
     restart_prob = float(restart_prob) if persistent else 1.0
-    buffer = ReplayBuffer(energy, starts, restart_prob, step_size, proposal)
+    buffer = ReplayBuffer(energy, starts, restart_prob, step_size, clusters)
     history, surpluses = TrainingHistory(buffer.points), []
     with tqdm(range(iterations), desc="Training", disable=disable_progbar) as bar:
         for _ in bar:

@@ -1,15 +1,19 @@
 """Maximum likelihood for energy-based models."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch import distributions as dist
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from pyro_samplers import SamplingWarning, TrainingDiverged, train_ebm
+from pyro_samplers.energy import sampler
+from pyro_samplers.energy.clusters import Clusters
 from pyro_samplers.energy.sampler import ReplayBuffer
 from tests.checks import MAX_STANDARD_ERRORS, Biased, assert_moments
 
@@ -96,11 +100,52 @@ def assert_right_weights(energy, data):
 
 
 @pytest.mark.filterwarnings("error::pyro_samplers.SamplingWarning")
-@pytest.mark.parametrize("size, persistent", [(1, False), (10, True)])
+@pytest.mark.parametrize("size, persistent", [(1, False), (10, True), (200, True)])
 def test_far_modes_get_their_weights(size, persistent):
-    energy, data = TwoWells(), two_modes(size)
+    energy, data = TwoWells(), two_modes(size, 4000 if size < 200 else 1000)
     train(energy, data, num_iterations=150, num_steps=1, persistent=persistent)
     assert_right_weights(energy, data)
+
+
+@pytest.mark.parametrize("size", [60, 200])
+def test_each_far_mode_gets_a_cluster_and_the_jumps_fit_it(size):
+    centres = 3 * torch.randn(6, size)
+    modes = torch.multinomial(torch.arange(2.0, 8).square(), 1500, replacement=True)
+    clusters = Clusters(centres[modes] + torch.randn(1500, size))
+    assert len(clusters) <= 12 and len(clusters.nearest(centres).unique()) == 6
+    drawn = clusters.draw(2000)
+    model = dist.Normal(centres, 1.0).log_prob(drawn[:, None]).sum(2).logsumexp(1) - math.log(6)
+    assert (clusters.mixture.log_prob(drawn) - model).median() < 2
+
+
+def test_steps_suit_a_narrow_mode_beside_a_wide_one():
+    """The modes lie far apart in half of the coordinates, which the steps must not go by."""
+    gap, widths = 40.0 * (torch.arange(50) % 2), torch.tensor([[0.1], [1.0]])
+    modes = dist.Normal(torch.stack([0 * gap, gap]), widths)
+    data = modes.sample((128,)).reshape(256, 50)
+
+    def energy(x):
+        return -modes.log_prob(x[:, None]).sum(2).logsumexp(1)
+
+    buffer = ReplayBuffer(energy, data.clone(), 0.0, None, Clusters(data))
+    for _ in range(25):
+        moved, _ = buffer._step(data, 3)
+    travelled = ((moved - data).reshape(128, 2, 50) / widths).square().mean(0)
+    assert travelled.min() > 0.2
+
+
+@pytest.mark.parametrize("is_tested", [True, False])
+def test_steps_that_differ_between_clusters_keep_the_model(is_tested, monkeypatch):
+    if not is_tested:
+        monkeypatch.setattr(sampler, "_tested", lambda proposed, rows, _: (proposed, 1.0))
+    points = torch.randn(20_000, 1)
+    buffer = ReplayBuffer(Quadratic(), points, 0.0, None, Clusters(torch.randn(40, 1)))
+    steps = torch.where(torch.arange(len(buffer.log_epsilons)) == 0, -0.5, 0.0)
+    for _ in range(10):
+        buffer.log_epsilons = steps.clone()
+        points, _ = buffer._step(points, 1)
+    with nullcontext() if is_tested else pytest.raises(Biased):
+        assert_moments(points[None], 0.0, 1.0)
 
 
 @unconverged
@@ -119,7 +164,7 @@ def test_weights_that_were_not_learned_warn(size, message):
     optimizer = torch.optim.SGD(energy.parameters(), 0.0)
     options = {"batch_size": 256 if size == 2 else 16, "optimizer": optimizer, "num_steps": 1}
     with pytest.warns(SamplingWarning, match=message):
-        train(energy, two_modes(size, 100 if size > 2 else 1000), num_iterations=20, **options)
+        train(energy, two_modes(size, 16 if size > 2 else 1000), num_iterations=20, **options)
 
 
 FORMS = {
