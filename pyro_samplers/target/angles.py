@@ -6,7 +6,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from .bijections import Between, Circle, wrap_angle
+from .bijections import Between, Bijection, Circle, wrap_angle
 from .model import ModelTarget
 
 _OFFSET = Between(-math.pi, math.pi)
@@ -19,7 +19,7 @@ class Angles:
         self.walked = [
             name
             for name, bijection in target.bijections.items()
-            if name in sites and isinstance(bijection, Circle)
+            if name in sites and _is_circular(bijection)
         ]
         layout = target.unconstrained
         self._is_angle = torch.zeros(layout.size, dtype=torch.bool, device=target.device)
@@ -34,3 +34,11 @@ class Angles:
 
     def inverse(self, z: Tensor) -> Tensor:
         return torch.where(self._is_angle, _OFFSET.inverse(wrap_angle(z)), z)
+
+
+def _is_circular(bijection: Bijection) -> bool:
+    """An interval of one turn is taken for a phase. If it is none, the walk is still valid."""
+    if isinstance(bijection, Between):
+        turns = torch.as_tensor(bijection.upper - bijection.lower) / math.tau
+        return bool(((turns - 1).abs() < 0.01).all())
+    return isinstance(bijection, Circle)

@@ -109,6 +109,14 @@ def test_an_angle_crosses_the_cut_opposite_its_prior(kernel_class):
     assert_mean(angles.sin(), mass @ grid.sin())
 
 
+def test_a_phase_on_an_interval_of_one_turn_crosses_its_bounds():
+    def model():
+        phase = pyro.sample("phase", dist.Uniform(0.0, math.tau))
+        pyro.sample("seen", dist.VonMises(phase, 30.0), obs=torch.tensor(0.0))
+
+    assert_probability(draws_of(run(Langevin(model)), "phase") < math.pi, 0.5)
+
+
 def funnel(with_switch=False):
     v = pyro.sample("v", dist.Normal(0.0, 3.0))
     shift = pyro.sample("switch", dist.Bernoulli(0.3)) if with_switch else 0.0
