@@ -13,6 +13,7 @@ from ..transitions.tailored import Interwoven, StretchMove
 
 # Distances are in median absolute deviations, of which a Gaussian's draws reach about 4.5.
 _SUSPECT_REACH = 5.0
+_SUSPECT_POWER = 4.0  # at the farthest draw the density falls as distance^-power
 # How far the log density may fall from one distance to the next. A Student-t with 4 degrees of
 # freedom loses 5.7 and then 3.3. An exponential tail, as of many a logarithm, loses 5.5 twice.
 _DISTANCES, _HEAVY_FALLS = (0.0, 8.0, 16.0), (9.0, 3.3)
@@ -23,20 +24,26 @@ def with_stretches(
     transition: Transition, density: Density, fit: Fit, position: Tensor
 ) -> Transition:
     """``position`` gives the coordinates that the fit lacks. With light tails nothing is added."""
-    draws = np.tile(position.numpy(force=True), (len(fit.positions), 1))
-    draws[:, slice(None) if fit.columns is None else fit.columns] = fit.positions
-    centre = np.median(draws, axis=0)
-    distances = np.abs(draws - centre)
-    spread = np.median(distances, axis=0)
-    reach = distances.max(0) / np.where(spread > 0, spread, np.inf)
+    centre = np.median(fit.positions, axis=0)
+    distances = np.abs(fit.positions - centre)
+    farthest, spread = distances.argmax(0), np.median(distances, axis=0)
+    at_farthest = farthest, np.arange(len(centre))
+    reach = distances[at_farthest] / np.where(spread > 0, spread, np.inf)
+    power = np.abs(distances[at_farthest] * fit.gradients[at_farthest])
+    is_suspect = (reach > _SUSPECT_REACH) & (power < _SUSPECT_POWER)
+
+    def whole(part: np.ndarray, rest: Tensor = position) -> Tensor:
+        filled = rest.numpy(force=True).copy()
+        filled[slice(None) if fit.columns is None else fit.columns] = part
+        return position.new_tensor(filled)
 
     def falls_slowly(column: int, unit: float) -> bool:
         """On the line through the column's farthest draw, and no further out than it must."""
-        point = draws[distances[:, column].argmax()].copy()
+        point = fit.positions[farthest[column]].copy()
 
         def height(distance: float) -> float:
             point[column] = centre[column] + distance * unit
-            return float(density(position.new_tensor(point)).log_density)
+            return float(density(whole(point)).log_density)
 
         falls = (near - far for near, far in pairwise(map(height, _DISTANCES)))
         return all(fall < most for fall, most in zip(falls, _HEAVY_FALLS, strict=True))
@@ -45,9 +52,9 @@ def with_stretches(
         return falls_slowly(column, spread[column]) or falls_slowly(column, -spread[column])
 
     widest = [column for column in np.argsort(-reach)[:_MOST_PROBED] if reach[column]]
-    if not any(is_heavy(column) for column in widest if reach[column] > _SUSPECT_REACH):
+    if not any(is_heavy(column) for column in widest if is_suspect[column]):
         return transition
-    heavy = np.zeros(len(position))
+    heavy = np.zeros(len(centre))
     heavy[widest] = [is_heavy(column) for column in widest]  # even those whose draws stayed near
-    move = StretchMove(position.new_tensor(centre), position.new_tensor(heavy))
+    move = StretchMove(whole(centre), whole(heavy, position * 0))
     return Interwoven(transition, Metropolis(density, move))
