@@ -1,7 +1,8 @@
 """Bridge sampling between particles and a density fitted to them (Meng and Wong, 1996).
 
-For any q, E_q[s] = E_p[1 - s] where s = f / (f + Z q). Both are means of bounded terms, so the Z
-that solves this has a reliable standard error, which is small wherever q resembles the posterior.
+For any q, r E_q[s] = E_p[1 - s] where s = f / (f + r Z q), with r draws from q for each particle.
+Both are means of bounded terms, so the Z that solves this has a reliable standard error, which is
+small wherever q resembles the posterior.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from .result import Particles
 
-_LEAST_OVERLAP = 0.02  # of at most 1/2. With less, a few terms make up each mean.
+_LEAST_OVERLAP = 0.02  # of at most 1. With less, a few terms make up each mean.
 
 
 def bridge(
@@ -27,9 +28,10 @@ def bridge(
         fresh_shares: How much each of those counts. They sum to one.
     """
     log_evidence, weights = result.log_evidence, result.weights
+    ratio = len(at_fresh) / len(at_particles)
     for _ in range(100):
-        rising = torch.sigmoid(at_fresh - log_evidence)
-        falling = torch.sigmoid(log_evidence - at_particles)
+        rising = ratio * torch.sigmoid(at_fresh - (log_evidence + math.log(ratio)))
+        falling = torch.sigmoid(log_evidence + math.log(ratio) - at_particles)
         up, down = float(fresh_shares @ rising), float(weights @ falling)
         if not min(up, down) > _LEAST_OVERLAP:
             return result.log_evidence, math.inf

@@ -70,9 +70,9 @@ class Moves:
         else:
             assert isinstance(target, ModelTarget)
             prior = Problem(PriorTarget(target), plan.example, problem.native)
-            self._path = Path(problem.density, PriorStart(prior.density), half)
-            if plan.with_gradient:
+            if plan.with_gradient:  # first, since its cached code saves recording the other
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
+            self._path = Path(problem.density, PriorStart(prior.density), half)
             if target.discrete:
                 tempered = copy.copy(problem)
                 terms = PathTerms(problem.terms, prior.terms, half)

@@ -29,10 +29,11 @@ from .coverage import Coverage
 from .modes import covering_source
 from .moves import MOST_MOVES, Cloud, Moves
 from .result import Particles
-from .weights import ancestors, effective_size, log_mean
+from .weights import ancestors, ancestors_by_island, effective_size
 
 _ISLANDS = 16
 _MOST_STAGES = 1000
+_MOST_FRESH_DRAWS = 8  # for each particle, in bridge sampling
 _MOST_DISAGREEMENT = 5.0  # in standard errors
 _MOST_ERROR = 0.35  # in the log evidence; at this, only a third of the islands count
 
@@ -102,7 +103,8 @@ class _Population:
         self._moves = Moves(plan, weighing.chain, None if self._from_prior else weighing.importance)
         self._log_weights = torch.zeros_like(log_ratios)
         self._islands = torch.arange(count, device=log_ratios.device) * _ISLANDS // count
-        self._sizes = self._islands.bincount().tolist()
+        middle = int((self._islands < _ISLANDS // 2).sum())
+        self._halves = slice(middle), slice(middle, None)
         self._betas, self._moves_made = [0.0], list[int]()
         self._least_variance = 0.0  # that of perfect moves
 
@@ -127,18 +129,9 @@ class _Population:
 
     def _renew(self) -> None:
         """Resample within the islands, and move each half by transitions fitted to the other."""
-        rows, levels, first = [], [], 0
-        for log_weights in self._log_weights.split(self._sizes):
-            size, level = len(log_weights), log_mean(log_weights)
-            if level > -math.inf:
-                rows.append(first + ancestors(log_weights, size, "systematic"))
-            else:  # the island is extinct, and its stand-ins will never count
-                rows.append(ancestors(self._log_weights, size, "systematic"))
-            levels.append(level)
-            first += size
-        self._log_weights = self._log_weights.new_tensor(levels)[self._islands]
-        middle = _ISLANDS // 2
-        left, right = self._rows(torch.cat(rows[:middle])), self._rows(torch.cat(rows[middle:]))
+        rows, levels = ancestors_by_island(self._log_weights, self._islands)
+        self._log_weights = levels[self._islands]
+        left, right = (self._rows(rows[half]) for half in self._halves)
         left, made_left = self._moves.mix(left, right, self._betas[-1])
         right, made_right = self._moves.mix(right, left, self._betas[-1])
         self._cloud = joined([left, right])
@@ -163,19 +156,20 @@ class _Population:
 
     def sharpened(self, result: Particles) -> tuple[Particles, list[str]]:
         """Estimate the evidence again by bridge sampling, and keep that if its error is less."""
-        middle = sum(self._sizes[: _ISLANDS // 2])
-        halves = slice(middle), slice(middle, None)
+        halves = self._halves
         shares = [float(result.weights[half].sum()) for half in halves]
         if self._plan.target.discrete or not min(shares) > 0:
             return result, []
         positions, parts = self._cloud.positions, []
+        # A fresh draw tells about as much as a particle, which costs an evaluation for each move.
+        ratio = min(1 + sum(self._moves_made) // 2, _MOST_FRESH_DRAWS)
         for own, other, share in zip(halves, halves[::-1], shares, strict=True):
             count = len(positions[own])
             draws = positions[other][ancestors(self._log_weights[other], count, "systematic")]
             weighing = self._weighing.fitted_to(self._moves.fit(draws, scalar(1)))
-            fresh = torch.cat([chunk.log_weight for chunk in weighing.draw(count)])
+            fresh = torch.cat([chunk.log_weight for chunk in weighing.draw(ratio * count)])
             at_particles = weighing.at(positions[own]).log_weight
-            parts.append((at_particles, fresh, torch.full_like(fresh, share / count)))
+            parts.append((at_particles, fresh, torch.full_like(fresh, share / len(fresh))))
         log_evidence, error = bridge(result, *joined(parts))
         shift = log_evidence - result.log_evidence
         if abs(shift) > _MOST_DISAGREEMENT * math.hypot(error, result.log_evidence_se):

@@ -8,6 +8,7 @@ from ..geometry import Fit, fit_metric, unit_metric
 from ..geometry.metric import MAX_DENSE_SIZE
 
 _MOST_CORRELATION = 0.3
+_LEAST_MOVES_JUDGED = 6  # for the distance that they travel
 _LEAST_GROWTH = 1.05  # of the distance travelled, with half as many moves again
 
 
@@ -46,23 +47,23 @@ class Memory:
         spread = np.abs(origin - self._centre).mean(0)
         self._unit = 3 * spread + 1e-6 * np.abs(self._centre) + 1e-300
         self._first = self._squashed(origin)
+        self._variance = self._first.var(0)
         self._travelled = np.zeros((2, origin.shape[1]))
         self._is_stalled = np.zeros(origin.shape[1], bool)
 
     @np.errstate(all="ignore")
     def has_faded(self, moved: np.ndarray, made: int) -> bool:
         """Whether every column has forgotten it, or all that it soon will, after so many moves."""
-        first, second = self._first, self._squashed(moved)
-        variance = first.var(0)
+        first, second, variance = self._first, self._squashed(moved), self._variance
         lost = np.where(variance > 1e-4, (first - second).var(0) / (variance + second.var(0)), 1)
         is_forgotten = 1 - lost < _MOST_CORRELATION + 2 / len(first) ** 0.5
-        if is_forgotten.all():
-            return True
+        if is_forgotten.all() or made < _LEAST_MOVES_JUDGED:
+            return bool(is_forgotten.all())
         # What stays put in spite of more moves is the choice of a mode, which weights settle.
         # Rare hops between modes add to the mean distance for a long time, but not to the median.
         travelled = np.stack([lost, np.median(np.abs(moved - self._origin), 0)])
         is_level = (travelled < _LEAST_GROWTH * self._travelled).any(0)
-        self._is_stalled |= is_level & (made > 8) & (lost > 1e-9)
+        self._is_stalled |= is_level & (lost > 1e-9)
         self._travelled = travelled
         return bool((is_forgotten | self._is_stalled).all())
 

@@ -45,6 +45,26 @@ def ancestors(
     return torch.searchsorted(sums, (1 - levels).clamp(min=1e-300).to(sums.device) * sums[-1])
 
 
+def ancestors_by_island(log_weights: Tensor, islands: Tensor) -> tuple[Tensor, Tensor]:
+    """Systematic ones from each row's own island, and the log mean weight of each island.
+
+    ``islands`` counts up from 0. An extinct one gets stand-ins, which will never count.
+    """
+    sizes = islands.bincount()
+    firsts = sizes.cumsum(0) - sizes
+    places = torch.arange(len(islands), device=islands.device) - firsts[islands]
+    table = log_weights.new_full((len(sizes), int(sizes.max())), -math.inf)
+    table[islands, places] = log_weights
+    sums, offsets = table.softmax(1).cumsum(1), torch.rand_like(table[:, :1])
+    steps = torch.arange(1, table.shape[1] + 1, device=table.device)
+    picks = torch.searchsorted(sums, (steps - offsets) / sizes[:, None] * sums[:, -1:])
+    rows = firsts[islands] + picks[islands, places]
+    levels = table.logsumexp(1) - sizes.double().log()
+    if (is_extinct := levels[islands] == -math.inf).any():
+        rows[is_extinct] = ancestors(log_weights, int(is_extinct.sum()), "systematic")
+    return rows, levels
+
+
 def has_flat_top(log_weights: Tensor) -> bool:
     """Whether so many share the greatest weight that there is no tail to fit."""
     count = len(log_weights)

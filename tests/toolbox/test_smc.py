@@ -14,15 +14,17 @@ from pyro_samplers import ModelError, SamplingWarning, smc, to_arviz
 from pyro_samplers.compiler import Stream, run_compiled, scan
 from pyro_samplers.geometry import unit_metric
 from pyro_samplers.particles import Particles, moves, sequential, tails
+from pyro_samplers.particles.bridge import bridge
 from pyro_samplers.particles.modes import covering_source
 from pyro_samplers.particles.path import Path
 from pyro_samplers.particles.sequential import _Population
 from pyro_samplers.particles.shape import Memory
+from pyro_samplers.particles.weights import ancestors_by_island, log_mean
 from pyro_samplers.proposals import Fitted
 from pyro_samplers.transitions import Block, State, scalar, step_batch
 from pyro_samplers.transitions.modes import Mode
 from pyro_samplers.transitions.state import ZERO, parts_of
-from tests.checks import Biased, assert_moments
+from tests.checks import MAX_STANDARD_ERRORS, Biased, assert_moments
 from tests.running import Y, normal_mean
 from tests.toolbox import conjugate
 from tests.toolbox.conjugate import assert_evidence, assert_expectation
@@ -166,6 +168,31 @@ def test_rare_hops_between_modes_do_not_prolong_the_moves():
         drifted = origin + 0.1 * made**0.5 * random.normal(size=(600, 1))
         faded.append((hopping.has_faded(hopped, made), drifting.has_faded(drifted, made)))
     assert faded[-1][0] and not any(too_soon for _, too_soon in faded)
+
+
+def test_each_island_is_resampled_by_its_own_weights():
+    islands = torch.arange(130) * 16 // 130
+    log_weights = torch.randn(130).double().masked_fill(torch.arange(130) % 3 == 0, -math.inf)
+    log_weights = (log_weights + 1000 * islands).masked_fill(islands == 5, -math.inf)
+    rows, levels = ancestors_by_island(log_weights, islands)
+    assert levels[5] == -math.inf and (log_weights[rows] > -math.inf).all()
+    for island in set(range(15)) - {5}:
+        own = islands == island
+        due = own.sum() * log_weights.masked_fill(~own, -math.inf).softmax(0)
+        assert ((rows[own].bincount(minlength=130) - due).abs() < 1).all()
+        assert levels[island] == pytest.approx(log_mean(log_weights[own]))
+
+
+def test_more_fresh_draws_sharpen_the_bridge():
+    posterior, fitted = dist.Normal(0.0, 1.0), dist.Normal(0.7, 1.3)
+    result, errors = Particles({}, torch.full((1000,), 0.3).double(), {}, None), []
+    for count in 1000, 8000:
+        draws = posterior.sample((1000,)), fitted.sample((count,))
+        ratios = [(posterior.log_prob(x) - fitted.log_prob(x)).double() for x in draws]
+        found, error = bridge(result, *ratios, torch.full_like(ratios[1], 1 / count))
+        assert abs(found) < MAX_STANDARD_ERRORS * error
+        errors.append(error)
+    assert errors[1] < 0.6 * errors[0]
 
 
 def test_too_few_particles_warn():
