@@ -24,8 +24,14 @@ def tailored_moves(problem: Problem, sites: Collection[str]) -> list[ChartMove]:
             maps = [
                 problem.prepare_of_position(f) for f in (coordinates.chart, coordinates.inverse)
             ]
-            # One scale may be free where another is tied down, so a few each have their own step.
-            for walked in [names] if len(names) > _MOST_WALKED_APART else zip(names):
+            for walked in _groups(names, coordinates.is_tied):
                 block = Block.of(target.unconstrained.spans, walked)
                 moves.append(ChartMove(WalkMove.learning(block, example), *maps))
     return moves
+
+
+def _groups(names: list[str], is_tied: bool) -> list[list[str]]:
+    """One scale may be free where another is held down, so a few each have their own step."""
+    if len(names) > _MOST_WALKED_APART or len(names) == 1:
+        return [names]
+    return [[name] for name in names] + ([names] if is_tied else [])

@@ -15,6 +15,8 @@ _OFFSET = Between(-math.pi, math.pi)
 class Angles:
     """Coordinates in which the circular ones of ``sites``, the ``walked``, have no cut."""
 
+    is_tied = False
+
     def __init__(self, target: ModelTarget, sites: Collection[str]) -> None:
         self.walked = [
             name

@@ -52,7 +52,7 @@ class DirichletEdges(CheckedByRoundTrip):
         self.concentration = concentration
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        log_odds = free - _log_sticks_left(free)
+        log_odds = free - log_sticks_left(free)
         log_share = logsigmoid(log_odds)
         log_value = pad(log_share, (0, 1)) + pad((log_share - log_odds).cumsum(-1), (1, 0))
         seen = _above_underflow(log_value)
@@ -60,7 +60,7 @@ class DirichletEdges(CheckedByRoundTrip):
 
     def inverse(self, value: Tensor) -> Tensor:
         rest = value[..., 1:].flip(-1).cumsum(-1).flip(-1)
-        return value[..., :-1].log() - rest.log() + _log_sticks_left(rest)
+        return value[..., :-1].log() - rest.log() + log_sticks_left(rest)
 
     def free_shape(self, shape: torch.Size) -> torch.Size:
         return shape[:-1] + (shape[-1] - 1,)
@@ -108,5 +108,5 @@ def _above_underflow(log_value: Tensor) -> Tensor:
     return log_value.clamp(min=math.log(torch.finfo(log_value.dtype).tiny))
 
 
-def _log_sticks_left(like: Tensor) -> Tensor:
+def log_sticks_left(like: Tensor) -> Tensor:
     return torch.arange(like.shape[-1], 0, -1, dtype=like.dtype, device=like.device).log()

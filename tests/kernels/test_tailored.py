@@ -31,6 +31,24 @@ def nested():
         pyro.sample("noise", dist.StudentT(4.0, mu, spread))
 
 
+def concentrated():
+    a, b = (pyro.sample(name, dist.LogNormal(0.0, 1.0)) for name in "ab")
+    normal, tril = dist.Normal(b, a), a * torch.eye(2)
+    families = {
+        "gamma": dist.Gamma(a, b),
+        "inverse gamma": dist.InverseGamma(a, b),
+        "beta": dist.Beta(a, b),
+        "dirichlet": dist.Dirichlet(torch.stack([a, b, a])),
+        "weibull": dist.Weibull(b, a),
+        "von mises": dist.VonMises(b, a),
+        "logit-normal": dist.TransformedDistribution(normal, [dist.transforms.SigmoidTransform()]),
+        "student": dist.MultivariateStudentT(3.0, torch.zeros(2), tril),
+    }
+    with pyro.plate("groups", 2):
+        for name, fn in families.items():
+            pyro.sample(name, fn)
+
+
 def hierarchy_of(model, *args, sites=None):
     target = ModelTarget(model, args)
     position = target.draw_start()
@@ -46,16 +64,24 @@ def test_it_finds_which_sites_set_scales():
     assert not hierarchy_of(mean_and_rate, Y)[0].walked
 
 
-def test_the_way_back_is_exact_in_a_float32_model():
-    hierarchy, position = hierarchy_of(nested)
+def test_concentrations_count_as_scales():
+    hierarchy, _ = hierarchy_of(concentrated)
+    assert len(hierarchy.scaled) == 8
+    assert hierarchy.walked == ["a", "b"]
+
+
+@pytest.mark.parametrize("model", [nested, concentrated])
+def test_the_way_back_is_exact_in_a_float32_model(model):
+    hierarchy, position = hierarchy_of(model)
     standard, _ = hierarchy.chart(position)
     assert not torch.allclose(standard, position)
     torch.testing.assert_close(hierarchy.inverse(standard), position, rtol=1e-12, atol=1e-12)
 
 
-def test_the_volume_is_the_jacobians():
+@pytest.mark.parametrize("model", [nested, concentrated])
+def test_the_volume_is_the_jacobians(model):
     torch.set_default_dtype(torch.float64)
-    hierarchy, position = hierarchy_of(nested)
+    hierarchy, position = hierarchy_of(model)
     standard, log_volume = hierarchy.chart(position)
     jacobian = torch.autograd.functional.jacobian(hierarchy.inverse, standard)
     torch.testing.assert_close(jacobian.slogdet()[1], log_volume)
@@ -85,6 +111,25 @@ def test_without_the_volume_it_is_biased(monkeypatch):
     monkeypatch.setattr("pyro_samplers.proposals.tailored.ChartMove", Faulty)
     with pytest.raises(Biased):
         assert_reaches_the_neck()
+
+
+def gamma_funnel():
+    shape = pyro.sample("shape", dist.LogNormal(4.0, 2.0))
+    rate = pyro.sample("rate", dist.LogNormal(shape.log(), 0.05))
+    pyro.sample("x", dist.Gamma(shape, rate).expand([30]).to_event(1))
+
+
+def beta_funnel():
+    shape = pyro.sample("shape", dist.LogNormal(4.0, 2.0))
+    pyro.sample("x", dist.Beta(shape, 2 * shape).expand([30]).to_event(1))
+
+
+@pytest.mark.parametrize("model", [gamma_funnel, beta_funnel])
+def test_it_reaches_high_concentrations(model):
+    kernel = MetropolisHastings(model, thinning=50)
+    shape = draws_of(run(kernel, draws=2000, warmup=1000), "shape")
+    assert kernel.backend == "native"
+    assert_probability(shape.log() > 6.0, (1 - math.erf(0.5**0.5)) / 2)
 
 
 def test_a_failed_factorisation_is_a_rejection():

@@ -1,0 +1,82 @@
+"""Where a distribution lies on the unconstrained scale, and how wide it is there."""
+
+from typing import Any, NamedTuple
+
+import torch
+from pyro import distributions as dist
+from torch import Tensor
+from torch.distributions import ExpTransform, Independent, SigmoidTransform, TransformedDistribution
+
+from .edges import log_sticks_left
+
+#: Each is its ``loc`` plus its ``scale`` times a fixed distribution.
+_LOCATION_SCALE = (
+    torch.distributions.Cauchy,
+    torch.distributions.Gumbel,
+    torch.distributions.Laplace,
+    torch.distributions.Normal,
+    torch.distributions.StudentT,
+    dist.Logistic,
+    dist.SoftLaplace,
+)
+
+
+class Standard(NamedTuple):
+    """x = loc + scale z. It need only be roughly right, since a Metropolis test follows."""
+
+    loc: Tensor
+    scale: Tensor
+    is_factor: bool = False  #: the scale is a lower triangular matrix
+    is_tied: bool = False  #: each parameter may move both the location and the scale
+
+    def whitened(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """z, and the logarithm of the scale for each element."""
+        offset, scale = x - self.loc.double(), self.scale.double()
+        if not self.is_factor:
+            return offset / scale, scale.log().expand(x.shape)
+        # One factor for a whole plate takes one solve.
+        rows = offset.reshape(-1, x.shape[-1]) if scale.dim() == 2 else offset[..., None, :]
+        z = torch.linalg.solve_triangular(scale, rows.mT, upper=False).mT.reshape(x.shape)
+        return z, scale.diagonal(dim1=-2, dim2=-1).log().expand(x.shape)
+
+    def coloured(self, z: Tensor) -> Tensor:
+        scale = self.scale.double()
+        offset = (z[..., None, :] @ scale.mT)[..., 0, :] if self.is_factor else scale * z
+        return self.loc.double() + offset
+
+
+def standard_of(fn: Any) -> Standard | None:
+    """None for a family that it does not know."""
+    if isinstance(fn, _LOCATION_SCALE):
+        return Standard(fn.loc, fn.scale)
+    if isinstance(fn, torch.distributions.MultivariateNormal | dist.MultivariateStudentT):
+        return Standard(fn.loc, fn._unbroadcasted_scale_tril, is_factor=True)
+    if isinstance(fn, torch.distributions.Gamma):
+        return _of_log_ratio(fn.concentration / fn.rate, fn.concentration)
+    if isinstance(fn, dist.InverseGamma):
+        return _of_log_ratio(fn.rate / fn.concentration, fn.concentration)
+    if isinstance(fn, torch.distributions.Beta):
+        a, b = fn.concentration1, fn.concentration0
+        return _of_log_ratio(a / b, a, b)
+    if isinstance(fn, torch.distributions.Dirichlet):  # each break of the stick is a Beta
+        a, b = fn.concentration[..., :-1], fn.concentration[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        return _of_log_ratio(a / b * log_sticks_left(a).exp(), a, b)
+    if isinstance(fn, torch.distributions.Weibull):
+        return Standard(fn.scale.log(), 1 / fn.concentration, is_tied=True)
+    if isinstance(fn, torch.distributions.VonMises):  # its coordinate is an offset from the mean
+        return Standard(torch.zeros_like(fn.loc), (1 + fn.concentration).rsqrt())
+    if isinstance(fn, Independent) or _is_linked(fn):
+        return standard_of(fn.base_dist)
+    return None
+
+
+def _is_linked(fn: Any) -> bool:
+    """Whether its unconstrained value is its base's value, as for a log-normal."""
+    steps = fn.transforms if isinstance(fn, TransformedDistribution) else ()
+    return len(steps) == 1 and isinstance(steps[0], ExpTransform | SigmoidTransform)
+
+
+def _of_log_ratio(mode: Tensor, *shapes: Tensor) -> Standard:
+    """The logarithm of a Gamma(a) has variance ψ'(a), which is near 1/a + 1/a²."""
+    variance: Any = sum((1 + 1 / shape) / shape for shape in shapes)
+    return Standard(mode.log(), variance.sqrt(), is_tied=True)
