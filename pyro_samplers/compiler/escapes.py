@@ -48,6 +48,8 @@ class EscapeWatch(TorchFunctionMode):
             self._check_lists(args[1] if isinstance(args[1], tuple) else [args[1]])
         if function is Tensor.__getitem__ and self._varies(args[1]):
             args = _without_scalar_indices(args[0], args[1], self._varies)
+        elif function is Tensor.__setitem__ and _is_flag(args[1]) and self._varies(args[1]):
+            args = args[0][None], args[1][None], args[2]  # torch would branch on it
         elif function in SUBSTITUTES and self._varies([*args, *kwargs.values()]):
             function = SUBSTITUTES[function]
         return function(*args, **kwargs)
@@ -55,6 +57,10 @@ class EscapeWatch(TorchFunctionMode):
     def _check_lists(self, args: Any) -> None:
         if any(isinstance(arg, list | tuple) and self._varies(arg) for arg in args):
             self._fail("it builds a tensor from a list of varying values; torch.stack compiles")
+
+
+def _is_flag(index: Any) -> bool:
+    return isinstance(index, Tensor) and index.dtype == torch.bool and not index.dim()
 
 
 def _without_scalar_indices(x: Tensor, index: Any, varies: Callable[[Any], bool]) -> Any:

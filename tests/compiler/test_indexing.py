@@ -109,3 +109,12 @@ def test_assigning_a_number_under_a_mask_that_varies(shape):
         return x.index_put((x > 0,), torch.tensor(2.0))
 
     assert_agrees(function, shape)
+
+
+def test_assigning_a_number_under_one_flag_that_varies():
+    def function(x):
+        copies = x.clone(), x.clone()
+        copies[0][x.sum() > 0], copies[1][..., 0][x.sum() <= 0] = 2.0, 3.0
+        return copies
+
+    assert_agrees(function, (3,))
