@@ -21,7 +21,7 @@ from ..proposals.source import source_of
 from ..target import ModelError
 from ..transitions import scalar
 from ..transitions.modes import Mode
-from ..transitions.sources import LearnedSource, MixedSource
+from ..transitions.sources import LearnedSource, MixedSource, Source
 from .modes import ModeSource
 from .weights import is_uneven
 
@@ -41,19 +41,22 @@ def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
         parts.append(_widened(parts[0]))
         with suppress(ModelError, NotCompilable):
             parts.append(source_of(Prior(), Prior(), plan.problem, plan.args, plan.kwargs))
-    if len(parts) == 1:
-        return fitted
+    return fitted if len(parts) == 1 else mixture_of(plan, fitted, parts)
+
+
+def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[Source]) -> Weighing:
+    """With the shares that best explain a weighted pilot, by EM (Cappé et al., arXiv:0710.4242)."""
+    count = _PILOT_DRAWS[not plan.problem.native]
 
     def mixed(shares: torch.Tensor) -> Weighing:
-        return fitted.drawing_from(MixedSource(tuple(parts), shares))
+        return weighing.drawing_from(MixedSource(tuple(parts), shares))
 
-    # The shares that best explain a weighted pilot, by EM (Cappé et al., arXiv:0710.4242).
     alone = torch.eye(len(parts), dtype=torch.float64, device=plan.example.device)
     shares = even = alone.mean(0)
     states, log_weights = joined(list(mixed(even).draw(count)))
     possible = log_weights > -math.inf
     if not possible.any():
-        return fitted
+        return weighing.drawing_from(parts[0])
     positions, weights = states.position[possible], log_weights[possible].softmax(0)
     log_densities = -torch.stack([mixed(one).at(positions).log_weight for one in alone], 1)
     for _ in range(_UPDATES):

@@ -15,14 +15,13 @@ from ..geometry import Fit
 from ..kernels import Plan
 from ..transitions import Block, State, scalar
 from ..transitions.modes import Mode, ModeJump
-from ..transitions.sources import MixedSource
+from ..transitions.sources import Source
 from ..transitions.student import student_log_constant, student_noise
 from ..warmup.components import component_peaks
 from ..warmup.search import ModeSearch
 
 _SEARCH_EFFORT = 200  # as in so many steps of warm-up
 _STARTS = 64, 8  # native, and through torch
-_TAIL_SHARE = 0.15  # for each of two kinds
 
 
 @np.errstate(all="ignore")
@@ -84,7 +83,7 @@ class _CauchySource(NamedTuple):
         return log_terms.logsumexp(0) - math.log(len(log_terms))
 
 
-def covering_source(modes: Sequence[Mode], like: Tensor) -> MixedSource:
+def covering_sources(modes: Sequence[Mode], like: Tensor) -> tuple[Source, ...]:
     """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
     # Under heavy tails, the mean, variance and mass of a mode's few draws may all be far off.
     quartiles = np.stack([np.quantile(mode.draws, [0.25, 0.5, 0.75], axis=0) for mode in modes], 1)
@@ -92,6 +91,4 @@ def covering_source(modes: Sequence[Mode], like: Tensor) -> MixedSource:
     centred = [m._replace(centre=x, log_mass=0.0) for m, x in zip(modes, medians, strict=True)]
     bulk, tails = ModeSource.among(modes, like), ModeSource.among(centred, like, df=1)
     scales = like.new_tensor(np.maximum((high - low) / 2, 1e-100))
-    apart = _CauchySource(bulk.block, tails.jump.centres, scales)
-    shares = like.new_tensor([1 - 2 * _TAIL_SHARE, _TAIL_SHARE, _TAIL_SHARE])
-    return MixedSource((bulk, tails, apart), shares)
+    return bulk, tails, _CauchySource(bulk.block, tails.jump.centres, scales)

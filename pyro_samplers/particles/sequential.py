@@ -26,7 +26,8 @@ from ..transitions.modes import Mode
 from .backend import described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
-from .modes import covering_source
+from .defence import mixture_of
+from .modes import covering_sources
 from .moves import MOST_MOVES, Cloud, Moves
 from .result import Particles
 from .weights import ancestors, ancestors_by_island, effective_size
@@ -80,7 +81,7 @@ def smc(
         concerns, modes = population.concerns(result, coverage), coverage.modes
         if len(modes) > 1 and (concerns or coverage.slights_a_mode(result.log_evidence)):
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
-            weighing = weighing.drawing_from(covering_source(modes, plan.example))
+            weighing = mixture_of(plan, weighing, covering_sources(modes, plan.example))
             population = _Population(plan, weighing, False, count)
             result = population.tempered(program, share)
             concerns = population.concerns(result, population.coverage(modes))

@@ -15,7 +15,7 @@ from pyro_samplers.compiler import Stream, run_compiled, scan
 from pyro_samplers.geometry import unit_metric
 from pyro_samplers.particles import Particles, moves, sequential, tails
 from pyro_samplers.particles.bridge import bridge
-from pyro_samplers.particles.modes import covering_source
+from pyro_samplers.particles.modes import covering_sources
 from pyro_samplers.particles.path import Path
 from pyro_samplers.particles.sequential import _Population
 from pyro_samplers.particles.shape import Memory
@@ -23,7 +23,9 @@ from pyro_samplers.particles.weights import ancestors_by_island, log_mean
 from pyro_samplers.proposals import Fitted
 from pyro_samplers.transitions import Block, State, scalar, step_batch
 from pyro_samplers.transitions.modes import Mode
+from pyro_samplers.transitions.sources import MixedSource
 from pyro_samplers.transitions.state import ZERO, parts_of
+from pyro_samplers.warmup.search import ModeSearch
 from tests.checks import MAX_STANDARD_ERRORS, Biased, assert_moments
 from tests.running import Y, normal_mean
 from tests.toolbox import conjugate
@@ -143,7 +145,8 @@ def test_the_start_from_modes_covers_heavy_tails(is_shared):
     """It is normalised, and draws from its own density, if a Cauchy's weights have mean 1."""
     noise = torch.randn(200, 4).double()
     modes = [Mode(np.full(4, x), unit_metric(np.ones(4)), 0.0, x + noise.numpy()) for x in (0, 9.0)]
-    source, state = covering_source(modes, noise[0]), State(noise[0], ZERO, ZERO, ZERO, ZERO)
+    source = MixedSource(covering_sources(modes, noise[0]), noise.new_tensor([0.6, 0.2, 0.2]))
+    state = State(noise[0], ZERO, ZERO, ZERO, ZERO)
     target = dist.Cauchy(torch.zeros(4).double(), 1.0).to_event(1)
     if is_shared:
         target = dist.MultivariateStudentT(1.0, torch.zeros(4).double(), torch.eye(4).double())
@@ -193,6 +196,16 @@ def test_more_fresh_draws_sharpen_the_bridge():
         assert abs(found) < MAX_STANDARD_ERRORS * error
         errors.append(error)
     assert errors[1] < 0.6 * errors[0]
+
+
+def test_the_search_fits_a_heavy_tailed_peak_once(monkeypatch):
+    def model():
+        pyro.sample("x", dist.Cauchy(torch.zeros(12), 1.0).to_event(1))
+
+    tops, fit_from = [], ModeSearch.fit_from
+    monkeypatch.setattr(ModeSearch, "fit_from", lambda *a: tops.append(a[1]) or fit_from(*a))
+    smc(model, num_particles=500)
+    assert 0 < sum(np.abs(top).max() < 0.5 for top in tops) <= 2
 
 
 def test_too_few_particles_warn():
