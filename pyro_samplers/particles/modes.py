@@ -36,7 +36,9 @@ def find_modes(plan: Plan, chain: Chain, first: Fit) -> list[Mode]:
     if len(modes := search.modes) > 1:
         one = search.fit_from(first.positions[-1])
         search = ModeSearch(chain, chain.run, density, _SEARCH_EFFORT, one)
-        search.look_from(np.vstack([*[mode.centre for mode in modes], first.positions[:count]]))
+        # In turn, or the many starts near the highest mode could use up the search's budget.
+        for starts in peaks, np.stack([mode.centre for mode in modes]), first.positions[:count]:
+            search.look_from(starts)
     return search.modes
 
 
