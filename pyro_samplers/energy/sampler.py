@@ -22,7 +22,7 @@ _DAMPING = 4  # as so many more chains in each cluster, which accept at the targ
 
 
 class ReplayBuffer:
-    """Before its Langevin steps a chain may go back to a data point, and is offered a jump.
+    """A chain may go back to a data point, takes Langevin steps, and is offered a jump.
 
     Each cluster tunes its own step, since a wide mode's would never be accepted in a narrow one.
     """
@@ -60,9 +60,10 @@ class ReplayBuffer:
         starts[restarts] = data[: len(starts)][restarts]
         rows, jumped = starts.reshape(len(starts), -1), 0.0
         with evaluating(self.energy):
+            rows, acceptance = self._step(rows, num_steps)
+            # Last, as a chain just back at the data would flee a mode that is not yet well fitted.
             if self.clusters:
                 rows, jumped = self._jump(rows, self.clusters)
-            rows, acceptance = self._step(rows, num_steps)
         self.points[chosen] = samples = rows.reshape(starts.shape).to(starts)
         return samples, acceptance, jumped
 

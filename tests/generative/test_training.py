@@ -134,6 +134,14 @@ def test_steps_suit_a_narrow_mode_beside_a_wide_one():
     assert travelled.min() > 0.2
 
 
+def test_chains_back_at_the_data_do_not_flee_a_mode_that_fits_it_poorly():
+    data = two_modes(50, 1000)
+    moved = torch.where(data < 0, data + 0.3, data)  # 0.6 of the left well's width
+    buffer = ReplayBuffer(TwoWells(math.log(4)), moved.clone(), 1.0, 0.05, Clusters(moved))
+    share = float((buffer.draw(moved, num_steps=30)[0][:, 0] < 0).double().mean())
+    assert share > 0.8 - MAX_STANDARD_ERRORS * math.sqrt(0.8 * 0.2 / 1000)
+
+
 @pytest.mark.parametrize("is_tested", [True, False])
 def test_steps_that_differ_between_clusters_keep_the_model(is_tested, monkeypatch):
     if not is_tested:
