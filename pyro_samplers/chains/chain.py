@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..compiler import Stream, repeat, scan
 from ..target import PYRO_LOCK
-from ..transitions import State, Stats, Transition, scalar
+from ..transitions import Density, State, Stats, Transition, scalar
 from ..transitions.state import advance
 from .problem import Problem
 
@@ -75,6 +75,11 @@ class Chain:
         states = position, log_density, gradient, rows[:, values:], log_jacobian
         return Trace(State._make(states), Stats._make(stats))
 
+    def take_density(self, density: Density) -> None:
+        """Evaluate another density where the chain is."""
+        args = density, self.state.position
+        self.state = self.relay(_evaluate, args) if self.relay else _evaluate(*args)
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a pure function on this chain's back end, with this chain's random numbers."""
         return self.relay(function, args) if self.relay else self.call_here(function, *args)
@@ -95,6 +100,10 @@ class Chain:
 
     def _block(self, count: int) -> np.ndarray:
         return self.take(self.call(*self.block_call(count)), count)
+
+
+def _evaluate(density: Density, position: Tensor) -> State:
+    return density(position)
 
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:

@@ -1,13 +1,24 @@
 """Where a distribution lies on the unconstrained scale, and how wide it is there."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from pyro import distributions as dist
 from torch import Tensor
-from torch.distributions import ExpTransform, Independent, SigmoidTransform, TransformedDistribution
+from torch.distributions import (
+    AffineTransform,
+    ExpTransform,
+    Independent,
+    MixtureSameFamily,
+    SigmoidTransform,
+    TransformedDistribution,
+    constraints,
+)
 
 from .edges import log_sticks_left
+from .supports import declared_support, elementary, hides_its_support
 
 #: Each is its ``loc`` plus its ``scale`` times a fixed distribution.
 _LOCATION_SCALE = (
@@ -34,10 +45,12 @@ class Standard(NamedTuple):
         offset, scale = x - self.loc.double(), self.scale.double()
         if not self.is_factor:
             return offset / scale, scale.log().expand(x.shape)
-        # One factor for a whole plate takes one solve.
-        rows = offset.reshape(-1, x.shape[-1]) if scale.dim() == 2 else offset[..., None, :]
-        z = torch.linalg.solve_triangular(scale, rows.mT, upper=False).mT.reshape(x.shape)
-        return z, scale.diagonal(dim1=-2, dim2=-1).log().expand(x.shape)
+        solve = partial(torch.linalg.solve_triangular, scale, upper=False)
+        if scale.dim() == 2:  # one factor for a whole plate takes one solve
+            z = solve(offset.reshape(-1, x.shape[-1]).mT).mT
+        else:  # one for each factor, however many rows share it
+            z = offset[..., None, :] @ solve(torch.eye(x.shape[-1]).to(scale)).mT
+        return z.reshape(x.shape), scale.diagonal(dim1=-2, dim2=-1).log().expand(x.shape)
 
     def coloured(self, z: Tensor) -> Tensor:
         scale = self.scale.double()
@@ -65,8 +78,23 @@ def standard_of(fn: Any) -> Standard | None:
         return Standard(fn.scale.log(), 1 / fn.concentration, is_tied=True)
     if isinstance(fn, torch.distributions.VonMises):  # its coordinate is an offset from the mean
         return Standard(torch.zeros_like(fn.loc), (1 + fn.concentration).rsqrt())
+    if isinstance(fn, torch.distributions.LKJCholesky):
+        width = (1 + 2 * fn.concentration[..., None]).rsqrt()
+        return Standard(torch.zeros_like(width), width)
     if isinstance(fn, Independent) or _is_linked(fn):
         return standard_of(fn.base_dist)
+    parts = fn.component_distribution if isinstance(fn, MixtureSameFamily) else fn
+    return _of_real(fn) if elementary(declared_support(parts)) is constraints.real else None
+
+
+def _of_real(fn: Any) -> Standard | None:
+    steps = fn.transforms if isinstance(fn, TransformedDistribution) else ()
+    if len(steps) == 1 and isinstance(step := steps[0], AffineTransform):
+        base = None if hides_its_support(fn) else standard_of(fn.base_dist)
+        if base and not base.is_factor:
+            return Standard(step.loc + step.scale * base.loc, (step.scale * base.scale).abs())
+    with suppress(AttributeError, NotImplementedError):
+        return Standard(fn.mean, fn.variance.sqrt())
     return None
 
 

@@ -38,7 +38,7 @@ class Explorer:
     def __init__(self, chain: Chain, run: Callable[[int], Trace], density: Density) -> None:
         self.chain, self.run, self.density = chain, run, density
         self.size, self.device = len(chain.state.position), chain.state.position.device
-        chain.state = density(chain.state.position)
+        chain.take_density(density)
         self.has_gradient = len(chain.state.gradient) > 0
         self.strays: list[np.ndarray] = []  #: the high places where rivals stopped, away from home
 

@@ -65,7 +65,7 @@ class WarmUp:
             return
         own, fit = self.means.own, self._explore()
         chain.transition = self._fitted(transition, fit)
-        chain.state = own(chain.state.position)
+        chain.take_density(own)
         if self.means.stretches:
             chain.transition = with_stretches(chain.transition, own, fit, chain.state.position)
 

@@ -43,6 +43,11 @@ def concentrated():
         "von mises": dist.VonMises(b, a),
         "logit-normal": dist.TransformedDistribution(normal, [dist.transforms.SigmoidTransform()]),
         "student": dist.MultivariateStudentT(3.0, torch.zeros(2), tril),
+        "affine": dist.TransformedDistribution(normal, [dist.transforms.AffineTransform(b, -a)]),
+        "asymmetric": dist.AsymmetricLaplace(b, a, 0.5),
+        "low rank": dist.LowRankMultivariateNormal(torch.zeros(2), tril[:, :1], a.expand(2)),
+        "mixed": dist.MixtureSameFamily(dist.Categorical(torch.ones(2)), normal.expand([2])),
+        "correlations": dist.LKJCholesky(3, a),
     }
     with pyro.plate("groups", 2):
         for name, fn in families.items():
@@ -66,7 +71,7 @@ def test_it_finds_which_sites_set_scales():
 
 def test_concentrations_count_as_scales():
     hierarchy, _ = hierarchy_of(concentrated)
-    assert len(hierarchy.scaled) == 8
+    assert len(hierarchy.scaled) == 13
     assert hierarchy.walked == ["a", "b"]
 
 
@@ -85,6 +90,17 @@ def test_the_volume_is_the_jacobians(model):
     standard, log_volume = hierarchy.chart(position)
     jacobian = torch.autograd.functional.jacobian(hierarchy.inverse, standard)
     torch.testing.assert_close(jacobian.slogdet()[1], log_volume)
+
+
+def batched_factor():
+    tril = pyro.sample("scale", dist.HalfNormal(1.0)) * torch.eye(8)[None]
+    with pyro.plate("groups", 300):
+        pyro.sample("x", dist.MultivariateNormal(torch.zeros(8), scale_tril=tril))
+
+
+@pytest.mark.parametrize("model", [concentrated, batched_factor])
+def test_the_walks_compile(model):
+    assert Plan(MetropolisHastings(model), (), {}, None).backend == "native"
 
 
 def correlated_funnel():
@@ -205,6 +221,15 @@ def stretched_columns(kernel):
 def test_only_polynomial_tails_are_stretched():
     assert stretched_columns(MetropolisHastings(tails_of_each_kind)) == [1, 2]
     assert not stretched_columns(MetropolisHastings(partial(mean_and_rate, Y)))
+
+
+def test_a_scale_that_may_be_near_zero_is_not_stretched():
+    def model():
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        noise = dist.Normal(0.0, (scale**2 + 0.25).sqrt()).expand([30]).to_event(1)
+        pyro.sample("y", noise, obs=torch.full((30,), 0.7))
+
+    assert not any(stretched_columns(MetropolisHastings(model)) for _ in range(30))
 
 
 def test_a_proposal_of_the_users_is_left_as_it_is():
