@@ -26,6 +26,9 @@ from ..transitions import Density, State
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
+# A log density above this has lost its units' digit. It comes of arithmetic that has broken down, as
+# a Kalman filter's does at a tiny variance, and would pass for a peak that holds all the mass.
+_OVERFLOW = 1 / _DOUBLE_PRECISION
 # Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
 
@@ -175,7 +178,7 @@ def _value_only(target: Target, position: Tensor) -> State:
     finite = position.sum().isfinite()
     with torch.no_grad():
         log_density, log_jacobian, values = target.evaluate(torch.where(finite, position, 0.0))
-    log_density = torch.where(finite & log_density.isfinite(), log_density, -math.inf)
+    log_density = torch.where(finite & (log_density < _OVERFLOW), log_density, -math.inf)
     return State(position, log_density, position[:0], values, log_jacobian)
 
 
@@ -189,7 +192,8 @@ def _with_gradient(target: Target, position: Tensor) -> State:
             log_density, log_jacobian, values = target.evaluate(variable)
             (gradient,) = torch.autograd.grad(log_density, variable)
     log_density = log_density.detach()
-    log_density = torch.where((log_density + gradient.sum()).isfinite(), log_density, -math.inf)
+    usable = (log_density < _OVERFLOW) & gradient.sum().isfinite()
+    log_density = torch.where(usable, log_density, -math.inf)
     return State(position, log_density, gradient, values.detach(), log_jacobian.detach())
 
 

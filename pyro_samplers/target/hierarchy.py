@@ -58,7 +58,7 @@ class Hierarchy:
 
         def free_value(site: Site) -> Tensor:
             standard = standard_of(site.core) if site.name in moving else None
-            if standard and standard.scale.requires_grad:
+            if standard and standard.scale.requires_grad and standard.scale.isfinite().all():
                 found[site.name] = standard
             return parts[site.name]
 

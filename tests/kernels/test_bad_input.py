@@ -254,6 +254,9 @@ def test_tables_as_covariance_and_as_starts(table):
     np.testing.assert_allclose(draws_of(mcmc, "x")[:, 0], starts["x"], atol=1e-4)
 
 
+HALF_NORMAL = {"x": (math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi))}
+
+
 def nan_below_zero():
     pyro.factor("root", 0 * pyro.sample("x", NORMAL).sqrt())
 
@@ -273,11 +276,19 @@ def cholesky_fails_below_zero():
 def test_trouble_at_a_proposal_is_a_rejection(kernel_class, backend, model):
     if backend == "native":
         mcmc = run(kernel_class(model, backend=backend))
-        assert_posterior(mcmc, {"x": (math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi))})
+        assert_posterior(mcmc, HALF_NORMAL)
     else:
         mcmc = run(kernel_class(model, backend=backend, thinning=1), draws=100, warmup=5)
     draws = draws_of(mcmc, "x")
     assert draws.min() >= 0 and len(draws.unique()) > 5
+
+
+@each_exact_kernel
+def test_a_false_peak_of_broken_arithmetic_is_a_rejection(kernel_class):
+    def model():
+        pyro.factor("spike", torch.where(pyro.sample("x", NORMAL) < 0, 1e30, 0.0))
+
+    assert_posterior(run(kernel_class(model)), HALF_NORMAL)
 
 
 @each_backend
