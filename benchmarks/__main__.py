@@ -75,7 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         python = options.peers / "bin/python" if job.needs_peers else sys.executable
         row = runner.run(job, python, folder)
         results.append(folder, row)
-        failed |= "error" in row
+        # That a peer is too slow for a model is a result.
+        failed |= "error" in row and not (job.needs_peers and row["job_s"] >= job.limit_s)
         figures = ", ".join(f"{k} {report.cell(v)}" for k, v in report.figures(row).items())
         print(f"[{number}/{len(jobs)}] {job.sampler} on {job.posterior}: {figures}", flush=True)
 

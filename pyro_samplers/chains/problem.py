@@ -26,8 +26,8 @@ from ..transitions import Density, State
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
-# A log density above this has lost its units' digit. It comes of arithmetic that has broken down, as
-# a Kalman filter's does at a tiny variance, and would pass for a peak that holds all the mass.
+# A log density above this cannot resolve a change of 1. It comes of arithmetic that has broken
+# down, as a Kalman filter's does at a tiny variance, and would pass for a peak with all the mass.
 _OVERFLOW = 1 / _DOUBLE_PRECISION
 # Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
