@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ from .interrupts import CtrlC
 from .vectorised import Batcher
 
 TURN_SECONDS = 0.1
+# So short a turn is mostly Python, and threads would only fight over the GIL. Chains therefore go
+# one at a time until a turn takes longer.
+_BRIEF_SECONDS = 0.015
 _MOST_CELLS_PER_TURN = 2**20
 _TORCH_DRAWS_PER_TURN = 8  # not by the clock, as users' code may share a generator between chains
 _BATCH_TRANSITIONS_PER_TURN = 64
@@ -65,19 +68,19 @@ def take_turns(
             waiting += follow(turn)
             yield turn
         return
-    ctrl_c = CtrlC()
+    ctrl_c, pending, is_parallel = CtrlC(), set[Future[Turn]](), False
     with ctrl_c.noted(), ThreadPoolExecutor(min(threads, len(runs))) as pool:
         try:
-            with ctrl_c.held():
-                pending = {pool.submit(work, *job) for job in waiting}
-            while pending:
+            while waiting or pending:
                 with ctrl_c.held():
-                    finished, pending = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
+                    patience = TURN_SECONDS if is_parallel else _BRIEF_SECONDS
+                    finished, pending = wait(pending, patience, FIRST_COMPLETED)
+                    is_parallel = is_parallel or bool(pending and not finished)
                     turns = [future.result() for future in finished]
-                    pending |= {pool.submit(work, *job) for turn in turns for job in follow(turn)}
-                yield from turns
-                if not turns:
-                    yield None
+                    waiting += [job for turn in turns for job in follow(turn)]
+                    while waiting and (is_parallel or not pending):
+                        pending.add(pool.submit(work, *waiting.popleft()))
+                yield from turns or [None]
         finally:
             for run in runs:
                 run.chain.stream.stop()

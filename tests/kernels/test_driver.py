@@ -79,7 +79,8 @@ def test_lambda_with_more_chains_than_threads():
 
 @each_kernel
 @each_backend
-def test_draws_depend_on_the_seed_and_not_on_the_threads(kernel_class, backend):
+def test_draws_depend_on_the_seed_and_not_on_the_threads(kernel_class, backend, monkeypatch):
+    monkeypatch.setattr("pyro_samplers.driver.turns._BRIEF_SECONDS", 0.0)
     draws, warmup, thinning = (700, 100, "auto") if backend == "native" else (10, 0, 1)
     kernel = kernel_class(mean_and_rate, backend=backend, thinning=thinning)
     options = {"draws": draws, "warmup": warmup, "num_chains": 3}
@@ -154,6 +155,18 @@ def test_hook_sees_every_draw_on_the_callers_thread(backend, chains):
         steps, rates = zip(*calls["Sample" + suffix], strict=True)
         assert steps == tuple(range(20))
         assert_same(torch.stack(rates), draws_of(mcmc, "rate")[chain])
+
+
+def test_chains_that_take_long_run_at_once(monkeypatch):
+    warm_up, meeting = ChainRun.warm_up, threading.Barrier(2, timeout=60)
+
+    def waiting_for_the_other(chain_run):
+        meeting.wait()
+        warm_up(chain_run)
+
+    monkeypatch.setattr(ChainRun, "warm_up", waiting_for_the_other)
+    mcmc = run(Langevin(standard_normal), draws=500, num_chains=2, num_threads=2)
+    assert draws_of(mcmc, "x").shape == (2, 500)
 
 
 def test_error_in_a_hook_leaves_no_thread_running():
