@@ -80,7 +80,9 @@ def take_turns(
                     waiting += [job for turn in turns for job in follow(turn)]
                     while waiting and (is_parallel or not pending):
                         pending.add(pool.submit(work, *waiting.popleft()))
-                yield from turns or [None]
+                yield from turns
+                if not turns:
+                    yield None
         finally:
             for run in runs:
                 run.chain.stream.stop()
