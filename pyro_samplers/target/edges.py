@@ -59,7 +59,7 @@ class DirichletEdges(CheckedByRoundTrip):
         return seen.exp(), (log_value + (self.concentration - 1) * (log_value - seen)).sum(-1)
 
     def inverse(self, value: Tensor) -> Tensor:
-        rest = value[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        rest = sums_to_the_end(value[..., 1:])
         return value[..., :-1].log() - rest.log() + log_sticks_left(rest)
 
     def free_shape(self, shape: torch.Size) -> torch.Size:
@@ -85,7 +85,7 @@ class CorrelationEdges(CheckedByRoundTrip):
     def inverse(self, value: Tensor) -> Tensor:
         side = value.shape[-1]
         rows, columns = torch.tril_indices(side, side, -1, device=value.device)
-        rest = value.square().flip(-1).cumsum(-1).flip(-1).sqrt()
+        rest = sums_to_the_end(value.square()).sqrt()
         return (value[..., rows, columns] / rest[..., rows, columns + 1]).asinh()
 
     def free_shape(self, shape: torch.Size) -> torch.Size:
@@ -106,6 +106,10 @@ def edges_of(fn: Any) -> Bijection | None:
 
 def _above_underflow(log_value: Tensor) -> Tensor:
     return log_value.clamp(min=math.log(torch.finfo(log_value.dtype).tiny))
+
+
+def sums_to_the_end(parts: Tensor) -> Tensor:
+    return parts.flip(-1).cumsum(-1).flip(-1)
 
 
 def log_sticks_left(like: Tensor) -> Tensor:

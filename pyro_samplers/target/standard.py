@@ -17,7 +17,7 @@ from torch.distributions import (
     constraints,
 )
 
-from .edges import log_sticks_left
+from .edges import log_sticks_left, sums_to_the_end
 from .supports import declared_support, elementary, hides_its_support
 
 #: Each is its ``loc`` plus its ``scale`` times a fixed distribution.
@@ -72,7 +72,7 @@ def standard_of(fn: Any) -> Standard | None:
         a, b = fn.concentration1, fn.concentration0
         return _of_log_ratio(a / b, a, b)
     if isinstance(fn, torch.distributions.Dirichlet):  # each break of the stick is a Beta
-        a, b = fn.concentration[..., :-1], fn.concentration[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        a, b = fn.concentration[..., :-1], sums_to_the_end(fn.concentration[..., 1:])
         return _of_log_ratio(a / b * log_sticks_left(a).exp(), a, b)
     if isinstance(fn, torch.distributions.Weibull):
         return Standard(fn.scale.log(), 1 / fn.concentration, is_tied=True)

@@ -85,11 +85,13 @@ def unrounded(fn: Any) -> Unrounded | None:
     return None
 
 
+def _core(fn: Any) -> Any:
+    return _core(fn.base_dist) if type(fn).log_prob is Independent.log_prob else fn
+
+
 def _part(fn: Any) -> Unrounded | None:
     """As ``unrounded``, but also for what needs none by itself."""
-    core = fn
-    while type(core).log_prob is Independent.log_prob:
-        core = core.base_dist
+    core = _core(fn)
     edges = edges_of(core)
     if edges is None and (whole := unrounded(fn)):
         return whole
@@ -108,10 +110,8 @@ def _part(fn: Any) -> Unrounded | None:
 
 
 def _mixture(fn: Any) -> Unrounded | None:
-    core = fn.component_distribution
-    while isinstance(core, Independent):
-        core = core.base_dist
-    if not edges_of(core) or not (part := _part(fn.component_distribution)):
+    components = fn.component_distribution
+    if not edges_of(_core(components)) or not (part := _part(components)):
         return None
 
     def log_density(free: Tensor) -> Tensor:

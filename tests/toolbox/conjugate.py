@@ -34,12 +34,12 @@ def regression(size):
     return model, float(marginal.log_prob(y)), mean
 
 
-def two_modes(size):
-    """The evidence is 1. A narrow mode at -5 has 0.3 of it, so the mean is 2."""
-    prior = dist.Normal(torch.zeros(size), 10.0).to_event(1)
+def two_modes(size, family=dist.Normal, centre=5.0, prior_scale=10.0):
+    """The evidence is 1. A narrow mode at -centre has 0.3 of it, so by default the mean is 2."""
+    prior = family(torch.zeros(size), prior_scale).to_event(1)
     x = pyro.sample("x", prior)
-    narrow = dist.Normal(-5.0, 0.5).log_prob(x).sum() + math.log(0.3)
-    wide = dist.Normal(5.0, 1.0).log_prob(x).sum() + math.log(0.7)
+    narrow = family(-centre, 0.5).log_prob(x).sum() + math.log(0.3)
+    wide = family(centre, 1.0).log_prob(x).sum() + math.log(0.7)
     pyro.factor("modes", torch.logaddexp(narrow, wide) - prior.log_prob(x))
 
 

@@ -29,7 +29,7 @@ from pyro_samplers.warmup.search import ModeSearch
 from tests.checks import MAX_STANDARD_ERRORS, Biased, assert_moments
 from tests.running import Y, normal_mean
 from tests.toolbox import conjugate
-from tests.toolbox.conjugate import assert_evidence, assert_expectation
+from tests.toolbox.conjugate import assert_evidence, assert_expectation, two_modes
 
 pytestmark = pytest.mark.filterwarnings("error::pyro_samplers.SamplingWarning")
 
@@ -106,12 +106,7 @@ def test_tempering_goes_on_from_modes_that_are_not_gaussian():
 
 
 def cauchy_modes(size):
-    """The evidence is 1, and a narrow mode at -10 has 0.3 of it."""
-    prior = dist.Cauchy(torch.zeros(size), 5.0).to_event(1)
-    x = pyro.sample("x", prior)
-    narrow = dist.Cauchy(-10.0, 0.5).log_prob(x).sum() + math.log(0.3)
-    wide = dist.Cauchy(10.0, 1.0).log_prob(x).sum() + math.log(0.7)
-    pyro.factor("modes", torch.logaddexp(narrow, wide) - prior.log_prob(x))
+    two_modes(size, dist.Cauchy, centre=10.0, prior_scale=5.0)
 
 
 def test_heavy_tails_take_few_moves(monkeypatch):
