@@ -16,7 +16,7 @@ STYLES = {  # colour and marker
     "MetropolisHastings": ("#e69f00", "o"),
     "SIR": ("#009e73", "o"),
     "Gibbs": ("#cc79a7", "o"),
-    **{peer: ("0.4", marker) for peer, marker in zip((*PEERS, WIDTH_PEER), "v^sD", strict=True)},
+    **{peer: ("0.4", marker) for peer, marker in zip((*PEERS, WIDTH_PEER), "v^s<>D", strict=True)},
     "pymc": ("0.4", "P"),
     PYRO_NUTS: ("0.4", "X"),
 }

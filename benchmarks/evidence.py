@@ -37,9 +37,7 @@ def exact_log_evidence(job: Job) -> float:
 
 
 def cost_of_evidence(job: Job, log_evidence: Callable[[int], float]) -> Figures:
-    """Repeat while the budget lasts. The squared error falls as one over the particles, and so
-    over the time, which gives the seconds that each sampler needs for the same error.
-    """
+    """The time and the error of an estimate, over as many runs as the budget allows."""
     exact = exact_log_evidence(job)
     errors: list[float] = []
     times: list[float] = []
@@ -47,11 +45,9 @@ def cost_of_evidence(job: Job, log_evidence: Callable[[int], float]) -> Figures:
         start = time.perf_counter()
         errors.append(log_evidence(1000 * job.seed + len(times)) - exact)
         times.append(time.perf_counter() - start)
-    squared_error, warm_s = float(np.mean(np.square(errors))), min(times)
     return {
         "runs": len(times),
         "first_s": times[0],
-        "best_s": warm_s,
-        "rms_error": squared_error**0.5,
-        "seconds_for_error_0.001": warm_s * squared_error / 0.001**2,
+        "best_s": min(times),
+        "rms_error": float(np.mean(np.square(errors))) ** 0.5,
     }

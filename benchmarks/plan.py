@@ -10,7 +10,7 @@ from benchmarks.width.data import SIMULATORS
 
 KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
 STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
-PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense")
+PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense", "stanli", "stanli-dense")
 PYRO_NUTS = "pyro-nuts-tuned"
 WIDTH_PEER = "numpyro"
 DISCRETE_PEERS = ("pymc", "numpyro")
@@ -64,7 +64,7 @@ class Job:
 
 
 def reference_jobs(seed: int) -> Iterator[Job]:
-    """Ten posteriors from posteriordb, against nutpie, NumPyro and Pyro's NUTS."""
+    """Ten posteriors from posteriordb, against stanli, nutpie, NumPyro and Pyro's NUTS."""
     for name in NAMES:
         for kernel in KERNELS + STOCK_KERNELS:
             yield Job("reference", kernel, name, seed, "pyro_runs:race")

@@ -23,7 +23,8 @@ Speed is the smallest bulk ESS over wall time, warm-up included: *cold* with com
 without. Over several seeds it is their geometric mean. † marks a result that is not *right*: R-hat
 at most {MAX_RHAT}, ESS at least {MIN_ESS}, and every mean and variance within {MAX_Z} standard
 errors of the reference (`z`). `-stock` is in `pyro.infer.MCMC`. `{PYRO_NUTS}` runs one chain,
-the peers two short ones on `assignments`, and every other sampler four."""
+the peers two short ones on `assignments`, and every other sampler four. A ratio is to the fastest
+peer that was right. Where none was, there is no ratio, and the posterior stays out of the mean."""
 
 
 def cell(value: object) -> str:
@@ -101,17 +102,6 @@ def listing(title: str, rows: Sequence[Row], *fields: str) -> str:
     return table(title, [{field: row[field] for field in fields} | figures(row) for row in rows])
 
 
-def smc_leads(rows: Sequence[Row]) -> Iterator[Row]:
-    cost = "seconds_for_error_0.001"
-    timed = [row for row in rows if cost in row]
-    for ours in (row for row in timed if row["sampler"].startswith("smc")):
-        case = {field: ours[field] for field in ("posterior", "seed")}
-        peers = [r for r in timed if r["sampler"].endswith("-smc") and case.items() <= r.items()]
-        if peers:
-            lead = min(peer[cost] for peer in peers) / ours[cost]
-            yield case | {"sampler": ours["sampler"], "ratio": lead}
-
-
 def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     done = [row for row in rows if "error" not in row]
     steps = [row for row in done if row["suite"] == "steps"]
@@ -122,8 +112,7 @@ def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     importance = [row for row in particles if row["sampler"] == "importance_sample"]
     yield listing("Importance sampling: particles per second", importance, "posterior")
     tempered = [row for row in particles if row not in importance]
-    yield listing("SMC: the cost of the log evidence", tempered, "posterior", "sampler")
-    yield table("SMC: the best peer's time over ours, at equal error", list(smc_leads(tempered)))
+    yield listing("SMC: time and error of the log evidence", tempered, "posterior", "sampler")
     for quantity in OVERHEADS:
         cases = [{"case": row["posterior"]} | row for row in done if row["sampler"] == quantity]
         yield listing(f"Overheads: {quantity.replace('_', ' ')}", cases)

@@ -35,10 +35,11 @@ def speeds(rows: Sequence[Row], suite: str, sampler: str, label: str) -> Speeds:
 def ratios(
     rows: Sequence[Row], suite: str, sampler: str, peers: Sequence[str], label: str
 ) -> Speeds:
-    """A sampler's speed over the fastest peer's. A peer counts even where it was not right."""
+    """A sampler's speed over that of the fastest peer that was right, where there is one."""
     theirs = [speeds(rows, suite, peer, label) for peer in peers]
     result = {}
     for posterior, ours in speeds(rows, suite, sampler, label).items():
-        if rivals := [peer[posterior].value for peer in theirs if posterior in peer]:
+        finished = [peer[posterior] for peer in theirs if posterior in peer]
+        if rivals := [speed.value for speed in finished if speed.right]:
             result[posterior] = Speed(ours.value / max(rivals), ours.right)
     return result

@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks.plan import Job
 
 DISTRIBUTIONS = {"pyro": "pyro-ppl", "pyro_samplers": "pyro-samplers"} | {
-    name: name for name in ("torch", "llvmlite", "jax", "numpyro", "blackjax", "pymc", "nutpie")
+    name: name
+    for name in ("torch", "llvmlite", "jax", "numpyro", "blackjax", "pymc", "nutpie", "stanli")
 }
 
 

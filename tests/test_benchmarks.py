@@ -74,11 +74,13 @@ def test_a_single_run_counts_as_warm_only_if_compiling_came_first() -> None:
     assert "warm_s" not in timed(False, False)
 
 
-def test_ratios_are_against_the_fastest_peer_on_each_posterior() -> None:
+def test_ratios_are_against_the_fastest_right_peer_on_each_posterior() -> None:
     rows = [
         *(race_row("nutpie", "a", 10), race_row("numpyro-dense", "a", 50)),
         *(race_row("nutpie", "b", 25), race_row("numpyro-dense", "b", 5)),
         *(race_row("SIR", "a", 100), race_row("SIR", "b", 200, right=False)),
+        race_row("stanli", "a", 1000, right=False),
+        *(race_row("SIR", "no right peer", 1), race_row("stanli", "no right peer", 9, right=False)),
         race_row("SIR", "no peer", 1),
         race_row("SIR", "a", math.nan),
     ]

@@ -1,0 +1,41 @@
+"""stanli's NUTS on posteriordb's Stan programs, with a thread for each core as ours has."""
+
+import re
+
+import numpy as np
+import stanli
+
+from benchmarks.plan import Job
+from benchmarks.reference import database
+from benchmarks.reference.database import Arrays
+from benchmarks.timing import Figures, Run, cold_and_warm
+
+
+def race(job: Job) -> Figures:
+    # No other sampler computes the generated quantities.
+    unwanted = r"//[^\n]*|/\*.*?\*/|generated quantities.*"
+    program = re.sub(unwanted, "", database.stan_program(job.posterior), flags=re.S)
+    declarations = re.search(r"^parameters\s*\{(.*?)\}", program, flags=re.S | re.M)[1]
+    sites = re.findall(r"(\w+)\s*;", declarations)
+    data = database.data(job.posterior)
+
+    def set_up() -> Run:
+        model = stanli.Model(stan_code=program, data=data, fast_math=True)
+
+        def run(seed: int) -> Arrays:
+            fit = model.sample(
+                chains=job.chains,
+                warmup=job.draws,
+                samples=job.draws,
+                seed=seed,
+                refresh=0,
+                metric="dense_e" if job.sampler == "stanli-dense" else "diag_e",
+            )
+            draws = {site: np.stack(np.split(fit[site], job.chains)) for site in sites}
+            if job.posterior.startswith("garch"):
+                draws["beta1_fraction"] = draws.pop("beta1") / (1 - draws["alpha1"])
+            return draws
+
+        return run
+
+    return cold_and_warm(set_up, job, set_up_compiles=True)
