@@ -13,34 +13,30 @@ from ..chains.chain import Trace
 from ..target import Layout
 from ..transitions import Stats
 
-_MOST_COLUMNS = 256
-_MOST_ROWS = 2048
+_MOST_CELLS = 2**19
+_ROW_LIMITS = 128, 2048  # for the largest and the smallest models; over half as many are kept
 
 
 class History:
     """One chain's statistics for every draw, and a bounded, evenly spaced sample of positions."""
 
     def __init__(self, layout: Layout) -> None:
-        # Every site is watched, since the slow ones are often small.
-        share = max(_MOST_COLUMNS // len(layout.spans), 1) if layout.size > _MOST_COLUMNS else None
-        spans = {name: range(span.start, span.stop) for name, span in layout.spans.items()}
-        picks = {
-            name: span[:: len(span) // share + 1] if share else span for name, span in spans.items()
-        }
-        self.sites = np.array([name for name, columns in picks.items() for _ in columns])
-        self.columns = np.array([column for columns in picks.values() for column in columns])
-        self.count, self._stride = 0, 1
-        self._positions: list[np.ndarray] = []
+        sizes = [span.stop - span.start for span in layout.spans.values()]
+        #: The name of each coordinate's site.
+        self.sites = np.repeat(np.array(list(layout.spans), dtype=object), sizes)
+        self.count, self._first, self._stride = 0, 0, 1
+        self._most_rows = int(np.clip(_MOST_CELLS // layout.size, *_ROW_LIMITS))
+        self._positions = [np.empty((0, layout.size))]
         self._statistics: list[np.ndarray] = []
 
     def add(self, trace: Trace) -> None:
-        first = -self.count % self._stride
-        self._positions.append(trace.states.position[first :: self._stride, self.columns])
-        self._statistics.append(np.stack([trace.states.log_density, *trace.stats]))
-        self.count += len(trace.states.position)
-        while self.count > _MOST_ROWS * self._stride:
+        start, self.count = self.count, self.count + len(trace.states.position)
+        while len(self.kept(self.count)) > self._most_rows:
             self._positions = [np.concatenate(self._positions)[::2].copy()]
             self._stride *= 2
+        skipped = (self._first - start) % self._stride
+        self._positions.append(trace.states.position[skipped :: self._stride].copy())
+        self._statistics.append(np.stack([trace.states.log_density, *trace.stats]))
 
     def truncate(self, count: int) -> None:
         """Forget draws that were made ahead and not used."""
@@ -61,7 +57,7 @@ class History:
         return {
             "count": self.count,
             "stride": self._stride,
-            "columns": self.columns.tolist(),
+            "first": self._first,
             "positions": torch.tensor(self.positions(self.count), device="cpu"),
             "statistics": {name: torch.tensor(x, device="cpu") for name, x in named.items()},
         }
@@ -69,22 +65,23 @@ class History:
     @staticmethod
     def from_record(record: Mapping[str, Any], layout: Layout) -> History:
         history, stored = History(layout), record["statistics"]
-        history.count, history._stride = record["count"], record["stride"]
-        history.columns = np.array(record["columns"])
-        ends = [span.stop for span in layout.spans.values()]
-        history.sites = np.array(list(layout.spans))[
-            np.searchsorted(ends, history.columns, "right")
-        ]
-        history._positions = [record["positions"].numpy()]
+        history.count = history._first = record["count"]
+        if record["positions"].shape[1] == layout.size:  # older files hold only some coordinates
+            history._first, history._stride = record.get("first", 0), record["stride"]
+            history._positions = [record["positions"].numpy()]
         absent = np.zeros(history.count)
         history._statistics = [
             np.stack([stored.get(n, absent) for n in ("log_density", *Stats._fields)])
         ]
         return history
 
+    def kept(self, count: int) -> range:
+        """The numbers of the draws, among the first ``count``, whose positions are kept."""
+        return range(self._first, count, self._stride)
+
     def positions(self, count: int) -> np.ndarray:
-        """Those kept of the first ``count`` draws."""
-        return np.concatenate(self._positions)[: -(-count // self._stride)]
+        """The whole position of each of those draws, in a row."""
+        return np.concatenate(self._positions)[: len(self.kept(count))]
 
     def statistics(self, count: int) -> tuple[np.ndarray, Stats]:
         """The log density and the other statistics of the first ``count`` draws."""

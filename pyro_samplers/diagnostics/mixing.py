@@ -21,7 +21,7 @@ def mixing_concerns(
     histories: Sequence[History], count: int, discrete: Sequence[str] = ()
 ) -> list[str]:
     """Split R-hat and ESS, of the coordinates and of their spreads, beyond what chance explains."""
-    if count < _LEAST_DRAWS:
+    if min(len(history.kept(count)) for history in histories) < _LEAST_DRAWS:
         return []
     chains, sites = [history.positions(count) for history in histories], histories[0].sites
     rows = min(map(len, chains)) // _BATCHES * _BATCHES

@@ -22,7 +22,7 @@ _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into the ga
 
 def coverage_concerns(run: ChainRun, count: int) -> list[str]:
     transition = run.chain.transition
-    if not count or not _may_have_gaps(transition):
+    if not run.history.kept(count) or not _may_have_gaps(transition):
         return []
     density, flow, missed = run.plan.problem.density, 0.0, set()
     for start, end in zip(*_steps(run, count), strict=True):
@@ -46,10 +46,7 @@ def _steps(run: ChainRun, count: int) -> tuple[np.ndarray, np.ndarray]:
     starts, first, second = watched[
         np.random.default_rng(0).integers(len(watched), size=(3, _PROBES))
     ]
-    ends = starts + (first - second) / math.sqrt(starts.shape[1])
-    points = np.tile(run.chain.state.position.numpy(force=True), (2, _PROBES, 1))
-    points[..., run.history.columns] = starts, ends
-    return points[0], points[1]
+    return starts, starts + (first - second) / math.sqrt(starts.shape[1])
 
 
 def _may_have_gaps(transition: Any) -> bool:

@@ -26,15 +26,14 @@ _LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     """Start a chain where a rival stopped, and see whether it stays away with a like mass."""
     strays = [stray for run in runs for stray in run.warmup.strays]
-    if not strays or count < _LEAST_DRAWS:
+    if not strays or len(runs[0].history.kept(count)) < _LEAST_DRAWS:
         return []
     draws = np.concatenate([run.history.positions(count) for run in runs])
-    columns, spread = runs[0].history.columns, Diagonal(draws.std(0))
-    unvisited = [stray for stray in strays if _is_beyond(stray[None, columns], draws, spread)]
+    spread = Diagonal(draws.std(0))
+    unvisited = [stray for stray in strays if _is_beyond(stray[None], draws, spread)]
     for stray in unvisited[:_MOST_SCOUTED]:
         for there in _fits_from(runs[0], stray):
-            watched = there.restricted(columns)
-            if not _is_beyond(watched.positions, draws, watched.metric):
+            if not _is_beyond(there.positions, draws, there.metric):
                 break
         else:
             *_, home = _fits_from(runs[0], runs[0].chain.state.position.numpy(force=True))

@@ -25,7 +25,7 @@ def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     """Sweep from other discrete values, and see whether they stay elsewhere at a like density."""
     plan, history, home = runs[0].plan, runs[0].history, runs[0].chain.state.position
     target, problem = plan.target, plan.problem
-    if not target.discrete or count < _LEAST_DRAWS:
+    if not target.discrete or len(history.kept(count)) < _LEAST_DRAWS:
         return []
     draws = np.concatenate([run.history.positions(count) for run in runs])
     resting = (draws == draws[0]).all(0) & np.isin(history.sites, list(target.discrete))
@@ -48,7 +48,7 @@ def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
             # The other elements keep their values, as their noise would drown the comparison.
             swapped = home.new_tensor(np.where(differs, there[-1], here.position[-1]))
             gap = here.log_density[-1] - float(problem.density(swapped).log_density)
-            if (apart := resting & differs[history.columns]).any() and gap < _NEGLIGIBLE_GAP:
+            if (apart := resting & differs).any() and gap < _NEGLIGIBLE_GAP:
                 return [
                     f"The draws of {listed(dict.fromkeys(history.sites[apart].tolist()))} are "
                     "trapped: other values are as likely, but cannot be reached by changing one "
