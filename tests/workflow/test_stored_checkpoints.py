@@ -1,58 +1,38 @@
-"""Files that earlier code wrote. Never change them or the model; for a new format, add files.
-
-``python -m tests.workflow.test_stored_checkpoints`` writes those that are missing.
-"""
+"""Files that earlier releases wrote open whole, and go on."""
 
 import shutil
 from pathlib import Path
 
-import pyro
-import pyro.distributions as dist
 import pytest
 import torch
 
-from pyro_samplers import SIR, Langevin
 from pyro_samplers.driver.checkpoint.file import VERSION
 from tests.checks import assert_posterior
-from tests.workflow.splitting import assert_same_run, seeded
+from tests.workflow.splitting import assert_same_run
+from tests.workflow.stored_runs import FOLDER, RUNS, STORED_DRAWS, continued
 
-FOLDER = Path(__file__).with_name("checkpoints")
-KERNELS = {"langevin": Langevin, "sir": SIR}
-STORED_DRAWS = 20
-
-
-def model(y):
-    mu = pyro.sample("mu", dist.Normal(0.0, 1.0))
-    pyro.sample("rate", dist.Gamma(4.0, 2.0))
-    with pyro.plate("rows", len(y)):
-        pyro.sample("y", dist.Normal(mu, 1.0), obs=y)
-
-
-def continued(path, draws):
-    kernel = KERNELS[path.stem.split("-")[1]](model)
-    return seeded(kernel, torch.tensor([1.0, 2.0, 3.0]), draws=draws, checkpoint=path)
+#: The new draws of kernels that are slow or not exact, which are not held to the posterior.
+FEW = {"walk": 40, "nuts": 24, "plain": 100, "sgld": 100}
 
 
 def test_the_present_format_has_its_files():
-    assert [name for name in KERNELS if not (FOLDER / f"v{VERSION}-{name}.pt").exists()] == []
+    assert [name for name in RUNS if not (FOLDER / f"v{VERSION}-{name}.pt").exists()] == []
 
 
 @pytest.mark.filterwarnings("error:The tuning in")  # a renamed field would cost users a warm-up
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("*.pt")), ids=lambda path: path.stem)
 def test_stored_checkpoint_continues(stored, tmp_path):
-    mcmc = continued(Path(shutil.copy(stored, tmp_path)), 2000)
-    assert_posterior(mcmc, {"mu": (1.5, 0.5), "rate": (2.0, 1.0)})
+    few = FEW.get(stored.stem.split("-")[1])
+    mcmc = continued(Path(shutil.copy(stored, tmp_path)), few or 2000)
+    if not few:
+        assert_posterior(mcmc, {"mu": (1.5, 0.5), "rate": (2.0, 1.0)})
     draws = mcmc.get_samples(group_by_chain=True)
     for chain, record in enumerate(torch.load(stored, weights_only=True)["run"]["chains"]):
         for name in draws:
             assert torch.equal(draws[name][chain, :STORED_DRAWS], record["draws"][name])
+        log_density = mcmc._diagnostics[chain]["sample stats"]["lp"][:STORED_DRAWS]
+        assert log_density.tolist() == record["history"]["statistics"]["log_density"].tolist()
     # New draws differ between processors, so they are compared only with others made here.
-    in_parts = continued(Path(shutil.copy(stored, tmp_path)), 1000)
-    in_parts.extend(1000)
+    in_parts = continued(Path(shutil.copy(stored, tmp_path)), STORED_DRAWS + 2)
+    in_parts.extend(mcmc.num_samples - in_parts.num_samples)
     assert_same_run(in_parts, mcmc)
-
-
-if __name__ == "__main__":
-    for name in KERNELS:
-        if not (path := FOLDER / f"v{VERSION}-{name}.pt").exists():
-            continued(path, STORED_DRAWS)
