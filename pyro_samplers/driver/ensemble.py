@@ -56,8 +56,9 @@ class Ensemble:
             self.plan.fall_back(NotCompilable(recipe.fallback))
         self.runs = [ChainRun(self.plan, start, recipe.warmup_steps) for start in recipe.starts]
         self.marks: list[Mark | None] = [None] * len(self.runs)
-        self.kept: dict[str, Tensor] = {}  #: (chain, draw, ...), with room to spare
-        self._room = 0
+        #: Of shape (chain, draw, ...), with room to spare.
+        self.kept = {name: self._empty(name, 0) for name in self.layout.shapes}
+        self._room, self._is_fresh = 0, True
 
     @staticmethod
     def replayed(recipe: Recipe) -> Ensemble:
@@ -77,17 +78,28 @@ class Ensemble:
     def counts(self) -> list[int]:
         return [self.count(chain) for chain in range(len(self.runs))]
 
+    @property
+    def shown(self) -> list[int]:
+        """The chains that have drawn, or all if none has."""
+        chains = range(len(self.runs))
+        return [chain for chain in chains if self.marks[chain]] or list(chains)
+
+    @property
+    def shortest(self) -> int:
+        return min(map(self.count, self.shown))
+
     def reserve(self, total: int) -> None:
         """Make room for ``total`` draws in each chain."""
         if total <= self._room:
             return
-        kept, used = {}, max(self.counts)
-        for name, shape in self.layout.shapes.items():
-            size, dtype = (len(self.runs), total, *shape), self.layout.dtypes[name]
-            kept[name] = torch.empty(size, dtype=dtype, device="cpu")
-            if used:
-                kept[name][:, :used] = self.kept[name][:, :used]
+        kept, used = {name: self._empty(name, total) for name in self.kept}, max(self.counts)
+        for name in kept:
+            kept[name][:, :used] = self.kept[name][:, :used]
         self.kept, self._room = kept, total
+
+    def _empty(self, name: str, draws: int) -> Tensor:
+        size = len(self.runs), draws, *self.layout.shapes[name]
+        return torch.empty(size, dtype=self.layout.dtypes[name], device="cpu")
 
     def accept(self, turn: Turn) -> None:
         end = turn.mark.history.count
@@ -103,6 +115,17 @@ class Ensemble:
             if mark:
                 mark.restore(run)
 
+    def resume(self) -> None:
+        """Make the chains ready to draw. One that was stopped short of a mark begins again."""
+        if not self._is_fresh and not all(self.marks):
+            fresh = Ensemble.replayed(self.recipe)
+            if not any(self.marks):
+                self.plan = fresh.plan
+            triples = zip(self.marks, self.runs, fresh.runs, strict=True)
+            self.runs = [old if mark else new for mark, old, new in triples]
+        self._is_fresh = False
+        self.rewind()
+
     def concerns(self, count: int) -> list[str]:
         """What to warn of, given the first ``count`` draws of each chain."""
         is_vectorised, found = self.plan.is_vectorised, []
@@ -113,4 +136,7 @@ class Ensemble:
         return found + next(filter(None, gaps), []) + concerns(self.runs, count)
 
     def samples(self, count: int) -> dict[str, Tensor]:
-        return {n: x[:, :count].contiguous().to(self.layout.device) for n, x in self.kept.items()}
+        """The first ``count`` draws of the chains that are shown."""
+        chains = slice(None) if all(self.marks) else self.shown
+        device = self.layout.device
+        return {name: x[chains, :count].contiguous().to(device) for name, x in self.kept.items()}

@@ -28,7 +28,7 @@ from .arguments import (
 from .checkpoint import Checkpoint
 from .ensemble import Ensemble, Recipe
 from .goal import Goal
-from .progress import call_hook, shown
+from .progress import Hook, shown
 from .remote import send_chains
 from .turns import take_turns, take_turns_together
 
@@ -38,7 +38,8 @@ class MCMC(pyro.infer.MCMC):
 
     A seed gives the same draws on any number of threads, however the run is split, and, unless
     they move as a batch, on an executor. ``hook_fn`` is called on the caller's thread, after the
-    draw that it sees. Ctrl-C ends the run and keeps the draws that every chain has made.
+    draw that it sees. After Ctrl-C or any error, the draws that every chain has made are kept, and
+    ``extend`` goes on from them.
 
     >>> import pyro, pyro.distributions as dist
     >>> from pyro_samplers import MCMC, Langevin
@@ -65,6 +66,7 @@ class MCMC(pyro.infer.MCMC):
 
     Attributes:
         num_samples: After a run, the number of draws that each chain holds.
+        num_chains: After a run that was cut short, it leaves out chains that have no draws yet.
     """
 
     def __init__(
@@ -109,7 +111,7 @@ class MCMC(pyro.infer.MCMC):
             kernel, options.count("num_samples", num_samples), warmup_steps, None, 1, *rest
         )
         self.warmup_steps: int = options.count("warmup_steps", self.warmup_steps, least=0)
-        self.num_chains = options.count("num_chains", num_chains)
+        self.num_chains = self._all_chains = options.count("num_chains", num_chains)
         self.num_threads = checked_threads(num_threads)
         self._starts = starts_per_chain(initial_params, self.num_chains)
         self._save_params = sorted_names(save_params)
@@ -124,15 +126,12 @@ class MCMC(pyro.infer.MCMC):
         """Warm up and draw. The arguments are the model's."""
         if not isinstance(self.kernel, Kernel):
             return super().run(*args, **kwargs)
-        starts = self._starts or [self.kernel.given_params] * self.num_chains
+        starts = self._starts or [self.kernel.given_params] * self._all_chains
         settings = starts, self.warmup_steps, self._save_params, torch.get_rng_state()
         recipe = Recipe(self.kernel, args, kwargs, *settings, vectorize=self._vectorize)
         file = self._checkpoint
         ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
-        try:
-            self._reach(ensemble, self._goal)
-        except NotCompilable as error:
-            self._reach(ensemble.on_torch(error), self._goal)
+        self._reach(ensemble, self._goal)
 
     def extend(self, num_samples: int) -> None:
         """Add draws to each chain with no new warm-up, as if the run had been that much longer."""
@@ -155,6 +154,7 @@ class MCMC(pyro.infer.MCMC):
         return self._ensemble
 
     def _reach(self, ensemble: Ensemble, goal: Goal) -> None:
+        """Draw until the goal is met. However that ends, the draws so far are published."""
         count = goal.draws
         shortfall: list[str] = []
         try:
@@ -165,43 +165,61 @@ class MCMC(pyro.infer.MCMC):
                 if count == drawn:
                     break
                 self._draw(ensemble, count)
-        except KeyboardInterrupt:
-            if not (kept := min(*ensemble.counts, count)):
-                raise
-            self._publish(ensemble, kept)
-            return warn([f"Interrupted: each chain keeps {kept} of {count} draws."])
-        finally:
+        except BaseException as error:
+            if isinstance(error, NotCompilable) and ensemble.plan.problem.native:
+                return self._reach(ensemble.on_torch(error), goal)
+            self._publish(ensemble, count)
+            is_expected = isinstance(error, KeyboardInterrupt) and all(ensemble.counts)
             if self._checkpoint:
-                self._checkpoint.update(ensemble, wait=False)
+                self._checkpoint.finish(ensemble, may_raise=is_expected)
+            if not is_expected:
+                raise
+            return warn([f"Interrupted: each chain keeps {self.num_samples} of {count} draws."])
         self._publish(ensemble, count)
-        warn(shortfall + ensemble.concerns(count))
+        try:
+            if self._checkpoint:
+                self._checkpoint.finish(ensemble)
+        finally:
+            warn(shortfall + ensemble.concerns(count))
 
     def _draw(self, ensemble: Ensemble, draws: int) -> None:
+        hook = self.sampler.hook and Hook(self.sampler.hook, ensemble)
+        try:
+            self._advance(ensemble, draws, hook)
+        except Exception:
+            if hook and hook.failed_at:  # chains take turns, so others may be far behind
+                self._advance(ensemble, hook.failed_at, None)
+            raise
+
+    def _advance(self, ensemble: Ensemble, draws: int, hook: Hook | None) -> None:
         ensemble.reserve(draws)
-        ensemble.rewind()
+        ensemble.resume()
         if self.executor:
             turns = send_chains(ensemble, draws, self.executor)
         elif ensemble.plan.is_vectorised:
             turns = take_turns_together(ensemble.runs, draws, ensemble.accept)
         else:
             turns = take_turns(ensemble.runs, draws, self.num_threads)
-        is_quiet, hook = self.sampler.disable_progbar, self.sampler.hook
+        is_quiet = self.sampler.disable_progbar
         with one_blas_thread(), closing(turns):
             for turn in filter(None, turns) if is_quiet else shown(turns, ensemble, draws):
                 ensemble.accept(turn)
                 if self._checkpoint:
-                    self._checkpoint.update(ensemble, wait=True)
+                    self._checkpoint.update(ensemble)
                 if hook:
-                    call_hook(hook, ensemble, turn)
+                    hook.show(turn)
 
-    def _publish(self, ensemble: Ensemble, count: int) -> None:
+    def _publish(self, ensemble: Ensemble, most: int) -> None:
+        """Show the chains that have drawn, each as long as the shortest and at ``most``."""
+        if ensemble is not self._ensemble:  # first, so that a failure here mixes no two runs
+            self._ensemble, self._samples, self.num_samples = ensemble, {}, 0
+            self._args, self._kwargs = ensemble.recipe.args, ensemble.recipe.kwargs
+        ensemble.rewind()  # they ran elsewhere, or were interrupted
+        count, runs = min(most, ensemble.shortest), [ensemble.runs[i] for i in ensemble.shown]
         samples = ensemble.samples(count)
         if self.kernel.model is None:  # a model's draws are on its own scale already
             transforms = self.kernel.transforms if self.transforms is None else self.transforms
             for name in samples.keys() & transforms.keys():
                 samples[name] = transforms[name].inv(samples[name])
-        if [run.history.count for run in ensemble.runs] != ensemble.counts:
-            ensemble.rewind()  # they ran elsewhere, or were interrupted
-        self._ensemble, self._samples, self.num_samples = ensemble, samples, count
-        self._args, self._kwargs = ensemble.recipe.args, ensemble.recipe.kwargs
-        self._diagnostics = [run.report(count) for run in ensemble.runs]
+        self._diagnostics = [run.report(count) for run in runs]
+        self._samples, self.num_samples, self.num_chains = samples, count, len(runs)

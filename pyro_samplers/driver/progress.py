@@ -32,12 +32,21 @@ def shown(turns: Iterator[Turn | None], ensemble: Ensemble, draws: int) -> Itera
             bar.update(done() - bar.n)
 
 
-def call_hook(hook: Callable[..., Any], ensemble: Ensemble, turn: Turn) -> None:
-    run, kernel = ensemble.runs[turn.chain], ensemble.recipe.kernel
-    suffix = f" [{turn.chain}]" if len(ensemble.runs) > 1 else ""
-    first = turn.mark.history.count - len(turn.values)
-    if first == 0 and run.history.count:  # an executor keeps the draws of warm-up to itself
-        for step, params in enumerate(warmup_dicts(run)):
-            hook(kernel, params, "Warmup" + suffix, step)
-    for step, params in enumerate(as_dicts(turn.layout, turn.values), first):
-        hook(kernel, params, "Sample" + suffix, step)
+class Hook:
+    """Calls the user's ``hook_fn`` for each draw, as Pyro's driver does."""
+
+    def __init__(self, function: Callable[..., Any], ensemble: Ensemble) -> None:
+        self._function, self._ensemble = function, ensemble
+        self.failed_at = 0  #: if it raised at a draw, the length of the chain with that draw
+
+    def show(self, turn: Turn) -> None:
+        runs, kernel = self._ensemble.runs, self._ensemble.recipe.kernel
+        run, suffix = runs[turn.chain], f" [{turn.chain}]" if len(runs) > 1 else ""
+        first = turn.mark.history.count - len(turn.values)
+        if first == 0 and run.history.count:  # an executor keeps the draws of warm-up to itself
+            for step, params in enumerate(warmup_dicts(run)):
+                self._function(kernel, params, "Warmup" + suffix, step)
+        for step, params in enumerate(as_dicts(turn.layout, turn.values), first):
+            self.failed_at = step + 1
+            self._function(kernel, params, "Sample" + suffix, step)
+        self.failed_at = 0

@@ -2,46 +2,75 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyro
-import torch
 
-from ..kernels.mark import Mark
 from ..kernels.run import one_blas_thread
-from ..target import PYRO_LOCK, ModelError
+from ..target import ModelError
 from .checkpoint.chains import chain_record, mark_from
 from .checkpoint.identity import density_probes, misfit_of_densities
 from .ensemble import Ensemble, Recipe
-from .turns import TURN_SECONDS, Turn
+from .globals import Globals
+from .turns import TURN_SECONDS, Turn, take_turns
 
-_MOST_CELLS_PER_BLOCK = 2**20
+
+class RemoteTraceback(Exception):
+    """Where on a worker an error was raised, which pickling would lose."""
 
 
 def send_chains(
     ensemble: Ensemble, draws: int, executor: Executor
 ) -> Generator[Turn | None, None, None]:
-    """As ``take_turns``, with one turn for each chain."""
-    pending = {}
+    """As ``take_turns``, with one turn for each chain. An error waits for the tasks under way."""
+    pending, failure, settings = {}, None, Globals()
     try:
         for chain, count in enumerate(ensemble.counts):
             if count < draws:
-                pending[executor.submit(_Job.of(ensemble, chain, draws).run)] = chain
+                pending[executor.submit(_Job.of(ensemble, chain, draws, settings).run)] = chain
+    except Exception as error:
+        failure = error
+    try:
         while pending:
             finished, _ = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
             for future in finished:
-                chain, (values, record) = pending.pop(future), future.result()
-                mark = mark_from(record, ensemble.runs[chain])
-                yield Turn(chain, ensemble.layout, values, mark)
+                chain = pending.pop(future)
+                try:
+                    result = future.result()
+                except Exception as error:
+                    result = _Result(error=error)
+                failure = failure or result.failure()
+                if result.record:
+                    mark = mark_from(result.record, ensemble.runs[chain])
+                    yield Turn(chain, ensemble.layout, result.values, mark)
+            if failure:
+                pending = {task: chain for task, chain in pending.items() if not task.cancel()}
             if not finished:
                 yield None
     finally:
         for future in pending:
             future.cancel()
+        if failure:  # also if Ctrl-C ends the wait
+            raise failure
+
+
+class _Result(NamedTuple):
+    """The draws that a task made, the chain after them, and what stopped it early."""
+
+    values: Any = None
+    record: dict[str, Any] | None = None
+    error: Exception | None = None
+    trace: str = ""
+
+    def failure(self) -> Exception | None:
+        if self.error and not self.error.__traceback__:
+            self.error.__cause__ = RemoteTraceback(self.trace)
+        return self.error
 
 
 @dataclass(frozen=True)
@@ -53,40 +82,38 @@ class _Job:
     draws: int
     record: dict[str, Any] | None  # None before warm-up
     probes: dict[str, Any]
-    default_dtype: torch.dtype
-    default_device: torch.device
-    param_store: Any
+    settings: Globals  # last, so that it is unpickled after the kernel
 
     @staticmethod
-    def of(ensemble: Ensemble, chain: int, draws: int) -> _Job:
-        mark = ensemble.marks[chain]
-        with PYRO_LOCK:
-            probes = density_probes(ensemble.plan, [ensemble.runs[chain].chain.state.position])
-            store = pyro.get_param_store().get_state()
-        record = chain_record(mark, ensemble.plan) if mark else None
-        defaults = torch.get_default_dtype(), torch.get_default_device()
-        return _Job(ensemble.recipe, chain, draws, record, probes, *defaults, store)
+    def of(ensemble: Ensemble, chain: int, draws: int, settings: Globals) -> _Job:
+        mark, run = ensemble.marks[chain], ensemble.runs[chain]
+        probes = density_probes(run.plan, [run.chain.state.position])
+        record = chain_record(mark, run.plan) if mark else None
+        return _Job(ensemble.recipe, chain, draws, record, probes, settings)
 
-    def run(self) -> tuple[np.ndarray, dict[str, Any]]:
-        with PYRO_LOCK:
-            torch.set_default_dtype(self.default_dtype)
-            if self.default_device != torch.get_default_device():
-                torch.set_default_device(self.default_device)
-            pyro.get_param_store().set_state(self.param_store)
+    def run(self) -> _Result:
+        with self.settings.applied(), one_blas_thread():
             ensemble = Ensemble.replayed(self.recipe)
-        if misfit := misfit_of_densities(self.probes, ensemble.plan):
-            raise ModelError(
-                f"The model is not the same on the worker: {misfit}. Pass its data as arguments of "
-                "run rather than in globals, and give the workers the same code."
-            )
+            if misfit := misfit_of_densities(self.probes, ensemble.plan):
+                raise ModelError(
+                    f"The model is not the same on the worker: {misfit}. Pass its data as "
+                    "arguments of run rather than in globals, and give the workers the same code."
+                )
+            return self._draw(ensemble)
+
+    def _draw(self, ensemble: Ensemble) -> _Result:
         run, spans = ensemble.runs[self.chain], ensemble.plan.target.constrained.spans
         columns = np.r_[tuple(spans[name] for name in ensemble.layout.shapes)]
-        block, blocks = max(_MOST_CELLS_PER_BLOCK // len(run.chain.state.values), 1), []
-        with one_blas_thread():
-            if self.record:
-                mark_from(self.record, run).restore(run)
-            else:
-                run.warm_up()
-            while remaining := self.draws - run.history.count:
-                blocks.append(run.draw(min(remaining, block))[:, columns])
-        return np.concatenate(blocks), chain_record(Mark.of(run), run.plan)
+        if self.record:
+            mark_from(self.record, run).restore(run)
+        blocks, mark, result = [], None, _Result()
+        try:
+            with closing(take_turns([run], self.draws, threads=1)) as turns:
+                for turn in filter(None, turns):
+                    blocks.append(turn.values[:, columns])
+                    mark = turn.mark
+        except Exception as error:
+            result = _Result(error=error, trace=traceback.format_exc())
+        if mark is None:
+            return result
+        return result._replace(values=np.concatenate(blocks), record=chain_record(mark, run.plan))

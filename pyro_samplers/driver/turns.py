@@ -76,11 +76,14 @@ def take_turns(
                     patience = TURN_SECONDS if is_parallel else _BRIEF_SECONDS
                     finished, pending = wait(pending, patience, FIRST_COMPLETED)
                     is_parallel = is_parallel or bool(pending and not finished)
-                    turns = [future.result() for future in finished]
+                    errors = [error for future in finished if (error := future.exception())]
+                    turns = [future.result() for future in finished if not future.exception()]
                     waiting += [job for turn in turns for job in follow(turn)]
                     while waiting and (is_parallel or not pending):
                         pending.add(pool.submit(work, *waiting.popleft()))
                 yield from turns
+                if errors:
+                    raise errors[0]
                 if not turns:
                     yield None
         finally:

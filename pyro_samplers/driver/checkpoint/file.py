@@ -13,6 +13,8 @@ import torch
 
 FORMAT = "pyro_samplers checkpoint"
 VERSION = 1  # raise it only with code that still reads the older ones
+# What it takes to read the site names of files that were written without ``plain``.
+_NUMPY_STRINGS: list[Any] = [np.str_().__reduce__()[0], np.dtype, np.dtypes.StrDType]
 
 
 class CheckpointError(ValueError):
@@ -26,6 +28,7 @@ class CheckpointError(ValueError):
 def write(path: Path, run: dict[str, Any]) -> None:
     partial = path.with_name(path.name + ".partial")
     path.parent.mkdir(parents=True, exist_ok=True)
+    run = plain(run)
     try:
         with partial.open("wb") as file:
             torch.save(
@@ -39,7 +42,7 @@ def write(path: Path, run: dict[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
+    with path.open("rb") as file, torch.serialization.safe_globals(_NUMPY_STRINGS):
         try:
             contents = torch.load(file, map_location="cpu", weights_only=True)
         except Exception:  # of many types, and torch's advice to trust the file would mislead
@@ -52,7 +55,22 @@ def read(path: Path) -> dict[str, Any]:
         )
     if "run" not in contents or digest(contents["run"]) != contents.get("sha256"):
         raise CheckpointError.at(path, "it is damaged, as its checksum shows")
-    return contents["run"]
+    return plain(contents["run"])
+
+
+def plain(nest: Any) -> Any:
+    """Without NumPy's scalars and other subclasses of plain types, which ``read`` would refuse."""
+    if isinstance(nest, Mapping):
+        return {plain(key): plain(item) for key, item in nest.items()}
+    if isinstance(nest, list | tuple):
+        return (list if isinstance(nest, list) else tuple)(map(plain, nest))
+    if isinstance(nest, np.generic):
+        return nest.item()
+    if isinstance(nest, str):
+        return str.__str__(nest)
+    if isinstance(nest, int | float) and not isinstance(nest, bool):
+        return int(nest) if isinstance(nest, int) else float(nest)
+    return nest
 
 
 def digest(nest: Any) -> str:

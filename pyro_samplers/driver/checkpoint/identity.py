@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from ...kernels import Kernel, Plan
 from ...proposals import BaseProposal
 from ...target import listed
 from ..ensemble import Ensemble
-from .file import digest
+from .file import digest, plain
 
 _NOT_SETTINGS = {"backend", "backend_reason", "given_params", "transforms", "model", "potential_fn"}
 _LARGEST_ARRAY = 64
@@ -36,7 +37,7 @@ def identity(ensemble: Ensemble) -> dict[str, Any]:
 
 def misfit_of_identity(stored: Mapping[str, Any], ensemble: Ensemble) -> str:
     """Settings that only one release has are passed over."""
-    ours = identity(ensemble)
+    ours = plain(identity(ensemble))
     theirs, sites = stored["sites"], ours["sites"]
     if differing := [name for name in theirs | sites if theirs.get(name) != sites.get(name)]:
         return f"it is of another model or other data, and differs at the site {listed(differing)}"
@@ -50,9 +51,13 @@ def misfit_of_identity(stored: Mapping[str, Any], ensemble: Ensemble) -> str:
 
 def density_probes(plan: Plan, positions: Sequence[Tensor]) -> dict[str, Any]:
     """They tell models apart by what they compute, including data that are not arguments."""
+    found = []
+    for position in positions:
+        with suppress(Exception):  # the draws of a model that has begun to fail are still saved
+            found.append((position, float(plan.density(position).log_density)))
     return {
-        "positions": torch.stack(list(positions)).cpu(),
-        "log_densities": [float(plan.density(x).log_density) for x in positions],
+        "positions": torch.stack([plan.example, *[x for x, _ in found]])[1:].cpu(),
+        "log_densities": [log_density for _, log_density in found],
         "backend": plan.backend,
     }
 

@@ -10,8 +10,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from .file import plain
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -29,8 +32,8 @@ def described(nest: Any, untuned: Any) -> Any:
         if isinstance(part, tuple):
             fields = {name: describe(item, f"{path}/{name}") for name, item in _named(part).items()}
             return {"kind": type(part).__name__, "fields": fields}
-        if type(part) in _PLAIN:
-            return part
+        if type(part) in _PLAIN or isinstance(part, np.generic):
+            return plain(part)
         equal = (
             p for p in (path, *places) if type(places.get(p)) is type(part) and places[p] == part
         )

@@ -25,44 +25,49 @@ class Checkpoint:
         if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
             raise ValueError(f"A checkpoint needs the path of a file, not {path!r}.")
         self.path, self._interval = Path(path).expanduser().resolve(), interval
-        self._written: tuple[float, list[int]] = time.monotonic(), []
+        self._tried, self._counts = time.monotonic(), list[int]()  # of the last write
+        self._is_failing = False
 
     def write(self, ensemble: Ensemble) -> None:
-        plan, marks, counts = ensemble.plan, ensemble.marks, ensemble.counts
-        chains = [
-            chain_record(mark, plan)
-            | {
-                "draws": {
-                    name: x[chain, : counts[chain]].clone() for name, x in ensemble.kept.items()
-                }
-            }
-            if mark
-            else None
-            for chain, mark in enumerate(marks)
-        ]
-        positions = [*plan.problem.examples, *[mark.state.position for mark in marks if mark]]
-        run = {
-            "identity": identity(ensemble),
-            "probes": density_probes(plan, positions),
-            "random_state": ensemble.recipe.random_state,
-            "fallback": ensemble.recipe.fallback,
-            "chains": chains,
-        }
-        file.write(self.path, run)
-        self._written = time.monotonic(), counts
+        """Raises an OSError, whatever the cause."""
+        try:
+            file.write(self.path, _record(ensemble))
+        except Exception as error:
+            # Torch reports a full disk as an error of its own, while handling the system's.
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            raise OSError(
+                f"Cannot write the checkpoint {self.path} ({type(cause).__name__}: {cause}). Any "
+                "earlier file there is whole, the draws are still in memory, and mcmc.save(path) "
+                "can write them elsewhere."
+            ) from error
+        finally:
+            self._tried = time.monotonic()
+        self._counts, self._is_failing = ensemble.counts, False
 
-    def update(self, ensemble: Ensemble, wait: bool) -> None:
-        """Write if there are new draws; with ``wait``, only once the interval has passed."""
-        when, counts = self._written
-        is_early = wait and time.monotonic() - when < self._interval
-        if not is_early and counts != ensemble.counts:
+    def update(self, ensemble: Ensemble) -> None:
+        """Write if the interval has passed."""
+        if time.monotonic() - self._tried >= self._interval and self._counts != ensemble.counts:
+            self._write_or_warn(ensemble)
+
+    def finish(self, ensemble: Ensemble, may_raise: bool = True) -> None:
+        """Write if there are new draws."""
+        if self._counts != ensemble.counts:
+            (self.write if may_raise else self._write_or_warn)(ensemble)
+
+    def _write_or_warn(self, ensemble: Ensemble) -> None:
+        try:
             self.write(ensemble)
+        except OSError as error:
+            was_failing, self._is_failing = self._is_failing, True
+            if not was_failing:
+                warn([str(error)])
 
     def open(self, recipe: Recipe, any_warmup: bool) -> Ensemble:
         """Continue from the file, or begin it. ``any_warmup`` accepts the file's warmup_steps."""
+        self._counts, self._is_failing = [], False
         if not self.path.exists():
             ensemble = Ensemble(recipe)
-            self.write(ensemble)
+            self._write_or_warn(ensemble)
             return ensemble
         stored = file.read(self.path)
         recipe = replace(recipe, random_state=stored["random_state"], fallback=stored["fallback"])
@@ -74,7 +79,7 @@ class Checkpoint:
         if misfit := misfit_of_densities(stored["probes"], ensemble.plan):
             raise CheckpointError.at(self.path, f"the model or its data have changed, as {misfit}")
         self._restore(ensemble, stored["chains"])
-        self._written = time.monotonic(), ensemble.counts
+        self._tried, self._counts = time.monotonic(), ensemble.counts
         return ensemble
 
     def _restore(self, ensemble: Ensemble, chains: list[Any]) -> None:
@@ -98,3 +103,20 @@ class Checkpoint:
                 "chains kept their draws and warmed up again."
             )
             warn([message])
+
+
+def _record(ensemble: Ensemble) -> dict[str, Any]:
+    chains: list[Any] = [None] * len(ensemble.runs)
+    for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
+        if mark:
+            draws = {n: x[chain, : mark.history.count].clone() for n, x in ensemble.kept.items()}
+            chains[chain] = chain_record(mark, run.plan) | {"draws": draws}
+    plan = ensemble.plan
+    positions = [*plan.problem.examples, *[mark.state.position for mark in ensemble.marks if mark]]
+    return {
+        "identity": identity(ensemble),
+        "probes": density_probes(plan, positions),
+        "random_state": ensemble.recipe.random_state,
+        "fallback": ensemble.recipe.fallback,
+        "chains": chains,
+    }

@@ -83,13 +83,16 @@ class Batcher:
                 chain.relay = None
 
     def _make(self, calls: list[_Call], batched: Callable[[list[_Call]], list[Any]]) -> list[Any]:
+        fault = ""
         if self.plan.is_vectorised and len(calls) >= _LEAST_BATCH:
             try:
                 return batched(calls)
             except Exception as error:  # if the fault is the model's, a lone chain raises it again
-                # For good, since to retry would keep selecting the noise that does not fail.
-                self.plan.note_batching(False, f"a batch failed: {first_line(error)}")
-        return [chain.call_here(function, *args) for chain, function, args in calls]
+                fault = f"a batch failed: {first_line(error)}"
+        results = [chain.call_here(function, *args) for chain, function, args in calls]
+        if fault:  # for good, since to retry would keep selecting the noise that does not fail
+            self.plan.note_batching(False, fault)
+        return results
 
     def _together(self, calls: list[_Call], forecast: Forecast | None = None) -> list[Any]:
         (first, function, _), arguments = calls[0], [call.args for call in calls]

@@ -1,0 +1,1 @@
+"""The driver: what it keeps, stores and hands out."""
