@@ -6,12 +6,17 @@ import weakref
 
 import llvmlite.binding as llvm
 
+from .stack import ENTRY
+
 # Careful code generation takes more than linear time, so the longest programs go without.
 _MAX_OPTIMISED_LINES = 30_000
 
 
 class MachineCode:
-    """The code lives as long as this object does."""
+    """The code lives as long as this object does.
+
+    Python calls ``entry``, which changes stacks. Other native code calls ``address``.
+    """
 
     def __init__(self, text: str) -> None:
         llvm.initialize_native_target()
@@ -23,13 +28,14 @@ class MachineCode:
             jit=True,
         )
         context = llvm.create_context()
-        module = llvm.parse_assembly(text, context)
+        module = llvm.parse_assembly(text + ENTRY, context)
         module.verify()
         engine = llvm.create_mcjit_compiler(module, target)
         # The cycle collector would free the two in any order, and the wrong one crashes.
         weakref.finalize(self, _free, engine, context).atexit = False
         engine.finalize_object()
         self.address: int = engine.get_function_address("run")
+        self.entry: int = engine.get_function_address("enter")
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

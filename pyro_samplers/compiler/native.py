@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -19,13 +19,15 @@ from .exponential import matrix_exp
 from .machine import MachineCode
 from .nests import flatten, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
+from .stack import BYTES_PER_INSTRUCTION, LIBRARY_BYTES, thread_stack
 from .tape import Call, Data, Loop, NotCompilable, Tape
 from .translate import translate
 
 MAX_FRAME_BYTES = 2**30
 CACHED_FUNCTIONS = 64
 
-_Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Context))  # releases the GIL
+# A call releases the GIL.
+_Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Context), ctypes.c_void_p)
 _lock = threading.RLock()
 
 DECOMPOSITIONS[torch.ops.aten.linalg_matrix_exp.default] = matrix_exp
@@ -41,6 +43,7 @@ class Stream:
     def __init__(self, seed: int) -> None:
         self.generator = np.random.Generator(np.random.SFC64(seed))
         self.context = Context(self.generator.bit_generator.ctypes.bit_generator)
+        self.context.owner = self.generator  # of the memory that it points to
 
     def stop(self) -> None:
         """May be called from any thread."""
@@ -58,9 +61,12 @@ class Native:
         self.input_offsets, self.output_offsets = program.input_offsets, program.output_offsets
         self.frame_size = assembly.frame_size
         self._code = MachineCode(assembly.text())
-        self._referenced = assembly.data, _callees(tape.entries)  # the code holds their addresses
+        callees = list(_callees(tape.entries))
+        self._referenced = assembly.data, callees  # the code holds their addresses
+        deepest = max([callee.stack_bytes for callee in callees], default=LIBRARY_BYTES)
+        self.stack_bytes: int = BYTES_PER_INSTRUCTION * len(assembly.lines) + deepest
         self.address = self._code.address
-        self._run = _Signature(self.address)
+        self._run = _Signature(self._code.entry)
         self._skeleton = skeleton
         self._input_shapes = [view.shape for view in tape.inputs]
         self._outputs = [(output.shape, _numpy_dtype(output)) for output in tape.outputs]
@@ -80,7 +86,8 @@ class Native:
         frame = aligned_zeros(self.frame_size)
         for leaf, span in zip(leaves, self._input_spans, strict=True):
             frame[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
-        self._run(frame.ctypes.data, context)
+        stack = thread_stack(self.stack_bytes)
+        self._run(frame.ctypes.data, context, stack.top)
         if context.stop:
             raise Stopped
         if context.bad_index:
@@ -164,9 +171,9 @@ def _numpy_dtype(output: Any) -> np.dtype:
     return np.dtype(name)
 
 
-def _callees(entries: tuple[Any, ...]) -> list[Any]:
-    return [
-        entry.function if isinstance(entry, Call) else _callees(entry.body)
-        for entry in entries
-        if isinstance(entry, Call | Loop)
-    ]
+def _callees(entries: tuple[Any, ...]) -> Iterator[Native]:
+    for entry in entries:
+        if isinstance(entry, Call):
+            yield entry.function
+        elif isinstance(entry, Loop):
+            yield from _callees(entry.body)
