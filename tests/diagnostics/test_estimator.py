@@ -1,0 +1,57 @@
+"""The package's R-hat and ESS are ArviZ's."""
+
+import arviz as az
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from pyro_samplers.diagnostics.estimator import Columns, estimate
+
+STATISTICS = Columns.r_hat, Columns.bulk_ess, Columns.tail_ess, Columns.mean_ess
+
+
+def varied_columns(chains, count):
+    random = np.random.default_rng(count)
+    noise = random.normal(size=(chains, count))
+    slow, slower, swinging = (lfilter([1], [1, -rho], noise) for rho in (0.7, 0.98, -0.8))
+    each = np.arange(chains)[:, None]
+    columns = [
+        *(noise, slow, slower, swinging, noise.cumsum(1), noise + 3 * each, noise * (1 + each)),
+        *(slow.round(), slow > 0, slower > 5, random.poisson(2, noise.shape)),
+        *((1e6 * noise).round().repeat(3, axis=1)[:, :count], 1.7e9 + slow),
+        *(random.standard_cauchy(noise.shape), np.exp(40 * noise)),
+    ]
+    return np.stack(columns, axis=-1, dtype=float)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("chains", [1, 2, 4])
+@pytest.mark.parametrize("count", [4, 7, 12, 37, 100, 1003])
+def test_the_estimates_are_arvizs(chains, count):
+    draws = varied_columns(chains, count)
+    r_hat, *sizes = estimate(draws, *STATISTICS)
+    columns = np.moveaxis(draws, -1, 0)
+    for method, found in zip(["bulk", "tail", "mean"], sizes, strict=True):
+        np.testing.assert_allclose(found, [az.ess(x, method=method) for x in columns], rtol=1e-6)
+    if chains > 1:
+        expected = [az.rhat(x) for x in columns]
+    else:  # ArviZ splits no lone chain
+        halves = [np.stack([x[0, : count // 2], x[0, -(count // 2) :]]) for x in columns]
+        both = [(x, np.abs(x - np.median(x))) for x in halves]
+        scores = az.stats.diagnostics._z_scale
+        expected = [max(az.rhat(scores(x), method="identity") for x in pair) for pair in both]
+        r_hat, expected = (r_hat, expected) if count >= 8 else ([], [])
+    np.testing.assert_allclose(np.minimum(r_hat, 1e6), np.minimum(expected, 1e6), rtol=1e-6)
+
+
+def test_a_column_is_judged_alike_in_any_chunk():
+    draws = varied_columns(2, 300)
+    alone = estimate(draws, *STATISTICS)
+    np.testing.assert_allclose(estimate(np.tile(draws, 20), *STATISTICS), np.tile(alone, 20))
+
+
+def test_nan_and_too_few_draws_give_nan():
+    draws = varied_columns(2, 50)[..., :2]
+    draws[0, 7, 1] = np.nan
+    assert np.isnan(estimate(draws, *STATISTICS)).tolist() == [[False, True]] * 4
+    assert np.isnan(estimate(draws[:, :3], *STATISTICS)).all()
