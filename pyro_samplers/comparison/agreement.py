@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..diagnostics.convergence import Elements, effective_sizes, varies
+from ..diagnostics.convergence import Elements, varies
+from ..diagnostics.estimator import Columns, estimate, normal_scores
 
 _FALSE_ALARMS = 1e-4  # for all the elements together
 LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run
@@ -26,13 +27,11 @@ def agreement(ours: Elements, theirs: Elements) -> Agreement:
 
     Ranks make the test valid for heavy tails, where means and variances need not exist.
     """
-    from scipy.stats import rankdata  # slow to import
-
     labels, series = [], []
     for label in (label for label in ours if label in theirs):
         pooled = np.concatenate([ours[label], theirs[label]])
         if varies(pooled):
-            scores = ndtri((rankdata(pooled).reshape(pooled.shape) - 0.5) / pooled.size)
+            scores = normal_scores(pooled[None])[0][0]
             labels += [label, label]
             series += [scores, scores**2]
     if not labels:
@@ -56,5 +55,6 @@ def is_short(run: Elements) -> bool:
 
 def _sizes(series: np.ndarray) -> np.ndarray:
     """A constant, such as a rare value that was never drawn, gets the smallest ESS of the rest."""
-    sizes, moved = effective_sizes(list(series), "mean"), np.ptp(series, axis=(1, 2)) > 0
+    sizes = np.nan_to_num(estimate(series.transpose(1, 2, 0), Columns.mean_ess)[0], nan=1)
+    moved = np.ptp(series, axis=(1, 2)) > 0
     return np.where(moved, sizes, sizes[moved].min() if moved.any() else 1)

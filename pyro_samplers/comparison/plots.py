@@ -27,7 +27,7 @@ def marginals(runs: Runs, names: Names, reference: str | None) -> Any:
         edges = _edges(np.concatenate(list(series.values()), dtype=float))
         for label, values in series.items():
             density = np.histogram(values.astype(float), edges)[0] / len(values) / np.diff(edges)
-            panel.stairs(density, edges, label=label, color=_colour(label, runs, reference))
+            panel.stairs(density, edges, gid=label, color=_colour(label, runs, reference))
         panel.set_yticks([])
         panel.locator_params(axis="x", integer=bool((edges % 1 == 0.5).all()))
     return _with_legend(figure)
@@ -38,14 +38,14 @@ def traces(runs: Runs, names: Names) -> Any:
     size = 2.4 * len(runs), 0.6 + 1.2 * len(chosen)
     figure, axes = _subplots(len(chosen), len(runs), size, sharex=True, sharey="row")
     for row, element in zip(axes, chosen, strict=True):
-        row[0].set_ylabel(element)
+        row[0].set_ylabel(element, parse_math=False)
         for panel, run in zip(row, runs.values(), strict=True):
             if element in run:
                 panel.plot(run[element].T, linewidth=0.5, alpha=0.7)
             else:
                 panel.text(0.5, 0.5, "not drawn", ha="center", transform=panel.transAxes)
     for top, bottom, label in zip(axes[0], axes[-1], runs, strict=True):
-        top.set_title(label, fontsize="medium")
+        top.set_title(label, fontsize="medium", parse_math=False)
         bottom.set_xlabel("draw")
     return figure
 
@@ -60,7 +60,7 @@ def autocorrelation(runs: Runs, names: Names, reference: str | None, max_lag: in
             if element in run:
                 chains = torch.from_numpy(run[element].astype(float))
                 values = stats.autocorrelation(chains, dim=1).nan_to_num(1).mean(0)[:lags]
-                panel.plot(values, label=label, color=_colour(label, runs, reference))
+                panel.plot(values, gid=label, color=_colour(label, runs, reference))
     return _with_legend(figure)
 
 
@@ -70,11 +70,12 @@ def speed(rows: Mapping[str, Mapping[str, Any]], reference: str | None) -> Any:
     colours = [_colour(label, rows, reference) for label in rows]
     for panel, column in zip(axes[0], ("ess_per_second", "ess_per_evaluation"), strict=True):
         values = np.nan_to_num([row[column] for row in rows.values()])
-        bars = panel.barh(list(rows), values, color=colours)
+        bars = panel.barh(range(len(rows)), values, color=colours)
         labels = [rate_text(x) if x else "unknown" for x in values]
         panel.bar_label(bars, labels, padding=3)
         panel.margins(x=0.2)
         panel.set_xlabel(column.replace("_", " ").replace("ess", "ESS"))
+    axes[0, 0].set_yticks(range(len(rows)), list(rows), parse_math=False)
     axes[0, 0].invert_yaxis()
     return figure
 
@@ -127,7 +128,7 @@ def _panels(titles: list[str], **shared: Any) -> tuple[Any, dict[str, Any]]:
     rows = -(-len(titles) // columns)
     figure, axes = _subplots(rows, columns, (max(2.8 * columns, 6), 0.5 + 2 * rows), **shared)
     for panel, title in itertools.zip_longest(axes.flat, titles):
-        panel.set_title(title, fontsize="medium")
+        panel.set_title(title, fontsize="medium", parse_math=False)
         panel.set_visible(title is not None)
     return figure, dict(zip(titles, axes.flat, strict=False))
 
@@ -143,9 +144,13 @@ def _subplots(rows: int, columns: int, size: tuple[float, float], **shared: Any)
 def _with_legend(figure: Any) -> Any:
     lines: dict[str, Any] = {}
     for panel in figure.axes:
-        handles, labels = panel.get_legend_handles_labels()
-        lines.update(zip(labels, handles, strict=True))
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=4, frameon=False)
+        # Matplotlib's own search would pass over a label that starts with an underscore.
+        lines |= {line.get_gid(): line for line in panel.get_children() if line.get_gid()}
+    legend = figure.legend(
+        lines.values(), [""] * len(lines), loc="outside upper center", ncols=4, frameon=False
+    )
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=label, parse_math=False)
     return figure
 
 

@@ -92,7 +92,9 @@ class Comparison:
         ]
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         head = f"<thead><tr>{tagged('th', _HEADINGS)}</tr></thead>"
-        return f"<table>{head}<tbody>{body}</tbody></table>{tagged('p', self._notes())}"
+        page = f"<table>{head}<tbody>{body}</tbody></table>{tagged('p', self._notes())}"
+        # A notebook would typeset what stands between two dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{page}</div>'
 
     def _row(self, label: str, entry: Entry) -> dict[str, Any]:
         verdict, notes = Agreement(), entry.notes

@@ -1,19 +1,20 @@
-"""ArviZ's ESS and R-hat for every element of some draws. ``mixing`` has quicker, rougher ones."""
+"""The ESS and R-hat of named draws, each of shape (chain, draw, ...)."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import torch
 from torch import Tensor
+
+from .estimator import Columns, estimate
 
 Elements = dict[str, np.ndarray]  # "theta[0]" -> (chain, draw)
 
 
 def elements(draws: Mapping[str, Tensor]) -> Elements:
-    """Split sites of shape (chain, draw, ...) into scalars."""
+    """Split sites into scalars."""
     found = {}
     for name, value in draws.items():
         array = value.numpy(force=True)
@@ -23,43 +24,34 @@ def elements(draws: Mapping[str, Tensor]) -> Elements:
     return found
 
 
-def varies(values: np.ndarray) -> bool:
-    """Not if only by rounding, as the diagonal of a correlation matrix does."""
+def as_columns(value: Tensor) -> np.ndarray:
+    """A site's draws in the shape (chain, draw, element)."""
+    return value.numpy(force=True).reshape(*value.shape[:2], value.shape[2:].numel())
+
+
+@np.errstate(invalid="ignore")
+def varies(values: np.ndarray) -> np.ndarray:
+    """Over chains and draws, by more than the rounding that a correlation's diagonal shows."""
     rounding = 8 * np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0
-    low, high = float(values.min()), float(values.max())
-    return high - low > rounding * max(abs(low), abs(high))
+    low, high = values.min((0, 1)).astype(float), values.max((0, 1)).astype(float)
+    return (high - low > rounding * np.maximum(abs(low), abs(high))) | np.isinf(high - low)
 
 
-def effective_sizes(series: list[np.ndarray], method: str = "bulk") -> np.ndarray:
-    """A series that never moved is worth one draw, where ArviZ would count them all."""
-    moved = [values.min() < values.max() for values in series]
-    return np.where(moved, np.nan_to_num(_by_arviz("ess", series, method=method), nan=1), 1)
+def of_varying(value: Tensor, *statistics: Callable[[Columns], np.ndarray]) -> np.ndarray:
+    """A row of each statistic over a site's elements, with NaN for the constant ones."""
+    columns = as_columns(value)
+    return np.where(varies(columns), estimate(columns, *statistics), math.nan)
 
 
 def smallest_ess(draws: Mapping[str, Tensor]) -> float:
-    """The bulk ESS of the worst element that is not a constant."""
-    series = _varying(draws)
-    return float(effective_sizes(series).min()) if series else 1.0
+    """The bulk ESS of the worst element that is not a constant, or 1 if there is none."""
+    return float(np.nan_to_num(np.fmin.reduce(_of_all(draws, Columns.bulk_ess)), nan=1))
 
 
 def largest_r_hat(draws: Mapping[str, Tensor]) -> float:
     """A lone chain is compared between its halves."""
-    if len(next(iter(draws.values()))) == 1:
-        draws = {n: torch.cat(x[:, x.shape[1] % 2 :].chunk(2, 1)) for n, x in draws.items()}
-    series = _varying(draws)
-    return float(np.fmax.reduce(_by_arviz("rhat", series))) if series else np.nan
+    return float(np.fmax.reduce(_of_all(draws, Columns.r_hat)))
 
 
-def _varying(draws: Mapping[str, Tensor]) -> list[np.ndarray]:
-    return [values for values in elements(draws).values() if varies(values)]
-
-
-def _by_arviz(statistic: str, series: list[np.ndarray], **options: Any) -> np.ndarray:
-    # Imported here because together they take seconds.
-    import arviz
-    import xarray
-
-    values = np.stack(series, axis=-1, dtype=float)
-    dataset = xarray.Dataset({"x": (("chain", "draw", "element"), values)})
-    with np.errstate(all="ignore"):
-        return getattr(arviz, statistic)(dataset, **options)["x"].values
+def _of_all(draws: Mapping[str, Tensor], statistic: Callable[[Columns], np.ndarray]) -> np.ndarray:
+    return np.concatenate([[math.nan], *(of_varying(x, statistic)[0] for x in draws.values())])

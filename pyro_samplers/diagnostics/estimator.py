@@ -35,7 +35,10 @@ class Columns:
     def r_hat(self) -> np.ndarray:
         """The larger of the one for the location and the folded one, for the spread."""
         scores, ordered = self._ranked
-        return np.fmax(_r_hat(scores), _r_hat(folded_scores(self.halves, ordered)))
+        size = ordered.shape[1]
+        median = (ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2
+        folded, _ = normal_scores(np.abs(self.halves - median[:, None, None]))
+        return np.fmax(_r_hat(scores), _r_hat(folded))
 
     def bulk_ess(self) -> np.ndarray:
         return _ess(self._ranked[0])
@@ -93,13 +96,6 @@ def normal_scores(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tied = order.ravel()[repeats[1:] | repeats[:-1]]
         scores[tied] = _score((first + last) / 2, size).repeat(last - first + 1)
     return scores.reshape(draws.shape), ordered
-
-
-def folded_scores(draws: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """The normal scores of the distances from the median."""
-    size = ordered.shape[1]
-    median = (ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2
-    return normal_scores(np.abs(draws - median[:, None, None]))[0]
 
 
 def autocorrelation_time(series: np.ndarray, noise: float = 0.0) -> np.ndarray:

@@ -1,85 +1,104 @@
-"""Whether chains have mixed, by estimates quick enough for every run."""
+"""Whether chains have mixed: R-hat and ESS of every coordinate, beyond what chance explains."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from ..target import listed
-from .history import History
+from .estimator import Columns, estimate
+from .history import History, Subsample
 
-_BATCHES = 10  # in each chain
 _LEAST_DRAWS = 40
+_LARGEST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
+_SEPARATE_R_HAT = 1.5  # of four chains, one that overlaps no other gives this
 _HEALTHY_TIME = 2.5  # an autocorrelation time that must not raise a false alarm
-_SEPARATE_R_HAT = 3.0
-_FALSE_ALARMS = 1e-3
+_FALSE_ALARMS = 1e-3  # for all the coordinates together
+# By simulation, an estimate of ESS gains a degree of freedom with so many effective draws, once
+# there are over a hundred. Until then it is as uncertain as the variance between half-chains.
+_DRAWS_PER_FREEDOM = 25
+
+
+class _Findings(NamedTuple):
+    """For each coordinate. A figure is NaN unless it is beyond its limit and beyond chance."""
+
+    sites: np.ndarray
+    is_stuck: np.ndarray
+    r_hat: np.ndarray
+    bulk_ess: np.ndarray
+    tail_ess: np.ndarray
 
 
 def mixing_concerns(
-    histories: Sequence[History], count: int, discrete: Sequence[str] = ()
+    histories: Sequence[History], count: int, discrete: Collection[str], for_modes: str
 ) -> list[str]:
-    """Split R-hat and ESS, of the coordinates and of their spreads, beyond what chance explains."""
-    if min(len(history.kept(count)) for history in histories) < _LEAST_DRAWS:
+    """``for_modes`` is what the kernel needs if there are several modes."""
+    each = [
+        _findings(chains, count, histories[0].sites)
+        for chains in zip(*(history.subsamples for history in histories), strict=True)
+        if min(len(chain.kept(count)) for chain in chains) >= _LEAST_DRAWS
+    ]
+    if not each:
         return []
-    chains, sites = [history.positions(count) for history in histories], histories[0].sites
-    rows = min(map(len, chains)) // _BATCHES * _BATCHES
-    draws = np.stack([chain[:rows].T for chain in chains], axis=1)  # column, chain, draw
-    stuck = (draws.min(2) == draws.max(2)).any(1)
-    if discrete:  # its value may be all but certain
-        stuck &= ~np.isin(sites, discrete)
-    if stuck.any():
+    sites, is_stuck, r_hat, bulk_ess, tail_ess = map(np.concatenate, zip(*each, strict=True))
+
+    def named(figures: np.ndarray) -> str:
+        """The sites that have a figure, from the least."""
+        chosen = figures.argsort()[: np.count_nonzero(~np.isnan(figures))]
+        return listed(dict.fromkeys(sites[chosen])) if len(chosen) else ""
+
+    # A discrete site's value may be all but certain.
+    if stuck := [name for name in dict.fromkeys(sites[is_stuck]) if name not in discrete]:
         return [
-            f"A chain never moved at {_named(sites, stuck)}. Give it more warm-up, a smaller step, "
+            f"A chain never moved at {listed(stuck)}. Give it more warm-up, a smaller step, "
             "or a proposal that covers the posterior."
         ]
-    times = _batch_times(draws)
-    many = 2 * len(sites) / _FALSE_ALARMS
-
-    def by_chance(batches: int) -> float:
-        freedom = batches * len(chains) - 1
-        return _HEALTHY_TIME * chdtri(freedom, 1 / many) / freedom
-
     found = []
-    r_hat = np.sqrt(1 + (times[2] - 1) / (rows // 2))
-    if (apart := (r_hat > 1.01) & (times[2] > by_chance(2))).any():
-        if r_hat.max() > _SEPARATE_R_HAT:  # so large that the figures mean nothing
+    if apart := named(-r_hat):
+        worst = np.nanmax(r_hat)
+        if worst > _SEPARATE_R_HAT and len(histories) > 1:  # so ESS means nothing
             return [
-                f"R-hat is over 3 at {_named(sites, apart)}: the chains are far apart. Look for "
+                f"R-hat is about {worst:.2f} at {apart}: the chains are far apart. Look for "
                 "swapped labels, a latent that nothing constrains, or several modes, which need "
-                "Tempered."
+                f"{for_modes}."
             ]
         found.append(
-            f"R-hat is about {r_hat.max():.2f} at {_named(sites, apart)}: the draws have not "
-            "converged. Try more warm-up and draws, and look for several modes or a funnel."
+            f"R-hat is about {worst:.2f} at {apart}: the draws have not converged. Try more "
+            "warm-up and draws, and look for several modes or a funnel."
         )
-    ess = len(chains) * rows / np.maximum(times[_BATCHES], 1)
-    if (few := (ess < 100 * len(chains)) & (times[_BATCHES] > by_chance(_BATCHES))).any():
-        found.append(
-            f"The effective sample size is about {ess.min():.0f} at {_named(sites, few)}. "
-            "Draw more, raise thinning, or reparameterise."
-        )
+    for ess, where in (bulk_ess, ""), (tail_ess, "in the tails "):
+        if few := named(ess):
+            return [
+                *found,
+                f"The effective sample size is about {np.nanmin(ess):.0f} {where}at {few}. "
+                "Draw more, raise thinning, or reparameterise.",
+            ]
     return found
 
 
-def _batch_times(draws: np.ndarray) -> dict[int, np.ndarray]:
-    """Autocorrelation times from the means of 2 and of ``_BATCHES`` batches in each chain."""
-    columns, chains, rows = draws.shape
-    sample = np.sort(draws[:, :, :: rows // 16 + 1].reshape(columns, -1))
-    low, middle, high = sample[:, np.arange(1, 4) * sample.shape[1] // 4].T[:, :, None, None]
-    offsets = draws - middle
-    bounded = offsets / (np.abs(offsets) + 2 * (high - low) + 1e-300)  # much as ranks are
-    series = np.stack([bounded, np.abs(bounded)]).reshape(2, columns, chains * _BATCHES, -1)
-    means = series.mean(-1)
-    total = np.einsum("ijkl,ijkl->ij", series, series) / (chains * rows) - means.mean(-1) ** 2
-    times = {}
-    for batches in (2, _BATCHES):
-        between = means.reshape(2, columns, chains * batches, -1).mean(-1)
-        within = np.maximum(total - between.var(-1), 1e-12)
-        times[batches] = (rows / batches * between.var(-1, ddof=1) / within).max(0)
-    return times
+def _findings(subsamples: Sequence[Subsample], count: int, sites: np.ndarray) -> _Findings:
+    stride = max(each.stride for each in subsamples)  # a chain may have run past ``count``
+    chains = [each.rows(count)[:: stride // each.stride] for each in subsamples]
+    rows = min(map(len, chains))
+    chains, size = [chain[:rows] for chain in chains], rows * len(chains)
+    r_hat, *sizes = estimate(chains, Columns.r_hat, Columns.bulk_ess, Columns.tail_ess)
+    healthy = 1 + (_HEALTHY_TIME - 1) / stride
 
+    def longest_by_chance(freedom: float) -> float:
+        """Of the healthy autocorrelation times, each estimated twice for each coordinate."""
+        return healthy * chdtri(freedom, _FALSE_ALARMS / (2 * len(r_hat))) / freedom
 
-def _named(sites: np.ndarray, chosen: np.ndarray) -> str:
-    return listed(dict.fromkeys(sites[chosen].tolist()))
+    between = 2 * len(chains) - 1
+    # The variance between half-chains over that within them estimates the same time.
+    largest = max(_LARGEST_R_HAT, np.sqrt(1 + (longest_by_chance(between) - 1) / (rows // 2)))
+    freedom = max(between, size / healthy / _DRAWS_PER_FREEDOM - 4 - np.log(len(r_hat)))
+    least = min(_LEAST_ESS_PER_CHAIN * len(chains), size / longest_by_chance(freedom))
+    return _Findings(
+        sites[subsamples[0].columns],
+        np.any([(chain == chain[0]).all(0) for chain in chains], axis=0),
+        np.where(r_hat > largest, r_hat, np.nan),
+        *(np.where(ess < least, ess, np.nan) for ess in sizes),
+    )

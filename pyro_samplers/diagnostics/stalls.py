@@ -16,15 +16,15 @@ _STALLED_BELOW = 0.02  # of the moves expected
 _TOLERATED_STALLS = 0.01  # a share of the stretches
 
 
-def stall_concerns(chains: Sequence[Stats]) -> list[str]:
+def stall_concerns(chains: Sequence[Stats], may_use_langevin: bool) -> list[str]:
     """Given each chain's statistics, with an entry for each draw."""
     stalled = np.concatenate([_stalled(stats) for stats in chains])
     if stalled.sum() <= max(_TOLERATED_STALLS * len(stalled), 1):
         return []
+    other = ", or use Langevin, which shortens its steps there" if may_use_langevin else ""
     return [
         f"The chains stood still for {stalled.mean():.0%} of the run, so a narrow part of the "
-        "posterior, such as a funnel's neck, may be missed. Reparameterise, or use Langevin, which "
-        "shortens its steps there."
+        f"posterior, such as a funnel's neck, may be missed. Reparameterise{other}."
     ]
 
 

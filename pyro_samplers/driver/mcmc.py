@@ -14,6 +14,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
 from ..compiler import NotCompilable
+from ..diagnostics.summary import diagnostics_of, summary_lines
 from ..diagnostics.warning import warn
 from ..kernels import Kernel
 from ..kernels.base import sorted_names
@@ -141,6 +142,14 @@ class MCMC(pyro.infer.MCMC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint now. ``MCMC(..., checkpoint=path)`` continues from it."""
         Checkpoint(path).write(self._finished("save"))
+
+    def diagnostics(self) -> dict[str, Any]:
+        """Each site's bulk ESS and rank-normalised R-hat, and the kernel's figures by chain."""
+        return diagnostics_of(self._samples, self._diagnostics)
+
+    def summary(self, prob: float = 0.9) -> None:
+        """Print Pyro's table, with the ESS and R-hat of ``diagnostics``."""
+        print("\n".join(summary_lines(self._samples, self._diagnostics, prob)))
 
     def __getstate__(self) -> dict[str, Any]:
         """The draws go along, and the live chains stay behind."""

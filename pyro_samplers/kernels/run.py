@@ -19,7 +19,10 @@ from ..diagnostics.mixing import mixing_concerns
 from ..diagnostics.rounding import rounding_concerns
 from ..diagnostics.stalls import stall_concerns
 from ..target import PYRO_LOCK
-from ..transitions import Stats, adapt
+from ..transitions import Stats, adapt, responds
+from ..transitions.langevin import KineticLangevin
+from ..transitions.state import parts_of
+from ..transitions.tempering import Ladder
 from .blocks import own_part
 from .plan import Params, Plan
 from .strays import stray_concerns
@@ -96,20 +99,24 @@ class ChainRun:
 
 def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     """What to warn of, given the first ``count`` draws of each chain."""
-    kernel = runs[0].plan.kernel
-    found = mixing_concerns(
-        [run.history for run in runs], count, list(runs[0].plan.target.discrete)
-    )
+    plan, transition = runs[0].plan, runs[0].chain.transition
+    kernel, histories = plan.kernel, [run.history for run in runs]
+    # Advice names no kernel that is in use already, or that the model rules out.
+    uses_gradient = kernel.needs_gradient or any(parts_of(transition, KineticLangevin))
+    may_use_langevin = bool(plan.with_gradient) and not uses_gradient
+    finds_modes = isinstance(transition, Ladder) or responds(plan.transition, "trained")
+    for_modes = "more warmup_steps" if finds_modes else "Tempered"
+    found = mixing_concerns(histories, count, plan.target.discrete, for_modes)
     found = found or trap_concerns(runs, count) or stray_concerns(runs, count)
     statistics = [run.history.statistics(count)[1] for run in runs]
-    found = found or stall_concerns(statistics)
-    found += rounding_concerns(runs[0].plan.target, [run.history for run in runs], count)
+    found = found or stall_concerns(statistics, may_use_langevin)
+    found += rounding_concerns(plan.target, histories, count)
     totals = Stats(*np.sum(statistics, axis=(0, 2)))
     capped = any(run.warmup.autocorrelation_time > 2 * run.chain.thinning for run in runs)
     if kernel.thinning is None and capped:
         found.append(
-            "Thinning reached its cap, so the draws are correlated. Give a "
-            "larger thinning, or use Langevin if the model has a gradient."
+            "Thinning reached its cap, so the draws are correlated. Give a larger thinning, or "
+            + ("use Langevin." if may_use_langevin else "reparameterise.")
         )
     return found + kernel.concerns([run.own_part for run in runs], totals)
 

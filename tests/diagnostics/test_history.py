@@ -15,15 +15,18 @@ def layout_of(size):
     return Layout({"x": torch.Size([size])}, {"x": torch.float32}, torch.device("cpu"))
 
 
+def trace_of(position):
+    states = SimpleNamespace(position=position, log_density=position[:, 0])
+    return SimpleNamespace(states=states, stats=[position[:, 0]] * len(Stats._fields))
+
+
 def add_numbered(history, count):
     """Every coordinate of a draw holds the draw's number."""
     numbers = np.arange(history.count, history.count + count, dtype=float)
-    position = np.broadcast_to(numbers[:, None], (count, len(history.sites)))
-    states = SimpleNamespace(position=position, log_density=numbers)
-    history.add(SimpleNamespace(states=states, stats=[numbers] * len(Stats._fields)))
+    history.add(trace_of(np.broadcast_to(numbers[:, None], (count, len(history.sites)))))
 
 
-@pytest.mark.parametrize("size, least, most", [(3, 1025, 2048), (1000, 263, 524), (9000, 65, 128)])
+@pytest.mark.parametrize("size, least, most", [(3, 1025, 2048), (1000, 132, 262), (9000, 65, 128)])
 @pytest.mark.parametrize("blocks", [[5000], [1, 2, 97, 1900, 3, 2997]])
 def test_whole_positions_are_kept_evenly(size, least, most, blocks):
     history = History(layout_of(size))
@@ -40,11 +43,11 @@ def test_a_record_of_some_coordinates_goes_on():
     history = History(layout_of(1000))
     add_numbered(history, 51)
     record = history.record()
-    del record["first"]
+    del record["first"], record["others"]
     record |= {"columns": list(range(0, 1000, 4)), "positions": record["positions"][:, ::4]}
     history = History.from_record(record, layout_of(1000))
     assert history.positions(51).shape == (0, 1000)
-    add_numbered(history, 600)
+    add_numbered(history, 400)
     history = History.from_record(history.record(), layout_of(1000))
-    assert history.positions(651)[:, -1].tolist() == list(range(51, 651, 2))
-    assert history.statistics(651)[0].tolist() == list(range(651))
+    assert history.positions(451)[:, -1].tolist() == list(range(51, 451, 2))
+    assert history.statistics(451)[0].tolist() == list(range(451))
