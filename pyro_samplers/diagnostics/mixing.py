@@ -13,7 +13,9 @@ from .estimator import Columns, estimate
 from .history import History, Subsample
 
 _LEAST_DRAWS = 40
-_LARGEST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
+_LARGEST_R_HAT = 1.01
+# For each chain, in the bulk and in the tails, where one long stay halves a healthy chain's ESS.
+_LEAST_ESS = np.array([[100], [40]])
 _SEPARATE_R_HAT = 1.5  # of four chains, one that overlaps no other gives this
 _HEALTHY_TIME = 2.5  # an autocorrelation time that must not raise a false alarm
 _FALSE_ALARMS = 1e-3  # for all the coordinates together
@@ -95,10 +97,10 @@ def _findings(subsamples: Sequence[Subsample], count: int, sites: np.ndarray) ->
     # The variance between half-chains over that within them estimates the same time.
     largest = max(_LARGEST_R_HAT, np.sqrt(1 + (longest_by_chance(between) - 1) / (rows // 2)))
     freedom = max(between, size / healthy / _DRAWS_PER_FREEDOM - 4 - np.log(len(r_hat)))
-    least = min(_LEAST_ESS_PER_CHAIN * len(chains), size / longest_by_chance(freedom))
+    least = np.minimum(_LEAST_ESS * len(chains), size / longest_by_chance(freedom))
     return _Findings(
         sites[subsamples[0].columns],
         np.any([(chain == chain[0]).all(0) for chain in chains], axis=0),
         np.where(r_hat > largest, r_hat, np.nan),
-        *(np.where(ess < least, ess, np.nan) for ess in sizes),
+        *np.where(sizes < least, sizes, np.nan),
     )
