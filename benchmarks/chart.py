@@ -15,6 +15,7 @@ STYLES = {  # colour and marker
     "Langevin": ("#0072b2", "o"),
     "MetropolisHastings": ("#e69f00", "o"),
     "SIR": ("#009e73", "o"),
+    "NUTS": ("#d55e00", "o"),
     "Gibbs": ("#cc79a7", "o"),
     **{peer: ("0.4", marker) for peer, marker in zip((*PEERS, WIDTH_PEER), "v^s<>D", strict=True)},
     "pymc": ("0.4", "P"),

@@ -8,7 +8,7 @@ from benchmarks.discrete.data import DATA
 from benchmarks.reference.database import NAMES
 from benchmarks.width.data import SIMULATORS
 
-KERNELS = ("Langevin", "MetropolisHastings", "SIR", "PlainLangevin")
+KERNELS = ("Langevin", "MetropolisHastings", "SIR", "NUTS", "PlainLangevin")
 STOCK_KERNELS = tuple(f"{kernel}-stock" for kernel in KERNELS)  # in pyro.infer.MCMC
 PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense", "stanli", "stanli-dense")
 PYRO_NUTS = "pyro-nuts-tuned"
@@ -133,7 +133,7 @@ def step_jobs(seed: int) -> Iterator[Job]:
 
 def silent_jobs(seed: int) -> Iterator[Job]:
     """How many default runs are wrong with no warning."""
-    exact = product(("Langevin", "MetropolisHastings", "SIR"), (*NAMES, *HARD_TARGETS))
+    exact = product(("Langevin", "MetropolisHastings", "SIR", "NUTS"), (*NAMES, *HARD_TARGETS))
     for kernel, name in (*exact, *product(["Tempered"], SEVERAL_MODES)):
         yield Job("silent", kernel, name, seed, "silent_errors:count", limit_s=900.0)
 

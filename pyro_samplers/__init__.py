@@ -15,6 +15,7 @@ from .energy import (
 )
 from .export import to_arviz
 from .kernels import (
+    NUTS,
     SGLD,
     SIR,
     Gibbs,
@@ -32,6 +33,7 @@ from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
 
 __all__ = [
     "MCMC",
+    "NUTS",
     "SGLD",
     "SIR",
     "CheckpointError",

@@ -7,10 +7,10 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from pyro_samplers import MCMC, SIR, Gibbs, Langevin, MetropolisHastings, PlainLangevin
+from pyro_samplers import MCMC, NUTS, SIR, Gibbs, Langevin, MetropolisHastings, PlainLangevin
 
 GRADIENT_FREE = [MetropolisHastings, SIR]
-EXACT = [*GRADIENT_FREE, Langevin]
+EXACT = [*GRADIENT_FREE, Langevin, NUTS]
 KERNELS = [*EXACT, PlainLangevin, Gibbs]
 
 each_kernel = pytest.mark.parametrize("kernel_class", KERNELS)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pyro.infer import NUTS
 
+from .. import kernels as ours
 from .. import options
 from ..kernels import SGLD, SIR, Langevin, MetropolisHastings, PlainLangevin
 from ..target import listed
@@ -16,7 +17,7 @@ from .agreement import is_short
 from .entry import Entry, Settings, enter
 from .result import Comparison
 
-_DEFAULT_KERNELS = (MetropolisHastings, Langevin, SIR, NUTS)
+_DEFAULT_KERNELS = (MetropolisHastings, Langevin, SIR, NUTS, ours.NUTS)
 
 
 def compare(
@@ -45,10 +46,10 @@ def compare(
 
     Args:
         kernels: A list, or a dict by label, of kernels: classes, instances, or functions from the
-            model to a kernel. The default is ``MetropolisHastings``, ``Langevin``, ``SIR`` and
-            Pyro's ``NUTS``.
-        reference: The label of the kernel that the others are held to. The default is NUTS. If
-            NUTS is absent, fails, is wrong for this model or mixes poorly, it is an exact kernel
+            model to a kernel. The default is ``MetropolisHastings``, ``Langevin``, ``SIR``,
+            Pyro's ``NUTS`` and ours, which beside Pyro's has the label "NUTS (ours)".
+        reference: The label of the kernel that the others are held to. The default is Pyro's NUTS.
+            If that is absent, fails, is wrong for this model or mixes poorly, it is an exact kernel
             that does better, ``Langevin`` first.
     """
     if not callable(model):
@@ -72,9 +73,14 @@ def _labelled(kernels: Any) -> dict[str, Any]:
         labelled = {str(label): kernel for label, kernel in kernels.items()}
     else:
         labelled = {}
-        for kernel in kernels if isinstance(kernels, list | tuple) else [kernels]:
-            maker = getattr(kernel, "func", kernel)  # of a partial
-            label = name = getattr(maker, "__name__", type(maker).__name__)
+        given = kernels if isinstance(kernels, list | tuple) else [kernels]
+        makers = [getattr(kernel, "func", kernel) for kernel in given]  # of a partial
+        kinds: list[Any] = [
+            maker if hasattr(maker, "__name__") else type(maker) for maker in makers
+        ]
+        for kernel, maker in zip(given, kinds, strict=True):
+            is_twin = maker is ours.NUTS and NUTS in kinds
+            label = name = "NUTS (ours)" if is_twin else maker.__name__
             number = 1
             while label in labelled:
                 number += 1

@@ -4,6 +4,7 @@ from .base import Kernel
 from .gibbs import Gibbs
 from .langevin import Langevin
 from .metropolis_hastings import MetropolisHastings
+from .nuts import NUTS
 from .plain_langevin import PlainLangevin
 from .plan import Plan
 from .rejection import Rejection, RejectionError
@@ -12,6 +13,7 @@ from .sir import SIR
 from .tempered import Tempered
 
 __all__ = [
+    "NUTS",
     "SGLD",
     "SIR",
     "Gibbs",

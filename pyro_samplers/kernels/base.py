@@ -189,13 +189,14 @@ class Kernel(MCMCKernel):
 
 
 def _option_names(kernel_class: type) -> list[str]:
-    return [
+    names = [
         parameter.name
         for base in kernel_class.__mro__
         if issubclass(base, Kernel) and "__init__" in vars(base)
         for parameter in inspect.signature(base).parameters.values()
-        if parameter.kind is parameter.KEYWORD_ONLY
+        if parameter.default is not parameter.empty
     ]
+    return [name for name in dict.fromkeys(names) if name not in ("model", "potential_fn")]
 
 
 def sorted_names(names: Iterable[str] | None) -> list[str] | None:

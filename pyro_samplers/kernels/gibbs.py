@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import pyro.infer
 import torch
-from pyro.infer import NUTS
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from ..proposals import BaseProposal
@@ -22,7 +22,7 @@ from .blocks import transition_for
 from .conditionals import by_adaptive_rejection, by_function
 from .langevin import Langevin
 from .metropolis_hastings import MetropolisHastings
-from .nuts_block import NutsBlock
+from .nuts import from_pyro
 from .plan import Plan
 
 Names = tuple[str, ...]
@@ -39,7 +39,7 @@ class Gibbs(Kernel):
 
     Args:
         blocks: A dict, or a list of pairs, from a site name or a tuple of names to one of:
-            a kernel of ours or Pyro's ``NUTS``, as a class or an instance;
+            a kernel of ours, as a class or an instance (Pyro's ``NUTS`` stands for ours);
             a proposal, which gets a Metropolis test;
             ``adaptive_rejection_sample``, for conditionals that are log-concave in each element;
             or a function from the dict of all sites to a draw from the block's exact conditional,
@@ -122,8 +122,8 @@ class Gibbs(Kernel):
             given = given(self.model, potential_fn=self.potential_fn)
         if isinstance(given, BaseProposal):
             return MetropolisHastings(self.model, self.potential_fn, proposal=given)
-        if isinstance(given, NUTS):
-            return NutsBlock(given)
+        if isinstance(given, pyro.infer.NUTS):
+            return from_pyro(given)
         if getattr(given, "fits_in_block", callable(given) and not isinstance(given, type)):
             return given
         raise ValueError(
@@ -149,7 +149,7 @@ def _part(update: Any, plan: Plan, sites: Names) -> Transition:
 
 def _label(update: Any) -> str:
     if isinstance(update, Kernel):
-        return "Pyro's NUTS" if isinstance(update, NutsBlock) else type(update).__name__
+        return type(update).__name__
     return "adaptive rejection" if update is adaptive_rejection_sample else "the given conditional"
 
 

@@ -19,14 +19,16 @@ _TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
 
 
 class Langevin(Kernel):
-    """The exact, self-tuning gradient kernel, and the first to try in place of NUTS.
+    """Generalised HMC with a Metropolis test: the first kernel to try if there is a gradient.
 
-    With one step for each test it is MALA (Roberts and Tweedie, Bernoulli 2, 1996): it proposes
-    x + h Σ ∇log p(x) + √(2h Σ) ξ. With several it is kinetic Langevin, whose momentum carries on
-    from step to step. ``Kernel`` describes the other arguments.
+    By default each test follows several leapfrog steps, and part of the momentum carries on to the
+    next (Horowitz, Phys. Lett. B 268, 1991). With ``num_steps=1`` it is MALA (Roberts and Tweedie,
+    Bernoulli 2, 1996), which proposes x + h Σ ∇log p(x) + √(2h Σ) ξ. ``Kernel`` describes the other
+    arguments.
 
     Args:
-        step_size: h. As for NUTS it is only a first guess, unless ``adapt_step_size`` is off.
+        step_size: h, which is ε²/2 for the leapfrog step ε that NUTS calls ``step_size``. It is
+            only a first guess, unless ``adapt_step_size`` is off.
         num_steps: Steps for each test. With "auto", enough to cross the posterior, up to 1024.
         adapt_step_size: Whether warm-up tunes h.
         adapt_mass_matrix: Whether warm-up fits Σ, which is otherwise the identity.
@@ -78,9 +80,13 @@ class Langevin(Kernel):
         return transition.epsilon.value.item() ** 2 / 2
 
     def concerns(self, transitions: Sequence[KineticLangevin], totals: Stats) -> list[str]:
-        if totals.divergences <= _TOLERATED_DIVERGENCES * totals.tests:
-            return []
-        return [
-            f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
-            "the posterior may be missed. Raise target_accept_prob, or reparameterise."
-        ]
+        return divergence_concerns(totals, _TOLERATED_DIVERGENCES)
+
+
+def divergence_concerns(totals: Stats, tolerated_share: float) -> list[str]:
+    if totals.divergences <= tolerated_share * totals.tests:
+        return []
+    return [
+        f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
+        "the posterior may be missed. Raise target_accept_prob, or reparameterise."
+    ]

@@ -91,6 +91,9 @@ class ChainRun:
         if own and (step_size := self.plan.kernel.step_size_of(own)) is not None:
             report["step size"] = step_size
             per_draw["step_size"] = np.full(len(log_density), step_size)
+        for name, column in ("energy", sums.energy), ("tree_depth", sums.depth.astype(np.int64)):
+            if column.any() and column.all():  # 0 marks a draw that has none
+                per_draw[name] = column
         if sums.resamplings.any():
             report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
             per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)

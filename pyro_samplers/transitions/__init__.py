@@ -5,6 +5,7 @@ from .compose import Cycle, Switch
 from .langevin import KineticLangevin
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
+from .nuts import NoUTurn
 from .resampling import Interleaved, Resampling
 from .state import Density, State, Stats, Transition, adapt, responds, scalar
 from .step_size import StepSize
@@ -23,6 +24,7 @@ __all__ = [
     "KineticLangevin",
     "Metropolis",
     "Move",
+    "NoUTurn",
     "Resampling",
     "State",
     "Stats",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..geometry import Fit, Metric, as_numpy, as_torch
-from .leapfrog import DIVERGENT_ENERGY, Dynamics
+from .leapfrog import DIVERGENT_ENERGY, Dynamics, energy_of
 from .state import NEVER, ONE, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
@@ -20,7 +20,7 @@ _ENDLESS = scalar(1e200)
 
 
 class KineticLangevin(NamedTuple):
-    """Refresh the momentum in part, take leapfrog steps, and test; a rejection turns back.
+    """Generalised HMC: refresh the momentum in part, take leapfrog steps, and accept or turn back.
 
     After Horowitz (Phys. Lett. B 268, 1991). With one step the refresh is whole and the proposal is
     x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2, which is MALA. With more, the step and the duration
@@ -56,7 +56,8 @@ class KineticLangevin(NamedTuple):
         merit = acceptance.maximum(excused * self.epsilon.target) * (splits == 1)
         moved = self._replace(epsilon=self.epsilon.updated(merit), momentum=momentum)
         diverged = (path.log_ratio < -DIVERGENT_ENERGY) & (path.log_ratio > -math.inf)
-        return moved, state, Stats(ONE, acceptance, path.evaluations, diverged.double())
+        stats = Stats(ONE, acceptance, path.evaluations, diverged.double())
+        return moved, state, stats._replace(energy=energy_of(state, momentum))
 
     def fitted(self, fit: Fit) -> KineticLangevin:
         metric, epsilon, duration = self.metric, self.epsilon, self.duration

@@ -26,18 +26,52 @@ class Trajectory(NamedTuple):
     gentle: Tensor  #: no step changed the momentum much, so shorter ones would do no better
 
 
-class _Leap(NamedTuple):
+class Phase(NamedTuple):
+    """A point of phase space. The momentum and the force are in the metric's white coordinates."""
+
     point: State
     momentum: Tensor
     force: Tensor
+
+    def energy(self) -> Tensor:
+        return energy_of(self.point, self.momentum)
+
+    def reversed(self) -> Phase:
+        return self._replace(momentum=-self.momentum)
+
+
+def energy_of(point: State, momentum: Tensor) -> Tensor:
+    """The Hamiltonian, |p|² / 2 - log p(x)."""
+    return momentum.square().sum() / 2 - point.log_density
+
+
+def is_gentle(epsilon: Tensor, squared_force: Tensor) -> Tensor:
+    """Whether a step changes the momentum so little that a shorter one would do no better."""
+    return epsilon**2 * squared_force < _GENTLE_KICK**2
+
+
+class _Leap(NamedTuple):
+    phase: Phase
     least: Tensor  # of |force|² so far
     most: Tensor
     leaps: Tensor
 
 
 class Dynamics(NamedTuple):
+    """Hamiltonian dynamics on a density, with the metric's covariance as inverse mass matrix."""
+
     density: Density
     metric: Metric
+
+    def at(self, point: State, momentum: Tensor) -> Phase:
+        return Phase(point, momentum, self.metric.whiten_gradient(point.gradient))
+
+    def step(self, start: Phase, epsilon: Tensor) -> Phase:
+        """One leapfrog step: half a kick, a drift, and half a kick."""
+        halfway = start.momentum + epsilon / 2 * start.force
+        point = self.density(start.point.position + epsilon * self.metric.colour(halfway))
+        force = self.metric.whiten_gradient(point.gradient)
+        return Phase(point, halfway + epsilon / 2 * force, force)
 
     def leapfrog(
         self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, most_strain: Tensor
@@ -49,29 +83,26 @@ class Dynamics(NamedTuple):
         """
 
         def leap(last: _Leap) -> _Leap:
-            halfway = last.momentum + epsilon / 2 * last.force
-            point = self.density(last.point.position + epsilon * self.metric.colour(halfway))
-            force = self.metric.whiten_gradient(point.gradient)
-            size = force.square().sum()
-            least, most = last.least.minimum(size), last.most.maximum(size)
-            return _Leap(point, halfway + epsilon / 2 * force, force, least, most, last.leaps + 1)
+            phase = self.step(last.phase, epsilon)
+            size = phase.force.square().sum()
+            return _Leap(phase, last.least.minimum(size), last.most.maximum(size), last.leaps + 1)
 
         def strained(last: _Leap) -> Tensor:
             # To compare with a scalar on the host, vmap may wait to copy it to the device.
             return epsilon**2 / 8 * (last.most - last.least) - most_strain > 0
 
-        force = self.metric.whiten_gradient(start.gradient)
-        size, minus_energy = force.square().sum(), start.log_density - momentum.square().sum() / 2
-        hopeless = minus_energy - DIVERGENT_ENERGY
+        first = self.at(start, momentum)
+        size, energy = first.force.square().sum(), first.energy()
+        hopeless = -DIVERGENT_ENERGY - energy
         last = repeat(
             steps,
             leap,
-            _Leap(start, momentum, force, size, size, ZERO),
-            until=lambda last: (last.point.log_density < hopeless) | strained(last),
+            _Leap(first, size, size, ZERO),
+            until=lambda last: (last.phase.point.log_density < hopeless) | strained(last),
         )
-        log_ratio = last.point.log_density - last.momentum.square().sum() / 2 - minus_energy
-        gentle = epsilon**2 * last.most < _GENTLE_KICK**2
-        return Trajectory(last.point, last.momentum, log_ratio, last.leaps, strained(last), gentle)
+        end, log_ratio = last.phase, energy - last.phase.energy()
+        gentle = is_gentle(epsilon, last.most)
+        return Trajectory(end.point, end.momentum, log_ratio, last.leaps, strained(last), gentle)
 
     def refined(
         self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, max_steps: Tensor

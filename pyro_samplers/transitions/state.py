@@ -12,6 +12,7 @@ anything else in it is compiled in. Warm-up calls these methods, on whichever pa
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -46,7 +47,7 @@ class Density(Protocol):
 
 
 class Stats(NamedTuple):
-    """Sums over the transitions of one draw."""
+    """What the transitions of one draw did. All but the last two are sums over them."""
 
     tests: Tensor = ZERO
     acceptance: Tensor = ZERO
@@ -54,14 +55,21 @@ class Stats(NamedTuple):
     divergences: Tensor = ZERO
     resamplings: Tensor = ZERO
     weight_ess: Tensor = ZERO
+    energy: Tensor = ZERO  #: the Hamiltonian after the last trajectory, or 0 if there was none
+    depth: Tensor = ZERO  #: of the last tree of NUTS, likewise
 
-    def plus(self, other: Stats) -> Stats:
-        return Stats(
-            *[
-                a if b is ZERO else b if a is ZERO else a + b
-                for a, b in zip(self, other, strict=True)
-            ]
+    def plus(self, later: Stats) -> Stats:
+        return Stats._make(
+            a if b is ZERO else b if a is ZERO else combine(a, b)
+            for a, b, combine in zip(self, later, _COMBINATIONS, strict=True)
         )
+
+
+def _latest(earlier: Tensor, later: Tensor) -> Tensor:
+    return torch.where(later == 0, earlier, later)
+
+
+_COMBINATIONS = [_latest if name in ("energy", "depth") else operator.add for name in Stats._fields]
 
 
 class Transition(Protocol):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..chains.chain import Chain, Trace
 from ..geometry import Fit
-from ..transitions import Density, KineticLangevin, Transition, adapt
+from ..transitions import Density, KineticLangevin, NoUTurn, Transition, adapt
 from ..transitions.state import parts_of
 from .alternating import AlternatingExplorer
 from .explore import Explorer
@@ -70,8 +70,8 @@ class WarmUp:
             chain.transition = with_stretches(chain.transition, own, fit, chain.state.position)
 
     def _uses_gradient(self) -> bool:
-        has_langevin = any(parts_of(self.chain.transition, KineticLangevin))
-        return has_langevin or self.means.own is self.means.with_gradient
+        parts = [parts_of(self.chain.transition, kind) for kind in (KineticLangevin, NoUTurn)]
+        return any(map(any, parts)) or self.means.own is self.means.with_gradient
 
     def _fitted(self, transition: Transition, fit: Fit) -> Transition:
         return adapt(transition, "fitted", fit)

@@ -144,8 +144,8 @@ def test_bad_kernel_option(kernel_class, option, value):
 
 @each_kernel
 def test_unknown_option_lists_the_known_ones(kernel_class):
-    with pytest.raises(TypeError, match=f"{kernel_class.__name__} .*'max_tree_depth'.*'thinning'"):
-        kernel_class(standard_normal, max_tree_depth=5)
+    with pytest.raises(TypeError, match=f"{kernel_class.__name__} .*'tree_size'.*'thinning'"):
+        kernel_class(standard_normal, tree_size=5)
 
 
 @pytest.mark.parametrize(

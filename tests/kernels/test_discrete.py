@@ -13,6 +13,7 @@ from pyro.infer.autoguide import init_to_value
 from pyro.ops.indexing import Vindex
 
 from pyro_samplers import (
+    NUTS,
     SIR,
     Gibbs,
     Langevin,
@@ -28,7 +29,9 @@ from pyro_samplers.warmup import alternating
 from tests.checks import Biased, assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_backend, each_driver, run
 
-each_kernel = pytest.mark.parametrize("kernel_class", [Gibbs, Langevin, MetropolisHastings, SIR])
+each_kernel = pytest.mark.parametrize(
+    "kernel_class", [Gibbs, Langevin, NUTS, MetropolisHastings, SIR]
+)
 T = torch.tensor
 
 

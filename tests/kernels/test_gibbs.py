@@ -89,16 +89,15 @@ def test_a_kernel_for_each_block(update):
     assert_correlated(run(Gibbs(correlated, blocks={"a": update, "b": Langevin}, backend="native")))
 
 
-@pytest.mark.parametrize("update", [NUTS, adaptive_rejection_sample])
-def test_updates_that_run_in_torch(update):
-    blocks = {"rate": update, "mu": proposals.RandomWalk(1.0)}
+def test_adaptive_rejection_as_a_block():
+    blocks = {"rate": adaptive_rejection_sample, "mu": proposals.RandomWalk(1.0)}
     mcmc = run(Gibbs(mean_and_rate, blocks=blocks, thinning=1), Y, draws=400, warmup=20)
     assert_posterior(mcmc, MEAN_AND_RATE)
 
 
 def test_nuts_sees_the_other_block_move():
     blocks = {"a": NUTS(correlated, max_tree_depth=3), "b": partial(given, "a")}
-    mcmc = run(Gibbs(correlated, blocks=blocks, thinning=1), draws=500, warmup=20)
+    mcmc = run(Gibbs(correlated, blocks=blocks, backend="native"))
     assert_moments(draws_of(mcmc, "a") - 0.9 * draws_of(mcmc, "b"), 0.0, REST)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from benchmarks.batch_runs import SIZE, Energy
-from pyro_samplers import MCMC, SIR, Langevin, MetropolisHastings, PlainLangevin
+from pyro_samplers import MCMC, NUTS, SIR, Langevin, MetropolisHastings, PlainLangevin
 from pyro_samplers.chains.chain import Chain
 from pyro_samplers.compiler import call_each, map_leaves, repeat, when
 from pyro_samplers.compiler.nests import flatten
@@ -57,7 +57,7 @@ def test_masked_loops_give_each_member_what_it_would_get_alone():
     assert call_each(nested, calls, CPU) == [nested(*args) for args in calls]
 
 
-@pytest.mark.parametrize("kernel_class", [Langevin, MetropolisHastings, SIR])
+@pytest.mark.parametrize("kernel_class", [Langevin, NUTS, MetropolisHastings, SIR])
 def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
     mcmc = batch(kernel_class(mean_and_rate, thinning=1), Y, draws=64, warmup=10, num_chains=24)
     assert is_vectorised(mcmc)

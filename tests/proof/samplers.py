@@ -9,9 +9,9 @@ import pyro
 import pyro.distributions as dist
 import torch
 import zuko
-from pyro.infer import NUTS
 
 from pyro_samplers import (
+    NUTS,
     SIR,
     Gibbs,
     Kernel,
@@ -92,6 +92,8 @@ def tempered(kernel_class):
 CONTINUOUS = {
     "Langevin": Langevin,
     "MALA": partial(Langevin, num_steps=1),
+    "NUTS": NUTS,
+    "NUTS-slice": partial(NUTS, use_multinomial_sampling=False, full_mass=False),
     "MetropolisHastings": MetropolisHastings,
     "RandomWalk": metropolis(RandomWalk()),
     "RandomWalk-Student": metropolis(RandomWalk(0.7, df=3)),
@@ -118,6 +120,7 @@ CONTINUOUS = {
 }
 DISCRETE = {
     "Langevin-sweeps": Langevin,
+    "NUTS-sweeps": NUTS,
     "Enumerate": metropolis(Blocks({"k": Enumerate()})),
     "IntegerWalk": metropolis(Blocks({"k": IntegerWalk()})),
     "Gibbs-sweeps": Gibbs,
@@ -127,12 +130,14 @@ DISCRETE = {
 SAMPLERS = CONTINUOUS | DISCRETE
 
 #: They run Python in each step, so neither compile nor suit vmap.
-TORCH_ONLY = {"Gibbs-NUTS", "Gibbs-envelope"}
+TORCH_ONLY = {"Gibbs-envelope"}
 #: Their transitions take many evaluations, and forget their start sooner.
 COSTLY = {
-    name for name in SAMPLERS if name.startswith(("Tempered", "Rejection", "SIR", "Langevin"))
+    name
+    for name in SAMPLERS
+    if name.startswith(("Tempered", "Rejection", "SIR", "Langevin", "NUTS"))
 }
-COSTLY |= {"Gibbs-sweeps", "Gibbs-conditional", *TORCH_ONLY}
+COSTLY |= {"Gibbs-sweeps", "Gibbs-conditional", "Gibbs-NUTS", *TORCH_ONLY}
 COUNTS = torch.tensor([0.4, 0.3, 0.2, 0.1])
 
 

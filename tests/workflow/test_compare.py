@@ -29,7 +29,7 @@ def default():
 
 def test_default_kernels_agree_with_nuts(default):
     frame = default.to_dataframe()
-    assert list(frame.index) == ["MetropolisHastings", "Langevin", "SIR", "NUTS"]
+    assert list(frame.index) == ["MetropolisHastings", "Langevin", "SIR", "NUTS", "NUTS (ours)"]
     assert default.reference == "NUTS"
     assert frame["agrees"].notna().all() and frame["agrees"].all()
     assert (frame[["seconds", "ess_per_evaluation", "acceptance"]] > 0).all(axis=None)
@@ -48,7 +48,7 @@ def test_table_in_a_terminal_and_a_notebook(default):
     lines = repr(default).splitlines()
     assert "ESS/eval" in lines[0] and lines[4].endswith("reference")
     assert len({len(line) for line in lines[:5]}) == 1
-    assert default._repr_html_().count("<tr>") == 5
+    assert default._repr_html_().count("<tr>") == 6
 
 
 def test_evaluations_leave_out_warm_up():
@@ -193,8 +193,8 @@ def test_bad_options(option):
 def test_plots(default):
     marginals = default.plot_marginals()
     assert [(axes.get_title(), len(axes.patches)) for axes in marginals.axes] == [
-        ("mu", 4),
-        ("rate", 4),
+        ("mu", 5),
+        ("rate", 5),
     ]
     traces = default.plot_traces("rate")
     drawn = default.runs["NUTS"].get_samples(group_by_chain=True)["rate"]

@@ -12,13 +12,14 @@ from tests.workflow.splitting import assert_same_run
 from tests.workflow.stored_runs import FOLDER, RUNS, STORED_DRAWS, continued
 
 #: The new draws of kernels that are slow or not exact, which are not held to the posterior.
-FEW = {"walk": 40, "nuts": 24, "plain": 100, "sgld": 100}
+FEW = {"walk": 40, "plain": 100, "sgld": 100}
 
 
 def test_the_present_format_has_its_files():
     assert [name for name in RUNS if not (FOLDER / f"v{VERSION}-{name}.pt").exists()] == []
 
 
+@pytest.mark.filterwarnings("ignore:The tuning in v1-nuts")  # its block ran Pyro's NUTS
 @pytest.mark.filterwarnings("error:The tuning in")  # a renamed field would cost users a warm-up
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("*.pt")), ids=lambda path: path.stem)
 def test_stored_checkpoint_continues(stored, tmp_path):

@@ -19,6 +19,7 @@ from .file import digest, plain
 
 _NOT_SETTINGS = {"backend", "backend_reason", "given_params", "transforms", "model", "potential_fn"}
 _LARGEST_ARRAY = 64
+_RENAMED = {"NutsBlock": "NUTS"}  # kernels, by the names that earlier releases stored
 
 
 def identity(ensemble: Ensemble) -> dict[str, Any]:
@@ -44,6 +45,7 @@ def misfit_of_identity(stored: Mapping[str, Any], ensemble: Ensemble) -> str:
     if stored["data"] != ours["data"]:
         return "it was made with other data, as the arguments of run differ"
     for name, value in stored["settings"].items():
+        value = _RENAMED.get(value, value) if isinstance(value, str) else value
         if repr(ours["settings"].get(name, value)) != repr(value):  # so that NaN equals itself
             return f"it was made with {name}={value!r}, not {ours['settings'][name]!r}"
     return ""

@@ -1,0 +1,104 @@
+"""The No-U-Turn sampler, with the arguments of Pyro's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyro.infer
+from pyro.infer.autoguide.initialization import init_to_uniform
+
+from .. import options
+from ..geometry import identity_like
+from ..transitions import NoUTurn, Stats, StepSize
+from .base import Kernel
+from .langevin import divergence_concerns
+from .plan import Plan
+
+_TOLERATED_DIVERGENCES = 0.001  # fewer than Langevin's, as no step is halved in a narrow region
+
+
+class NUTS(Kernel):
+    """The No-U-Turn sampler (Hoffman and Gelman, arXiv:1111.4246), with Pyro's arguments.
+
+    Each transition doubles a leapfrog trajectory until it turns back, and draws one of its points
+    with probability proportional to exp(-energy). ``Kernel`` describes the other arguments.
+
+    Args:
+        step_size: The leapfrog step ε. It is only a first guess, unless ``adapt_step_size`` is off.
+        adapt_step_size: Whether warm-up tunes ε.
+        adapt_mass_matrix: Whether warm-up fits the mass matrix, which is otherwise the identity.
+        full_mass: Whether the mass matrix has correlations: all of them up to 128 dimensions, and
+            the strongest beyond. Unlike Pyro's, it has by default. A list of blocks counts as True.
+        use_multinomial_sampling: If False, the point is drawn by slice sampling, as in the paper.
+        max_plate_nesting: Has no effect, since discrete latents are sampled and not enumerated.
+        jit_compile: Has no effect, nor have ``jit_options`` and ``ignore_jit_warnings``, since
+            ``backend`` decides on compiling.
+        target_accept_prob: What the step size aims at. Raise it if transitions diverge. The
+            default is near the rate that dual averaging reaches when it aims at 0.8.
+        max_tree_depth: The most doublings, so a trajectory has under 2^max_tree_depth steps.
+    """
+
+    needs_gradient = takes_discrete = interweaves = stretches = True
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        potential_fn: Callable[..., Any] | None = None,
+        step_size: float = 1,
+        adapt_step_size: bool = True,
+        adapt_mass_matrix: bool = True,
+        full_mass: bool | Sequence[tuple[str, ...]] = True,
+        use_multinomial_sampling: bool = True,
+        transforms: Mapping[str, Any] | None = None,
+        max_plate_nesting: int | None = None,
+        jit_compile: bool = False,
+        jit_options: Mapping[str, Any] | None = None,
+        ignore_jit_warnings: bool = False,
+        target_accept_prob: float = 0.9,
+        max_tree_depth: int = 10,
+        init_strategy: Callable[..., Any] = init_to_uniform,
+        **common: Any,
+    ) -> None:
+        super().__init__(
+            model, potential_fn, init_strategy=init_strategy, transforms=transforms, **common
+        )
+        self.step_size = options.positive("step_size", step_size)
+        self.adapt_step_size = bool(adapt_step_size)
+        self.adapt_mass_matrix = bool(adapt_mass_matrix)
+        self.full_mass = bool(full_mass)
+        self.use_multinomial_sampling = bool(use_multinomial_sampling)
+        self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
+        self.max_tree_depth = options.count("max_tree_depth", max_tree_depth)
+
+    def transition(self, plan: Plan) -> NoUTurn:
+        seeking = StepSize.seeking(self.step_size, self.target_accept_prob)
+        return NoUTurn(
+            plan.density,
+            identity_like(plan.example),
+            seeking if self.adapt_step_size else StepSize.fixed(self.step_size),
+            self.max_tree_depth,
+            is_multinomial=self.use_multinomial_sampling,
+            learns_metric=self.adapt_mass_matrix,
+            is_diagonal=not self.full_mass,
+        )
+
+    def step_size_of(self, transition: NoUTurn) -> float:
+        return transition.epsilon.value.item()
+
+    def concerns(self, transitions: Sequence[NoUTurn], totals: Stats) -> list[str]:
+        return divergence_concerns(totals, _TOLERATED_DIVERGENCES)
+
+
+def from_pyro(nuts: pyro.infer.NUTS) -> NUTS:
+    """Ours with the settings of Pyro's, but for ``full_mass``, which is off there by default."""
+    return NUTS(
+        nuts.model,
+        None if nuts.model else nuts.potential_fn,
+        nuts.step_size,
+        nuts._adapter.adapt_step_size,
+        nuts._adapter.adapt_mass_matrix,
+        use_multinomial_sampling=nuts.use_multinomial_sampling,
+        target_accept_prob=nuts._adapter.target_accept_prob,
+        max_tree_depth=nuts._max_tree_depth,
+    )
