@@ -90,7 +90,9 @@ class Problem:
 
     def run(self, function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
         """Call a function that depends on nothing but its arguments."""
-        return run_compiled(function, *args, stream=stream) if self.native else function(*args)
+        if not self.native:
+            return function(*args)
+        return run_compiled(function, *args, stream=stream, scope=self)
 
     def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:
         """Compare the gradient with differences, which also see what autograd was not shown."""

@@ -1,6 +1,7 @@
 """Loops that stay loops when compiled, are masked in a batch, and are plain Python otherwise.
 
-A carry is a nest of tuples of tensors whose shapes do not change. Bodies are pure.
+A carry is a nest of tuples of tensors whose shapes do not change. Bodies are pure. Where a
+gradient passes through a loop, it is unrolled if its count is fixed, and refused otherwise.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from .tape import Loop
 Carry = TypeVar("Carry")
 Row = TypeVar("Row")
 
+_NO_GRADIENT = "it needs the gradient of a loop or branch whose passes vary"
+
 
 def repeat(
     count: Tensor | int,
@@ -29,8 +32,12 @@ def repeat(
     """Apply ``body`` ``count`` times, or up to the first pass after which ``until`` holds."""
     recorder = active_recorder()
     if recorder is not None:
-        return _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
-    if in_batch():
+        result = _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
+        with unrecorded():
+            if until or recorder.varies(count) or not _may_be_differentiated(flatten(result)[0]):
+                return result
+        recorder.entries.pop()  # autograd sees every pass of a loop that is unrolled
+    elif in_batch():
         return masked_loop(count, lambda carry: (body(carry), ()), carry, until)[0]
     for _ in range(int(count)):
         carry = body(carry)
@@ -65,6 +72,26 @@ def scan(
     return carry, map_leaves(lambda *leaves: torch.stack(leaves), *rows)
 
 
+def _may_be_differentiated(leaves: list[Tensor]) -> bool:
+    is_forward = torch.autograd.forward_ad._current_level >= 0
+    return is_forward or (torch.is_grad_enabled() and any(x.requires_grad for x in leaves))
+
+
+class _Opaque(torch.autograd.Function):
+    """Marks a result of a loop, of which autograd has seen one pass only."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, recorder: Recorder, *sources: Tensor) -> Tensor:
+        ctx.recorder = recorder
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        ctx.recorder.give_up(_NO_GRADIENT)
+
+    jvp = backward
+
+
 def _record(
     recorder: Recorder,
     count: Tensor | int,
@@ -74,10 +101,12 @@ def _record(
     capacity: int,
 ) -> tuple[Any, Any]:
     """Run the body once, on stand-ins for the carry."""
+    if torch._C._are_functorch_transforms_active():
+        recorder.give_up("it has a loop or branch inside a transform of torch.func")
     initial, skeleton = flatten(carry)
     with unrecorded():
         passes, before = recorder.describe([torch.as_tensor(count), initial])
-        carried = [leaf.clone(memory_format=torch.contiguous_format) for leaf in initial]
+        carried = list(map(recorder.copy, initial))
         stand_ins = tuple(map(recorder.track, carried))
     with recorder.nested() as entries:
         carry, row = body(rebuild(skeleton, carried))
@@ -86,12 +115,14 @@ def _record(
     with unrecorded():
         if [leaf.shape for leaf in updated] != [leaf.shape for leaf in initial]:
             raise ValueError("The body of a loop must keep the shapes of its carry.")
-        final = [leaf.clone(memory_format=torch.contiguous_format) for leaf in updated]
+        final = list(map(recorder.copy, updated))
         rows = [leaf.new_empty((capacity, *leaf.shape)) for leaf in row_leaves]
         after, done, new_row = recorder.describe([updated, finished, row_leaves])
         outputs = tuple(map(recorder.track, final)), tuple(map(recorder.track, rows))
     loop = Loop(passes, before, stand_ins, tuple(entries), after, done, new_row, *outputs)
     recorder.entries.append(loop)
+    if _may_be_differentiated(sources := [*initial, *updated, *row_leaves]):
+        final, rows = ([_Opaque.apply(x, recorder, *sources) for x in xs] for xs in (final, rows))
     # A leaf that the body hands on untouched stays the same tensor for an enclosing loop too.
     leaves = zip(initial, carried, updated, final, strict=True)
     final = [first if old is new else last for first, old, new, last in leaves]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
+import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,6 +22,7 @@ from .emit import emit
 from .exponential import matrix_exp
 from .machine import MachineCode
 from .nests import flatten, rebuild
+from .poison import POISONS, PoisoningRecorder
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .stack import BYTES_PER_INSTRUCTION, LIBRARY_BYTES, thread_stack
 from .tape import Call, Data, Loop, NotCompilable, Tape
@@ -110,38 +115,77 @@ class Native:
 def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
-    Code is reused only for an equal recording, data included. Recordings that differ between the
-    examples show that something varying got past the recorder, so give two for a stranger's code.
+    Code is reused only for an equal recording, data included. Before anything new is compiled, the
+    function is recorded at least twice more, to show that nothing varying got past the recorder.
     """
     # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
     recording = _record_nested(function, examples[0])
     slot = _recording_slot(recording)
     if not slot:
-        if any(_record_nested(function, example) != recording for example in examples[1:]):
-            raise NotCompilable("what it computes changes from call to call")
+        for turn in range(1, max(len(examples), len(POISONS) + 1)):
+            _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
         with _lock:
             if not slot:
                 slot.append(Native(*recording))
     return slot[0]
 
 
-def run_compiled(function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
-    """Call natively a function that its arguments alone determine, recording it only once.
+def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: int) -> None:
+    """Raise unless the function gives the same recording when it cannot read what varies."""
+    recorder = PoisoningRecorder(poison)
+    try:
+        with suppress(Exception):  # if the poison is not the cause, it is raised again below
+            if _record_nested(function, args, recorder) == recording:
+                return
+    finally:
+        recorder.restore()
+    if _record_nested(function, args) != recording:
+        raise NotCompilable("what it computes changes from call to call")
+    raise NotCompilable(
+        "it uses a varying value outside torch's dispatcher, as through DLPack, another thread, "
+        "C++ or NumPy"
+    )
 
-    Arguments other than tensors must be hashable, and are compiled in.
+
+def run_compiled(
+    function: Callable[..., Any], *args: Any, stream: Stream, scope: object = None
+) -> Any:
+    """Call a function natively, recording it once for each set of shapes.
+
+    Arguments other than tensors must be hashable, and are compiled in. Code from outside this
+    package may read globals, so it is recorded again for each ``scope``, by default the stream.
     """
     leaves, skeleton = flatten(args)
-    slot = _slot(function, skeleton, *[(leaf.shape, leaf.dtype) for leaf in leaves])
-    if not slot:
-        with _lock:
-            if not slot:
-                slot.append(Native(*_record_nested(function, args)))
-    return rebuild(slot[0]._skeleton, slot[0]._execute(leaves, stream))
+    slots = _slots(function, skeleton, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+    if isinstance(slots, WeakKeyDictionary):
+        native = slots.get(scope or stream)
+        native = native or slots.setdefault(scope or stream, compile_function(function, args))
+    else:
+        if not slots:
+            with _lock:
+                if not slots:
+                    slots.append(Native(*_record_nested(function, args)))
+        native = slots[0]
+    return rebuild(native._skeleton, native._execute(leaves, stream))
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS)
-def _slot(*key: Any) -> list[Native]:
-    return []
+def _slots(function: Any, skeleton: Any, *shapes: Any) -> list[Native] | WeakKeyDictionary:
+    """A place for one compiled function, or for one in each scope."""
+    return [] if _is_fixed((function, skeleton)) else WeakKeyDictionary()
+
+
+def _is_fixed(static: Any) -> bool:
+    """Whether a part of a call is known to do the same every time."""
+    if isinstance(static, tuple):
+        return all(map(_is_fixed, static))
+    plain = bool, int, float, str, slice, torch.dtype, torch.device, Native
+    if static is None or static is tuple or static is Tensor or type(static) in plain:
+        return True
+    if dataclasses.is_dataclass(type(static)):
+        return _is_fixed((type(static), *vars(static).values()))
+    is_code = isinstance(static, type) or (inspect.isfunction(static) and not static.__closure__)
+    return is_code and static.__module__.partition(".")[0] == "pyro_samplers"
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS // 4)
@@ -149,7 +193,9 @@ def _recording_slot(recording: tuple[Tape, Any]) -> list[Native]:
     return []
 
 
-def _record_nested(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Tape, Any]:
+def _record_nested(
+    function: Callable[..., Any], args: tuple[Any, ...], recorder: Recorder | None = None
+) -> tuple[Tape, Any]:
     leaves, skeleton = flatten(args)
     skeletons = []
 
@@ -158,7 +204,7 @@ def _record_nested(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple
         skeletons.append(output_skeleton)
         return outputs
 
-    return record(on_leaves, leaves), skeletons[0]
+    return record(on_leaves, leaves, recorder or Recorder()), skeletons[0]
 
 
 def _spans(offsets: list[int], tensors: Any) -> list[slice]:

@@ -52,7 +52,7 @@ class _Traits(NamedTuple):
 
 
 @cache
-def _traits(operator: Any) -> _Traits:
+def traits(operator: Any) -> _Traits:
     name = operator.overloadpacket.__name__
     if operator.namespace != "aten":
         name = f"{operator.namespace}::{name}"
@@ -73,6 +73,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.entries: list[Entry] = []
         self.failure: str | None = None
+        self.seen: set[int] = set()  #: the storages tracked or described since it was cleared
         self._storages: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._storage_count = self._operation_count = 0
         self._data: dict[Data, Data] = {}
@@ -86,15 +87,24 @@ class Recorder(TorchDispatchMode):
         """Noted rather than raised, because the function might catch an exception."""
         self.failure = self.failure or reason + _users_line()
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         """Raised as well, since the rest of so large a function would take long."""
         self.fail(reason)
         raise NotCompilable(reason)
 
+    def storage_index(self, tensor: Tensor) -> int | None:
+        """None for data."""
+        is_strided = tensor.layout is torch.strided
+        return self._storages.get(tensor.untyped_storage()) if is_strided else None
+
     def varies(self, value: Any) -> bool:
         if isinstance(value, Tensor):
             return value.layout is torch.strided and value.untyped_storage() in self._storages
-        return isinstance(value, list | tuple) and any(map(self.varies, value))
+        return isinstance(value, (list, tuple)) and any(map(self.varies, value))
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        """A dense copy, made inside ``unrecorded``."""
+        return tensor.clone(memory_format=torch.contiguous_format)
 
     def track(self, tensor: Tensor) -> View:
         """Describe a tensor, which from now on counts as varying."""
@@ -103,6 +113,7 @@ class Recorder(TorchDispatchMode):
         if index is None:
             index = self._storages[storage] = self._storage_count
             self._storage_count += 1
+        self.seen.add(index)
         if tensor.dtype not in _DTYPES or not tensor.is_cpu:
             self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
         size = storage.nbytes() // tensor.element_size()
@@ -116,7 +127,7 @@ class Recorder(TorchDispatchMode):
             if not value.is_cpu or value.layout is not torch.strided or value.is_complex():
                 return self.fail(f"it uses a {value.layout} {value.dtype} tensor on {value.device}")
             if min(value.nbytes, value.untyped_storage().nbytes()) > MAX_TENSOR_BYTES:
-                self._give_up(f"it has a data tensor of more than {MAX_TENSOR_BYTES >> 20} MiB")
+                self.give_up(f"it has a data tensor of more than {MAX_TENSOR_BYTES >> 20} MiB")
             data = Data.of(value)
             return self._data.setdefault(data, data)
         if isinstance(value, list | tuple):
@@ -137,8 +148,11 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if torch._C._is_torch_function_mode_enabled():  # as under TorchScript; it would watch us
+            with torch._C.DisableTorchFunction():
+                return self.__torch_dispatch__(operator, types, args, kwargs)
         kwargs = kwargs or {}
-        name, is_view, is_random, mutates, is_composite = _traits(operator)
+        name, is_view, is_random, mutates, is_composite = traits(operator)
         if is_composite and not self.failure:
             # Autograd splits these up unless it is bypassed, and some pass for views but copy.
             with self:
@@ -162,13 +176,18 @@ class Recorder(TorchDispatchMode):
         self.entries.append(Operation(name, described, keywords, outputs))
         self._operation_count += 1
         if self._operation_count > MAX_OPERATIONS:
-            self._give_up(f"it has more than {MAX_OPERATIONS:,} operations")
+            self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
         return result
 
     def _call(self, is_random: bool, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if is_random:
-            return call_with(self._generator, operator, args, kwargs)
-        return operator(*args, **kwargs)
+        try:
+            if is_random:
+                return call_with(self._generator, operator, args, kwargs)
+            return operator(*args, **kwargs)
+        except (RuntimeError, IndexError):
+            if not operator.is_view and self.varies(args):  # counts if the function goes on
+                self.fail("it catches an error that a varying value causes")
+            raise
 
     def _adopt(self, tensor: Tensor) -> None:
         """Data are about to be overwritten in part, so the tape needs the rest of them."""
@@ -181,9 +200,15 @@ class Recorder(TorchDispatchMode):
         if name in _TO_PYTHON:
             self.fail("it branches on a varying value, or turns one into a Python number")
         elif operator in DECOMPOSITIONS and "out" not in kwargs:
-            with self:
-                result = DECOMPOSITIONS[operator](*args, **kwargs)
-            if not self.failure:
+            result = NotImplemented
+            try:
+                with self:
+                    result = DECOMPOSITIONS[operator](*args, **kwargs)
+            except NotCompilable:
+                raise
+            except Exception:  # if the arguments are at fault, the operator raises too
+                pass
+            if not self.failure and result is not NotImplemented:
                 return result
             self.failure = None  # the user knows the operator, but not its parts
         self.fail(f"the operator {name} has no native version")
@@ -205,14 +230,15 @@ def active_recorder() -> Recorder | None:
 
 
 @collector_paused()
-def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Tape:
+def record(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], recorder: Recorder
+) -> Tape:
     """The tape of one call. It draws nothing from torch's global generator."""
-    recorder = Recorder()
     inputs = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in inputs]
     views = tuple(recorder.track(tensor) for tensor in inputs)
     outer, _local.recorder = active_recorder(), recorder
     try:
-        with EscapeWatch(recorder.varies, recorder.fail), recorder:
+        with EscapeWatch(recorder), recorder:
             outputs = list(function(*inputs))
     finally:
         _local.recorder = outer

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import math
 import pickle
 
@@ -99,7 +100,7 @@ def test_python_may_look_at_data():
 
 
 def test_hidden_state_is_refused():
-    calls = iter(range(2))
+    calls = itertools.count()
     with pytest.raises(NotCompilable, match="from call to call"):
         compile_function(lambda x: x + next(calls), (normals(3),), (normals(3),))
 
