@@ -161,6 +161,10 @@ class Recorder(TorchDispatchMode):
             return self._call(is_random, operator, args, kwargs)
         if name in _UNINITIALISED:
             return operator(*args, **kwargs).zero_()  # so that equal programs give equal tapes
+        if is_random and getattr(_local, "draws_repeat", False) and not kwargs.get("generator"):
+            if not self.varies([args, *kwargs.values()]):
+                return operator(*args, **kwargs)
+            self.fail("it draws with a fixed seed from a distribution that varies")
         if not (is_random or self.varies(args) or (kwargs and self.varies(list(kwargs.values())))):
             return operator(*args, **kwargs)
         if name not in RULES or "out" in kwargs:
@@ -246,6 +250,16 @@ def record(
     if recorder.failure:
         raise NotCompilable(recorder.failure)
     return tape
+
+
+@contextmanager
+def draws_repeat(is_so: bool) -> Iterator[None]:
+    """Say that the code inside seeds whatever it draws, so that a recording takes it for data."""
+    outer, _local.draws_repeat = getattr(_local, "draws_repeat", False), is_so
+    try:
+        yield
+    finally:
+        _local.draws_repeat = outer
 
 
 @contextmanager

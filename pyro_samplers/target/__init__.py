@@ -2,14 +2,13 @@
 
 from .base import Evaluation, Target
 from .density import distribution_log_density
-from .errors import ModelError, listed
+from .errors import FAILED_EVALUATION, ModelError, listed
 from .lattice import Lattice
 from .layout import Layout, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
 from .supports import declared_support
-from .survey import FAILED_EVALUATION
 
 __all__ = [
     "FAILED_EVALUATION",

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.distributions import biject_to
 from torch.nn.functional import softplus
 
+from .membership import contains
+
 
 class Bijection:
     """The identity, and the base class of the others."""
@@ -202,6 +204,35 @@ class Transformed(CheckedByRoundTrip):
         for transform in reversed(self.transforms):
             shape = torch.Size(transform.inverse_shape(shape))
         return self.first.free_shape(shape)
+
+
+class Checked(Bijection):
+    """A bijection whose log Jacobian is minus infinity where a user's constraint is not met."""
+
+    def __init__(self, onto: Bijection, support: Any, batch_dims: int, dtype: torch.dtype) -> None:
+        self.onto, self.support, self.batch_dims, self.dtype = onto, support, batch_dims, dtype
+
+    @property
+    def edge_rates(self) -> tuple[int, int]:
+        return self.onto.edge_rates
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        value, log_jacobian = self.onto.forward(free)
+        inside = contains(self.support, value.detach()).expand(value.shape)
+        terms = per_batch(torch.where(inside, 0.0, -math.inf), self.batch_dims)
+        if log_jacobian is None:
+            return value, terms
+        dims = min(terms.dim(), log_jacobian.dim())
+        return value, per_batch(terms, dims) + per_batch(log_jacobian, dims)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return self.onto.inverse(value)
+
+    def reaches(self, value: Tensor, free: Tensor) -> Tensor:
+        return self.onto.reaches(value, free) & contains(self.support, value.to(self.dtype)).all()
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return self.onto.free_shape(shape)
 
 
 class CorrelationMatrix(Transformed):

@@ -24,7 +24,7 @@ from .bijections import (
 )
 from .edges import CorrelationEdges, DirichletEdges, edges_of
 from .supports import Bound, bounds, declared_support, elementary, hides_its_support
-from .unrounded import unrounded
+from .unrounded import unrounded, unrounded_array
 
 _ANGLES = (VonMises, dist.SineBivariateVonMises, dist.SineSkewed)
 _WRAPPERS = (Independent, MaskedDistribution, ExpandedDistribution)
@@ -42,7 +42,7 @@ def bijection_for(fn: Any, open_ended: bool) -> Bijection:
 
     ``open_ended`` says that tensor bounds may be infinite, which costs more operations.
     """
-    fixed = edges_of(fn) or unrounded(fn) or _for_class(fn.__class__)
+    fixed = edges_of(fn) or unrounded(fn) or unrounded_array(fn) or _for_class(fn.__class__)
     if fixed is not None and "support" not in vars(fn):
         return fixed
     if isinstance(fn, _ANGLES):
@@ -81,7 +81,16 @@ def _onto(support: Any, open_ended: bool) -> Bijection:
         return CorrelationMatrix()
     if support is constraints.lower_cholesky:
         return LowerCholesky()
-    return Transformed(IDENTITY, [biject_to(support)], 0)
+    try:
+        return Transformed(IDENTITY, [biject_to(support)], 0)
+    except NotImplementedError:
+        # A subclass narrows its parent's set, and ``Checked`` rejects the rest.
+        if isinstance(support, _RANGES):
+            return _onto_range(*bounds(support), open_ended)
+        for parent in constraints.real, constraints.simplex:
+            if isinstance(support, type(parent)):
+                return _onto(parent, open_ended)
+        raise
 
 
 def _support_of(fn: Any) -> Any:

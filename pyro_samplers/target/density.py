@@ -13,10 +13,12 @@ from typing import Any
 import torch
 from pyro.distributions import MaskedMixture
 from torch import Tensor
-from torch.distributions import Distribution, Exponential, Gamma, Independent, MixtureSameFamily
+from torch.distributions import Distribution, Independent, MixtureSameFamily, constraints
 
+from .membership import can_test, contains, is_matrix_form
+from .parameters import ranged_parameters
 from .site import Site, pad_right
-from .supports import can_test, contains, declared_support, hides_its_support
+from .supports import declared_support, hides_its_support, is_users
 
 #: Given a condition's label, tensor and constraint, says whether to test it.
 Guard = Callable[[str, Tensor, Any], bool]
@@ -25,26 +27,24 @@ Guard = Callable[[str, Tensor, Any], bool]
 VALUE = "value"
 _COMPONENT = "components."
 
-# log_prob takes the logarithm of these, or of their difference, and so gives NaN by itself.
-_SELF_GUARDING = {"scale", "df", "low", "high"}
-
 
 def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
-    return True
+    """All but the form of a matrix, which set-up tests once."""
+    return not is_matrix_form(constraint)
 
 
 def guard_values(label: str, tensor: Tensor, constraint: Any) -> bool:
-    return label.endswith(VALUE)
+    return label.endswith(VALUE) and not is_matrix_form(constraint)
 
 
 def guard_mixture_components(label: str, tensor: Tensor, constraint: Any) -> bool:
     """The only conditions that can fail at a point of positive density."""
-    return _COMPONENT in label
+    return _COMPONENT in label and not is_matrix_form(constraint)
 
 
 def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -> Tensor:
     """``log_prob`` over the batch shape of the site's core, before masks and scale."""
-    value = site.value
+    value = scorable(site)
     if stand_in is not None and isinstance(site.mask, Tensor):
         value = torch.where(pad_right(site.mask, len(site.core.event_shape)), value, stand_in)
     if guard is None or site.msg["args"] or site.msg["kwargs"] or not isinstance(value, Tensor):
@@ -55,6 +55,24 @@ def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -
         batch_shape = site.shape[: len(site.fn.batch_shape) + site.folded_dims]
         terms = terms.expand(torch.broadcast_shapes(terms.shape, batch_shape))
     return terms
+
+
+def scorable(site: Site) -> Any:
+    """The site's value in a dtype that ``log_prob`` takes, and that does not overflow in it."""
+    value = site.value
+    if not isinstance(value, Tensor) or value.dtype in (torch.float32, torch.float64):
+        return value
+    if value.is_floating_point():
+        return value.float()
+    if value.is_complex():
+        return value
+    if is_users(type(site.core).log_prob):  # it may index with the value, or choose by it
+        return value if value.dtype in (torch.bool, torch.int32) else value.long()
+    support = declared_support(site.core)
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    is_flag = support is constraints.boolean or value.dtype == torch.bool
+    return value.to(torch.get_default_dtype()) if is_flag else value.long()
 
 
 def distribution_log_density(fn: Any, value: Tensor) -> Tensor:
@@ -131,32 +149,18 @@ def _value_conditions(fn: Any, value: Tensor, path: str) -> Iterator[tuple[str, 
 
 def _parameter_tests(fn: Any, guard: Guard, path: str) -> Iterator[Tensor]:
     """Test the parameters of ``fn`` and of the distributions that it is built from."""
-    ranges = _parameter_ranges(fn)
+    tests = [
+        contains(constraint, value, only_bounds=True)
+        for name, value, constraint in ranged_parameters(fn)
+        if guard(path + name, value, constraint)
+    ]
     for name, attribute in list(getattr(fn, "__dict__", {}).items()):
         if isinstance(attribute, Distribution):
-            tests = list(_parameter_tests(attribute, guard, f"{path}{name}."))
-        elif name in ranges and isinstance(attribute, Tensor):
-            tested = guard(path + name, attribute, ranges[name])
-            tests = [contains(ranges[name], attribute, only_bounds=True)] if tested else []
-        else:
-            continue
-        for test in tests:
-            batch_shape = getattr(fn, "batch_shape", ())
-            aligned = test.shape[: len(batch_shape)] == batch_shape
-            yield _all_beyond(test, len(batch_shape) if aligned else 0)
-
-
-def _parameter_ranges(fn: Any) -> dict[str, Any]:
-    try:
-        declared = fn.arg_constraints
-    except (AttributeError, NotImplementedError):
-        return {}
-    skipped = _SELF_GUARDING | {"rate"} if isinstance(fn, Exponential | Gamma) else _SELF_GUARDING
-    return {
-        name: constraint
-        for name, constraint in declared.items()
-        if name not in skipped and can_test(constraint)
-    }
+            tests += _parameter_tests(attribute, guard, f"{path}{name}.")
+    batch_shape = getattr(fn, "batch_shape", ())
+    for test in tests:
+        aligned = test.shape[: len(batch_shape)] == batch_shape
+        yield _all_beyond(test, len(batch_shape) if aligned else 0)
 
 
 def _all_beyond(test: Tensor, dims: int) -> Tensor:
@@ -174,6 +178,6 @@ def stand_in_for(site: Site) -> Tensor | None:
         if (site.mask | log_terms(site, None).isfinite()).all() and not site.value.isnan().any():
             return None
     event_dims = len(site.core.event_shape)
-    data, kept = torch.broadcast_tensors(site.value.detach(), pad_right(site.mask, event_dims))
+    data, kept = torch.broadcast_tensors(scorable(site).detach(), pad_right(site.mask, event_dims))
     usable = data[_all_beyond(kept & data.isfinite(), data.dim() - event_dims)]
     return usable[0] if len(usable) else data.new_ones(())

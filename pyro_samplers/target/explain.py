@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from .errors import listed
+from .errors import FAILED_EVALUATION, listed
 from .layout import Layout
-from .survey import FAILED_EVALUATION
 
 #: Maps a position to the named terms that sum to its log density.
 Terms = Callable[[Tensor], Sequence[tuple[str, Tensor]]]
@@ -16,7 +15,10 @@ Terms = Callable[[Tensor], Sequence[tuple[str, Tensor]]]
 _MOST_TERMS_SEARCHED = 200
 
 
-def explain(terms_at: Terms, layout: Layout, position: Tensor) -> str:
+def explain(
+    terms_at: Terms, layout: Layout, position: Tensor, violations: Callable[[], list[str]] = list
+) -> str:
+    """``violations`` gives a sentence for each support or parameter range that is not kept."""
     position = position.detach()
     if outside := _not_finite(layout, position):
         return f"The value of {listed(outside)} is not finite or is outside its support."
@@ -31,10 +33,11 @@ def explain(terms_at: Terms, layout: Layout, position: Tensor) -> str:
     if not faults:
         return _explain_gradient(terms_at, layout, position)
     found = ", and ".join(f"{kind} at {listed(dict.fromkeys(at))}" for kind, at in faults.items())
-    return (
-        f"The log density is {found}. Look there for NaN in the inputs, a parameter outside its "
-        "range, or a value outside the support or on its edge."
+    advice = (
+        "Look there for NaN in the inputs, a parameter outside its range, or a value outside the "
+        "support or on its edge."
     )
+    return " ".join([f"The log density is {found}.", *violations()[:1], advice])
 
 
 @torch.enable_grad()

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .density import VALUE, log_terms, stand_in_for, weighted
+from .density import VALUE, guard_everything, log_terms, stand_in_for, weighted
 from .errors import ModelError
+from .membership import contains, is_matrix_form
+from .mistakes import refuse_half_precision, refuse_misshapen_data
 from .scoring import Plan
 from .site import Site, pad_right
-from .supports import bounds, contains, elementary
+from .supports import bounds, elementary, has_own_check
 
 
 class Inspection:
@@ -19,6 +21,8 @@ class Inspection:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.conditions: dict[str, tuple[Tensor, Any]] = {}
+        refuse_misshapen_data(site)
+        refuse_half_precision(site)
         self.stand_in = stand_in_for(site)
         try:
             self.terms = log_terms(site, self._note, self.stand_in)
@@ -31,7 +35,7 @@ class Inspection:
             ) from error
         except (IndexError, RuntimeError):
             # Categorical raises on data outside its support.
-            if VALUE in self.conditions:
+            if VALUE in self.conditions and not site.is_latent:
                 self.refuse_bad_data()
             raise
         self.log_density = float(weighted(site, self.terms).detach().sum())
@@ -39,7 +43,7 @@ class Inspection:
 
     def _note(self, label: str, tensor: Tensor, constraint: Any) -> bool:
         self.conditions[label] = (tensor, constraint)
-        return True
+        return guard_everything(label, tensor, constraint)
 
     def agrees_with(self, other: "Inspection") -> bool:
         if not self.is_finite and not other.is_finite:
@@ -58,16 +62,33 @@ class Inspection:
             flags = flags & pad_right(self.site.mask, len(self.site.core.event_shape))
         return int(flags.sum())
 
+    @torch.no_grad()
+    def violation(self, label: str) -> str:
+        """A sentence on how a condition fails where the mask keeps it, or else nothing."""
+        tensor, constraint = self.conditions[label]
+        is_value = label.endswith(VALUE)
+        outside = ~contains(constraint, tensor, only_bounds=not is_value)
+        if not outside.any():
+            return ""
+        name, kind = self.site.name, type(self.site.core).__name__
+        if label == VALUE:
+            count = self.count_unmasked(outside)
+            return bool(count) * (
+                f"The data observed at site {name!r} have {count} value(s) outside the support of "
+                f"{kind}, {_described(constraint)}. Correct or mask them, or choose a distribution "
+                "that allows them."
+            )
+        if (mask := self.site.mask) is not None and outside.shape[: mask.dim()] == mask.shape:
+            if not outside[mask].any():
+                return ""
+        subject = "The value" if is_value else f"The parameter {label.rpartition('.')[2]!r}"
+        return f"{subject} of {kind} at site {name!r} does not satisfy {_described(constraint)}."
+
     def refuse_bad_data(self) -> None:
         """Raise if the observed value is not finite or is outside the declared support."""
         self.refuse_missing_data()
-        value, support = self.conditions[VALUE]
-        if count := self.count_unmasked(~contains(support, value)):
-            raise ModelError(
-                f"The data observed at site {self.site.name!r} have {count} value(s) outside the "
-                f"support of {type(self.site.core).__name__}, {elementary(support)}. Correct or "
-                "mask them, or choose a distribution that allows them."
-            )
+        if violation := self.violation(VALUE):
+            raise ModelError(violation)
 
     def refuse_missing_data(self) -> None:
         if count := self.count_unmasked(~self.site.value.isfinite()):
@@ -77,31 +98,51 @@ class Inspection:
             )
 
 
+def _described(constraint: Any) -> str:
+    base = constraint if has_own_check(constraint) else elementary(constraint)
+    if hasattr(base, "upper_bound") and base.event_dim:
+        return f"counts that add up to at most total_count={base.upper_bound}"
+    return type(base).__name__.strip("_") if has_own_check(base) else repr(base)
+
+
 def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Plan:
-    """Compare runs at two points: refuse bad data, and keep the conditions that can change."""
+    """Compare runs at two points: refuse bad data, and keep the conditions that can change.
+
+    Without ``settles`` some latents have the same value at both points.
+    """
     site = first.site
     is_data = (
         not site.is_latent
         and isinstance(site.value, Tensor)
-        and _is_fixed(site.value, second.site.value)
+        and (_is_fixed if settles else _is_same_memory)(site.value, second.site.value)
     )
     mask_is_fixed = _is_fixed(site.mask, second.site.mask)
     if is_data and mask_is_fixed and not first.is_finite and not second.is_finite:
         first.refuse_missing_data()
 
     settled = set()
-    for label, (tensor, constraint) in first.conditions.items():
-        if label not in second.conditions or not mask_is_fixed:
+    for label, (_, constraint) in first.conditions.items():
+        if is_matrix_form(constraint):
+            if (violation := first.violation(label)) and label in second.conditions:
+                if second.violation(label):
+                    raise ModelError(f"{violation} Check how the matrix is built.")
+            settled.add(label)
             continue
-        if not all(map(_is_fixed, first.operands(label), second.operands(label))):
+        # What a user's check depends on cannot be seen.
+        if label not in second.conditions or not mask_is_fixed or has_own_check(constraint):
             continue
-        has_tensor_bound = any(isinstance(bound, Tensor) for bound in first.operands(label)[1:])
-        if label == VALUE and is_data and (settles or not has_tensor_bound):
-            first.refuse_bad_data()
-        elif not contains(constraint, tensor, only_bounds=not label.endswith(VALUE)).all():
+        # Equal tensors could be a step function of a latent. The same memory holds data.
+        is_constant = all(map(_is_same_memory, first.operands(label), second.operands(label)))
+        if label == VALUE and is_data:
+            limits = first.operands(label)[1:], second.operands(label)[1:]
+            if hasattr(elementary(constraint), "cseq") or not all(map(_is_same_memory, *limits)):
+                continue
+            if settles and not first.is_finite:
+                first.refuse_bad_data()
+            is_constant = _is_same_memory(site.value, second.site.value)
+        elif not is_constant or first.violation(label):
             continue
-        # A tensor bound could be a step function of a latent, equal at both points by chance.
-        if settles and not has_tensor_bound:
+        if settles and is_constant:
             settled.add(label)
 
     is_settled = settled == set(first.conditions)
@@ -114,7 +155,13 @@ class _GuardExcept:
         self._settled = settled
 
     def __call__(self, label: str, tensor: Tensor, constraint: Any) -> bool:
-        return label not in self._settled
+        return label not in self._settled and guard_everything(label, tensor, constraint)
+
+
+def _is_same_memory(first: Any, second: Any) -> bool:
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        return _is_fixed(first, second)
+    return first is second or (first.is_set_to(second) and not second.requires_grad)
 
 
 def _is_fixed(first: Any, second: Any) -> bool:

@@ -12,13 +12,14 @@ from torch import Tensor
 from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
-from .bijections import IDENTITY, Bijection
+from .bijections import IDENTITY, Bijection, Checked
 from .choose_bijection import bijection_for, may_be_open_ended
 from .errors import ModelError, listed
 from .lattice import Lattice
+from .power_laws import follows_power_laws, with_power_laws
 from .program import Program, StopModel
 from .site import Site
-from .supports import declared_support, has_discrete_support
+from .supports import declared_support, has_discrete_support, has_own_check
 
 _KEEP_SITES_FIXED = (
     "Every run of the model must sample the same latent sites with the same shapes. Sample them "
@@ -37,6 +38,8 @@ class Latent:
     is_improper: bool
     fills_gaps: bool  #: it comes from ``obs_mask``, so its masked entries have no effect
     lattice: Lattice | None = None  #: if it is discrete
+    is_checked: bool = False  #: its support has a user's own ``check``
+    power_law: type | None = None  #: its distribution's class, if that ``follows_power_laws``
 
     @classmethod
     def of(cls, site: Site, fills_gaps: bool) -> "Latent":
@@ -60,6 +63,9 @@ class Latent:
                 "does with ProjectedNormalReparam), or register a bijection with biject_to."
             ) from None
         tensors = list(float_tensors([site.core, site.value])) or [torch.empty(())]
+        is_power_law = not open_ended and follows_power_laws(
+            site.core, site.shape, tensors[0].device
+        )
         return cls(
             name=site.name,
             shape=site.shape,
@@ -70,6 +76,8 @@ class Latent:
             is_improper=isinstance(site.core, ImproperUniform),
             fills_gaps=fills_gaps,
             lattice=lattice,
+            is_checked=has_own_check(support),
+            power_law=type(site.core) if is_power_law else None,
         )
 
     @property
@@ -78,9 +86,16 @@ class Latent:
         return self.lattice.dtype if self.lattice else self.dtype
 
     def bijection(self, site: Site) -> Bijection:
+        fn = site.core
         if self.lattice:
-            return self.lattice.bijection(site.core)
-        return bijection_for(site.core, self.open_ended)
+            onto = self.lattice.bijection(fn)
+        elif type(fn) is self.power_law:
+            onto = with_power_laws(fn)
+        else:
+            onto = bijection_for(fn, self.open_ended)
+        if self.is_checked:
+            return Checked(onto, declared_support(fn), len(fn.batch_shape), self.value_dtype)
+        return onto
 
     def draw_free(self, radius: float) -> Tensor:
         free = torch.empty(self.free_shape, dtype=self.dtype, device=self.device)

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.distributions import MixtureSameFamily, Multinomial, constraints
 
 from .bijections import Bijection
-from .supports import bounds, contains, declared_support, elementary
+from .membership import in_range
+from .supports import bounds, declared_support, elementary, has_own_check
 
 _COUNTS_WITH_A_TOTAL = (Multinomial, DirichletMultinomial)
 _MIXTURES = (ZeroInflatedDistribution, MixtureSameFamily)
@@ -40,7 +41,8 @@ class Lattice:
     @classmethod
     def of(cls, fn: Any) -> "Lattice":
         """Raises NotImplementedError for a support that is not a range of integers."""
-        support, dtype = _support(fn), fn.sample().dtype
+        support, example = _support(fn), fn.sample()
+        dtype = example.dtype
         if isinstance(fn, _COUNTS_WITH_A_TOTAL):
             return cls(dtype, 0, None, row=fn.event_shape[-1])
         if support is constraints.one_hot:
@@ -49,7 +51,11 @@ class Lattice:
             return cls(dtype, 0, 2)
         lower, upper = limits = bounds(support)
         if limits == (None, None) and support is not pyro_constraints.integer:
-            raise NotImplementedError
+            # A user's check picks among all integers, unless the values are not whole.
+            if not has_own_check(support) or (example != example.long()).any():
+                raise NotImplementedError
+            if example.is_floating_point() and torch.as_tensor(support.check(example + 0.5)).any():
+                raise NotImplementedError
         low = 0 if lower is None else int(torch.as_tensor(lower).min())
         top = math.inf if lower is None or upper is None else float(torch.as_tensor(upper).max())
         size = int(top) - low + 1 if math.isfinite(top) else None
@@ -99,14 +105,14 @@ class _Discrete(Bijection):
 class _Integers(_Discrete):
     def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = bounds(self.limit)
-        inside = contains(self.limit, free) & (free.abs() < math.inf)
+        inside = in_range(self.limit, free) & (free.abs() < math.inf)
         edge = next((bound for bound in (lower, upper) if bound is not None), 0)
         return torch.where(inside, free, edge), inside
 
 
 class _OneHot(_Discrete):
     def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        inside = contains(constraints.integer_interval(0, self.limit - 1), free)
+        inside = in_range(constraints.integer_interval(0, self.limit - 1), free)
         index = torch.where(inside, free, 0)
         return index.unsqueeze(-1) == torch.arange(self.limit, device=free.device), inside
 
@@ -120,7 +126,7 @@ class _OneHot(_Discrete):
 class _Counts(_Discrete):
     def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
         total = torch.as_tensor(self.limit, device=free.device).unsqueeze(-1)
-        whole = contains(constraints.nonnegative_integer, free).all(-1, keepdim=True)
+        whole = in_range(constraints.nonnegative_integer, free).all(-1, keepdim=True)
         inside = whole & (free.sum(-1, keepdim=True) == total)
         all_first = total * (torch.arange(free.shape[-1], device=free.device) == 0)
         return torch.where(inside, free, all_first), inside

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from .errors import FAILED_EVALUATION
 from .lattice import Lattice
 from .model import ModelTarget
-from .survey import FAILED_EVALUATION
 
 _RESTARTS, _ROUNDS = 3, 60
 _LARGEST_COUNT = 2**16

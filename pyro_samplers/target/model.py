@@ -13,7 +13,7 @@ from torch import Tensor
 from .base import START_RADIUS, Evaluation, Target
 from .bijections import Bijection, Circle
 from .density import total
-from .errors import ModelError, listed
+from .errors import FAILED_EVALUATION, ModelError, listed
 from .explain import explain
 from .latent import Latent, visit
 from .layout import Layout
@@ -21,7 +21,7 @@ from .program import Program, isolated
 from .scoring import Score, site_terms
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
-from .survey import FAILED_EVALUATION, survey
+from .survey import inspect, survey
 
 
 class ModelTarget(Target):
@@ -40,9 +40,9 @@ class ModelTarget(Target):
         init_strategy: InitStrategy = init_to_uniform,
         allow_discrete: bool = False,
     ) -> None:
-        self._program = Program(model, tuple(args), dict(kwargs or {}))
         self._init_strategy = init_strategy
-        self._latents, self._plans, self._prototypes = survey(self._program, init_strategy)
+        found = survey(Program(model, tuple(args), dict(kwargs or {})), init_strategy)
+        self._latents, self._plans, self._prototypes, self._program, self._seeding = found
         latents = self._latents.values()
         self.discrete = {latent.name: latent.lattice for latent in latents if latent.lattice}
         if self.discrete and not allow_discrete:
@@ -101,7 +101,8 @@ class ModelTarget(Target):
                 latent.assign(site, values[site.name])
                 return
             try:
-                value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
+                with self._seeding.samplers_draws():
+                    value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
             except NotImplementedError:
                 raise _no_prior([site.name]) from None
             site.value = values[site.name] = value.detach().to(latent.value_dtype)
@@ -131,7 +132,8 @@ class ModelTarget(Target):
         free = {}
 
         def on_latent(latent: Latent, site: Site) -> None:
-            free[site.name] = adopt_suggestion(latent, site, radius or START_RADIUS)
+            with self._seeding.samplers_draws():
+                free[site.name] = adopt_suggestion(latent, site, radius or START_RADIUS)
 
         try:
             self.visit(on_latent, init_messenger(self._init_strategy))
@@ -165,7 +167,13 @@ class ModelTarget(Target):
             score = self._score(position)
             return score.jacobians + score.densities
 
-        return explain(terms_at, self.unconstrained, position)
+        def violations() -> list[str]:
+            free = self.unconstrained.unpack(position.detach())
+            seen = inspect(self._program, self._latents, free).values()
+            found = [each.violation(label) for each in seen for label in each.conditions]
+            return [sentence for sentence in found if sentence]
+
+        return explain(terms_at, self.unconstrained, position, violations)
 
     def add_up(self, terms: Iterable[Tensor]) -> Tensor:
         terms = iter(terms)

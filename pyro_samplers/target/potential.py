@@ -1,16 +1,19 @@
 """A density given directly as a potential function."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .base import Evaluation, Target
-from .errors import ModelError
+from .errors import FAILED_EVALUATION, ModelError, raise_if_claimed
 from .explain import explain
 from .layout import Layout, as_tensor
+from .mistakes import naming_mistakes
 from .program import isolated
+from .randomness import refuse_hidden_draws
 
 
 class PotentialTarget(Target):
@@ -35,10 +38,19 @@ class PotentialTarget(Target):
             self.device,
         )
         self._start = self.unconstrained.checked_pack(tensors, "initial_params").detach()
+        with suppress(*FAILED_EVALUATION), naming_mistakes(), torch.no_grad():
+            seeding = refuse_hidden_draws(
+                lambda: [self.evaluate(self.draw_start())[0]], potential_fn
+            )
+            self._potential_fn = seeding.steadied(potential_fn)
 
     def evaluate(self, position: Tensor) -> Evaluation:
         with isolated():  # a potential made by initialize_model runs a Pyro model
-            potential = self._potential_fn(self.unconstrained.unpack(position))
+            try:
+                potential = self._potential_fn(self.unconstrained.unpack(position))
+            except Exception as error:
+                raise_if_claimed(error)
+                raise
         if not isinstance(potential, Tensor):
             potential = torch.tensor(potential, dtype=torch.float64, device=self.device)
         if potential.numel() != 1:

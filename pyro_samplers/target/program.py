@@ -12,7 +12,8 @@ from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.subsample_messenger import _Subsample
 from torch.distributions import Distribution
 
-from .errors import ModelError
+from .errors import ModelError, raise_if_claimed
+from .probabilities import exact_probabilities
 from .site import Site
 
 #: Held while a model runs, because Pyro's handler stack and validation flags are global.
@@ -35,14 +36,17 @@ class _NeverValidate:
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Hold the lock, hide the caller's handlers and plates, and turn validation off."""
+    """Hold the lock, hide the caller's handlers and plates, and turn validation off.
+
+    Probabilities are not clamped at float32's rounding either.
+    """
     with PYRO_LOCK:
         handlers, plates = _PYRO_STACK[:], _DIM_ALLOCATOR._stack
         torch_validates = vars(Distribution)["_validate_args"]
         _PYRO_STACK.clear()
         _DIM_ALLOCATOR._stack = []
         try:
-            with pyro.validation_enabled(False):
+            with pyro.validation_enabled(False), exact_probabilities():
                 Distribution._validate_args = _NeverValidate()  # type: ignore[assignment]
                 yield
         finally:
@@ -67,6 +71,9 @@ class Program(NamedTuple):
                 self.model(*self.args, **self.kwargs)
             except StopModel:
                 pass
+            except Exception as error:
+                raise_if_claimed(error)
+                raise
 
 
 class _SiteMessenger(Messenger):

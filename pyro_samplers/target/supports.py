@@ -1,18 +1,29 @@
-"""Reads supports off distributions, and tests membership without branching."""
+"""Reads supports off distributions."""
 
 import itertools
 import math
 from typing import Any
 
-import torch
-from pyro.distributions import constraints as pyro_constraints
 from torch import Tensor
 from torch.distributions import TransformedDistribution, constraints, transforms
 
 Bound = Tensor | float | None
 
-# Data on a simplex are often rounded to a few digits.
-_SIMPLEX_TOLERANCE = 1e-3
+
+def is_users(code: Any) -> bool:
+    """Whether a class or function is written outside torch and Pyro."""
+    return not (getattr(code, "__module__", None) or "").startswith(("torch.", "pyro."))
+
+
+def has_own_check(constraint: Any) -> bool:
+    """Whether only a user's ``check`` can tell what a constraint, or a part of it, admits."""
+    if not isinstance(constraint, constraints.Constraint):
+        return False
+    if is_users(constraint.check):
+        return True
+    if isinstance(constraint, constraints.independent):
+        return has_own_check(constraint.base_constraint)
+    return any(map(has_own_check, getattr(constraint, "cseq", ())))
 
 
 def declared_support(fn: Any) -> Any:
@@ -95,40 +106,3 @@ def _same_set(first: Any, second: Any) -> bool:
     if any(isinstance(bound, Tensor) for bound in limits):
         return False
     return limits[:2] == limits[2:] != (None, None)
-
-
-def can_test(constraint: Any) -> bool:
-    """Whether ``contains`` has anything to test."""
-    base = elementary(constraint)
-    return (
-        bounds(base) != (None, None)
-        or base is constraints.simplex
-        or base is constraints.boolean
-        or base is constraints.one_hot
-        or base is pyro_constraints.integer
-    )
-
-
-def contains(constraint: Any, value: Tensor, *, only_bounds: bool = False) -> Tensor:
-    """Test element by element. Bounds count as closed: on them ``log_prob`` can be trusted."""
-    base = elementary(constraint)
-    if base is constraints.simplex:
-        if only_bounds:
-            return value >= 0
-        return (value >= 0) & ((value.sum(-1, keepdim=True) - 1).abs() < _SIMPLEX_TOLERANCE)
-    if base is constraints.boolean or base is constraints.one_hot:
-        return (value == 0) | (value == 1)
-    if isinstance(base, constraints.multinomial):  # its log_prob ignores total_count
-        base = constraints.nonnegative_integer
-    lower, upper = bounds(base)
-    tests = []
-    if lower is not None:
-        tests.append(value >= lower)
-    if upper is not None:
-        tests.append(value <= upper)
-    if not tests or (base.is_discrete and value.is_floating_point() and not only_bounds):
-        tests.append(value == torch.floor(value))
-    inside = tests[0]
-    for test in tests[1:]:
-        inside = inside & test
-    return inside

@@ -8,22 +8,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from pyro.infer.autoguide.initialization import init_to_sample
 from torch import Tensor
 
 from .base import START_RADIUS
-from .errors import ModelError
+from .density import weighted
+from .errors import FAILED_EVALUATION, ModelError
 from .inspection import Inspection, plan_for
 from .latent import Latent, observed_half, repeated_site
+from .mistakes import naming_mistakes, refuse_empty_plate
 from .program import Program
+from .randomness import Seeding, refuse_hidden_draws
 from .scoring import Plan, Score
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 
-#: What a model raises at a point where native code would give NaN. Both mean zero density.
-FAILED_EVALUATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError, ArithmeticError)  # type: ignore[attr-defined]
 _ATTEMPTS = 100
 
 
@@ -31,11 +31,14 @@ class Survey(NamedTuple):
     latents: dict[str, Latent]
     plans: dict[str, Plan]
     prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
+    program: Program  #: to run from now on
+    seeding: Seeding
 
 
 Inspections = dict[str, Inspection]
 
 
+@naming_mistakes()
 def survey(program: Program, strategy: InitStrategy) -> Survey:
     latents, free, first = _first_valid_run(program, strategy)
     if not any(latent.free_shape.numel() for latent in latents.values()):
@@ -43,7 +46,14 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
             "The model has no latent sites, so there is nothing to sample. It needs a pyro.sample "
             "statement that is neither observed nor conditioned."
         )
-    _refuse_randomness(first, _inspect(program, latents, free))
+
+    def repeat() -> list[Tensor]:
+        again = inspect(program, latents, free)
+        _refuse_randomness(first, again)
+        return [weighted(each.site, each.terms) for each in again.values()]
+
+    seeding = refuse_hidden_draws(repeat, program)
+    program = program._replace(model=seeding.steadied(program.model))
     elsewhere = _inspect_nearby(program, latents, free)
     # The second point has the first one's discrete values, so it cannot show what depends on them.
     settles = not any(latent.lattice for latent in latents.values())
@@ -53,7 +63,7 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     prototypes = {
         name: first[name].site for name in latents if name in first and first[name].is_finite
     }
-    return Survey(_gathered(latents, first), plans, prototypes)
+    return Survey(_gathered(latents, first), plans, prototypes, program, seeding)
 
 
 def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:
@@ -74,6 +84,7 @@ def _first_valid_run(
         try:
             return _discover(program, *tries[attempt % len(tries)])
         except FAILED_EVALUATION as error:
+            refuse_empty_plate(error)
             failure = error
     raise ModelError(
         f"The model failed at each of {_ATTEMPTS} starting points, with {failure!r}. Give a valid "
@@ -109,10 +120,10 @@ def _discover(
     # A reparameterised site keeps the strategy's own value, so this run's densities are not quite
     # those at the point that it finds.
     program.run(on_site, init_messenger(strategy))
-    return latents, free, _inspect(program, latents, free)
+    return latents, free, inspect(program, latents, free)
 
 
-def _inspect(
+def inspect(
     program: Program, latents: Mapping[str, Latent], free: Mapping[str, Tensor]
 ) -> Inspections:
     inspections: Inspections = {}
@@ -139,7 +150,7 @@ def _inspect_nearby(
         }
         try:
             with torch.enable_grad():
-                return _inspect(program, latents, moved)
+                return inspect(program, latents, moved)
         except FAILED_EVALUATION:
             continue
         except RuntimeError:  # such as NumPy on a latent, which samplers without gradients allow

@@ -27,11 +27,12 @@ from torch.distributions import (
 from torch.nn.functional import logsigmoid
 
 from .bijections import Above, Between, Bijection, CheckedByRoundTrip, per_batch
-from .edges import BetaEdges, DirichletEdges, GammaEdge, edges_of
+from .edges import BetaEdges, CorrelationEdges, DirichletEdges, GammaEdge, edges_of
 from .supports import declared_support, elementary, hides_its_support, steps_of
 
-_UNIT, _POSITIVE, _SIMPLEX = Between(0, 1), GammaEdge(1.0), DirichletEdges(1.0)
-_PLAIN = {BetaEdges: _UNIT, GammaEdge: _POSITIVE, DirichletEdges: _SIMPLEX}
+UNIT, POSITIVE, SIMPLEX = Between(0, 1), GammaEdge(1.0), DirichletEdges(1.0)
+_FACTORS = CorrelationEdges()
+_PLAIN = {BetaEdges: UNIT, GammaEdge: POSITIVE, DirichletEdges: SIMPLEX}
 #: The supports that are what the transforms reach, and not a subclass's narrower one.
 _REACHED = [kind.support for kind in (dist.AffineBeta, LogisticNormal, RelaxedBernoulli)]
 _LINEAR_BEYOND = 40.0  # where log(1 - x^a) falls as the logit of x rises
@@ -50,14 +51,14 @@ class Unrounded(CheckedByRoundTrip):
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
         value = self.onto.forward(free)[0]
-        if self.onto is not _SIMPLEX:
+        if self.onto is not SIMPLEX:
             value = self.origin + self.extent * self._off_the_edges(value)
         return value, self.log_density(free) - self.fn.log_prob(value)
 
     def inverse(self, value: Tensor) -> Tensor:
         share = (value - self.origin) / self.extent
         # A draw from the prior may have been rounded onto an edge. ``reaches`` refuses the others.
-        return self.onto.inverse(share if self.onto is _SIMPLEX else self._off_the_edges(share))
+        return self.onto.inverse(share if self.onto is SIMPLEX else self._off_the_edges(share))
 
     def free_shape(self, shape: torch.Size) -> torch.Size:
         return self.onto.free_shape(shape)
@@ -66,9 +67,78 @@ class Unrounded(CheckedByRoundTrip):
         limits = torch.finfo(share.dtype)
         rounding = 2 * limits.eps * abs(self.origin / self.extent)
         share = share.clamp(min=rounding + limits.tiny / limits.eps)  # 1 / share is in the gradient
-        if self.onto is _UNIT:
+        if self.onto is UNIT:
             share = share.clamp(max=1 - rounding - 4 * limits.eps * self.coarseness)
         return share
+
+
+@dataclass(frozen=True)
+class UnroundedOrder(CheckedByRoundTrip):
+    """For ``OrderedTransform`` of ``base``, whose sums round a small gap away after a large one."""
+
+    fn: Any
+    base: Any
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        limits = torch.finfo(free.dtype)
+        first = free[..., :1]
+        gaps = free[..., 1:].clamp(max=math.log(limits.max * limits.eps)).exp()
+        least = 4 * limits.eps * (first.abs() + gaps.cumsum(-1)) + limits.tiny / limits.eps
+        value = torch.cat([first, gaps.maximum(least)], -1).cumsum(-1)
+        return value, self.base.log_prob(free) - self.fn.log_prob(value)
+
+    def inverse(self, value: Tensor) -> Tensor:
+        # A draw from the prior may have lost a gap. ``reaches`` refuses values out of order.
+        gaps = value.diff(dim=-1).clamp(min=torch.finfo(value.dtype).tiny)
+        return torch.cat([value[..., :1], gaps.log()], -1)
+
+
+@dataclass(frozen=True)
+class UnroundedCorrelation(CheckedByRoundTrip):
+    """For ``LKJ``. The model sees a matrix that is just far enough from singular to factorise."""
+
+    fn: Any
+
+    def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        factor, log_jacobian = _FACTORS.forward(free)
+        value = _regular(factor @ factor.mT)
+        terms = self.fn.base_dist.log_prob(factor) - self.fn.log_prob(value)
+        return value, terms + log_jacobian.sum((-2, -1))
+
+    def inverse(self, value: Tensor) -> Tensor:
+        return _FACTORS.inverse(torch.linalg.cholesky_ex(_regular(value)).L)
+
+    def free_shape(self, shape: torch.Size) -> torch.Size:
+        return _FACTORS.free_shape(shape)
+
+
+def _regular(correlation: Tensor) -> Tensor:
+    side = correlation.shape[-1]
+    is_diagonal = torch.eye(side, dtype=torch.bool, device=correlation.device)
+    shrunk = correlation * (1 - 2 * side * torch.finfo(correlation.dtype).eps)
+    return torch.where(is_diagonal, 1.0, shrunk)
+
+
+def unrounded_array(fn: Any) -> Bijection | None:
+    """For an ordered vector or a correlation matrix. None if ``fn`` is neither."""
+    if getattr(type(fn), "log_prob", None) is not TransformedDistribution.log_prob:
+        return None
+    if isinstance(fn, dist.LKJ):
+        return UnroundedCorrelation(fn) if fn.support is dist.LKJ.support else None
+    if type(fn).support is not TransformedDistribution.support:
+        return None
+    steps = [step for transform in fn.transforms for step in steps_of(transform)]
+    if not steps or type(steps[-1]) is not dist.transforms.OrderedTransform:
+        return None
+    base = _on_the_real_line(fn.base_dist, steps[:-1])
+    return None if base is None else UnroundedOrder(fn, base)
+
+
+def _on_the_real_line(base: Any, steps: list[Any]) -> Any:
+    """``base`` after these transforms, if that can take any real value."""
+    inner = TransformedDistribution(base, steps, validate_args=False) if steps else base
+    is_real = elementary(declared_support(inner)) is constraints.real
+    return inner if is_real and not hides_its_support(inner) else None
 
 
 def unrounded(fn: Any) -> Unrounded | None:
@@ -106,7 +176,7 @@ def _part(fn: Any) -> Unrounded | None:
         assert log_jacobian is not None
         return terms + per_batch(log_jacobian, terms.dim())
 
-    return Unrounded(fn, log_density, _PLAIN.get(type(onto), _POSITIVE))
+    return Unrounded(fn, log_density, _PLAIN.get(type(onto), POSITIVE))
 
 
 def _mixture(fn: Any) -> Unrounded | None:
@@ -129,7 +199,7 @@ def _kumaraswamy(fn: Any) -> Unrounded:
         log_rest = (-torch.expm1(a * logsigmoid(near))).log() + near - free
         return (a * b).log() + a * logsigmoid(free) + logsigmoid(-free) + (b - 1) * log_rest
 
-    return Unrounded(fn, log_density, _UNIT, coarseness=1 + 1 / a)
+    return Unrounded(fn, log_density, UNIT, coarseness=1 + 1 / a)
 
 
 def _transformed(fn: Any) -> Unrounded | None:
@@ -138,7 +208,7 @@ def _transformed(fn: Any) -> Unrounded | None:
     while steps and type(steps[-1]) is transforms.AffineTransform:
         affine.insert(0, steps.pop())
     found = _squashed(fn.base_dist, steps) if steps else _part(fn.base_dist)
-    if found is None or (affine and found.onto is _SIMPLEX):
+    if found is None or (affine and found.onto is SIMPLEX):
         return None
     origin, extent = found.origin, found.extent
     for step in affine:
@@ -155,12 +225,9 @@ def _squashed(base: Any, steps: list[Any]) -> Unrounded | None:
         transforms.StickBreakingTransform,
     ):
         return None
-    inner = TransformedDistribution(base, steps[:-1], validate_args=False) if steps[:-1] else base
-    if elementary(declared_support(inner)) is not constraints.real or hides_its_support(inner):
+    if (inner := _on_the_real_line(base, steps[:-1])) is None:
         return None
     if kind is transforms.TanhTransform:  # tanh(u / 2) = 2 sigmoid(u) - 1
         log_stretch = inner.event_shape.numel() * math.log(2)
-        return Unrounded(None, lambda u: inner.log_prob(u / 2) - log_stretch, _UNIT, -1.0, 2.0)
-    return Unrounded(
-        None, inner.log_prob, _UNIT if kind is transforms.SigmoidTransform else _SIMPLEX
-    )
+        return Unrounded(None, lambda u: inner.log_prob(u / 2) - log_stretch, UNIT, -1.0, 2.0)
+    return Unrounded(None, inner.log_prob, UNIT if kind is transforms.SigmoidTransform else SIMPLEX)

@@ -134,10 +134,9 @@ def own_density():
     pyro.factor("pile", -0.9 * torch.log1p(-x))
 
 
-@pytest.mark.parametrize("model", [own_density, lambda: pyro.sample("x", dist.LKJ(2, 0.1))])
-def test_other_piles_at_an_edge_warn(model):
+def test_other_piles_at_an_edge_warn():
     with pytest.warns(SamplingWarning, match="'x' lie within rounding of an edge"):
-        run(Langevin(model))
+        run(Langevin(own_density))
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,0 +1,47 @@
+"""Lets float32 score tiny probabilities and large numbers of trials as float64 does.
+
+Torch clamps a probability at the rounding error of its dtype, so that in float32 a chance of 1e-9
+counts as one of 1e-7. And n + 1 is n for a large total count.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import torch
+from pyro.ops.special import log_binomial
+from torch import Tensor
+from torch.distributions.utils import probs_to_logits
+
+
+def _logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    return probs_to_logits(probs.double(), is_binary).to(torch.result_type(probs, 1.0))
+
+
+def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
+    dtype = torch.promote_types(torch.result_type(n, 1.0), torch.result_type(n, k))
+    return log_binomial(n.double(), k.double() if torch.is_tensor(k) else k, tol).to(dtype)
+
+
+_FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_bernoulli".split()
+_REPLACEMENTS = [
+    *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
+    ("pyro.distributions.zero_inflated", "probs_to_logits", _logits),
+    ("pyro.distributions.torch", "log_binomial", _log_binomial),
+    ("pyro.distributions.conjugate", "log_binomial", _log_binomial),
+]
+_PLACES = [(vars(import_module(module)), name, new) for module, name, new in _REPLACEMENTS]
+
+
+@contextmanager
+def exact_probabilities() -> Iterator[None]:
+    """Replacing the functions reaches distributions inside others, and inside a ``pyro.factor``."""
+    before = [names[name] for names, name, _ in _PLACES]
+    for names, name, function in _PLACES:
+        names[name] = function
+    try:
+        yield
+    finally:
+        for (names, name, _), function in zip(_PLACES, before, strict=True):
+            names[name] = function

@@ -1,0 +1,1 @@
+"""The target layer: what a model means as a density."""
