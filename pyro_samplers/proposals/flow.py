@@ -22,6 +22,8 @@ _BATCH = 256
 _LEARNING_RATE = 0.01
 _HIDDEN = (32, 32)
 _STUDENT_DF = 3.0
+_SPOTS = (-40.0, -7.0, -4.0, -1.5, 0.3, 1.5, 4.0, 7.0, 40.0)
+_ROUND_TRIP_ERROR = 1e-3
 
 
 class Flow(BaseProposal):
@@ -34,7 +36,8 @@ class Flow(BaseProposal):
 
     Args:
         build: From the number of coordinates to a new zuko flow, such as ``zuko.flows.NSF``. Its
-            transform is used, on standard normal noise. The default has affine and spline layers.
+            transform is used, on standard normal noise. A periodic or bounded one proposes only
+            where it is a bijection. The default has affine and spline layers.
     """
 
     independent = continuous = True
@@ -56,10 +59,13 @@ class Flow(BaseProposal):
             raise ValueError(f"Flow's build must return a zuko.flows.Flow, not {type(flow)}.")
         network = _Network(copy.deepcopy(flow.transform).to(example).eval())
         weights = parameters_to_vector(network.layers.parameters()).detach()
+        colour, log_prob = network.colour, network.log_prob
+        if not network.is_bijection(weights, len(example)):
+            colour, log_prob = network.colour_in_part, network.log_prob_in_part
         examples = (weights, torch.zeros_like(example)), (weights / 2, torch.ones_like(example))
         functions = FlowFunctions(
-            problem.prepare(network.colour, *examples),
-            problem.prepare(network.log_prob, *examples),
+            problem.prepare(colour, *examples),
+            problem.prepare(log_prob, *examples),
             network.train,
         )
         student = Student.standard(example, _STUDENT_DF)
@@ -77,6 +83,31 @@ class _Network:
 
     def log_prob(self, weights: Tensor, point: Tensor) -> Tensor:
         return self._with(weights, lambda transform: _log_prob(transform, point))
+
+    @torch.no_grad()
+    def is_bijection(self, weights: Tensor, size: int) -> bool:
+        """Whether the flow and its inverse undo each other, far out too."""
+        spots = weights.new_tensor(_SPOTS)[:, None].expand(-1, size)
+
+        def round_trips(transform: Any) -> Tensor:
+            there, back = transform(transform.inv(spots)), transform.inv(transform(spots))
+            return _returns(spots, there) & _returns(spots, back)
+
+        return bool(self._with(weights, round_trips))
+
+    def colour_in_part(self, weights: Tensor, noise: Tensor) -> Tensor:
+        """NaN, which is a rejection, where the flow does not take the point back to its noise."""
+
+        def colour(transform: Any) -> Tensor:
+            point = transform.inv(noise)
+            return torch.where(_returns(noise, transform(point)), point, math.nan)
+
+        return self._with(weights, colour)
+
+    def log_prob_in_part(self, weights: Tensor, point: Tensor) -> Tensor:
+        """The density of ``colour_in_part``, which is zero at a point that no noise leads to."""
+        again = self._with(weights, lambda transform: transform.inv(transform(point)))
+        return torch.where(_returns(point, again), self.log_prob(weights, point), -math.inf)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -113,6 +144,10 @@ class _User(nn.Module):
 
     def forward(self) -> Tensor:
         return self.use(self.layers())
+
+
+def _returns(start: Tensor, end: Tensor) -> Tensor:
+    return ((end - start).abs() < _ROUND_TRIP_ERROR).all()
 
 
 def _log_prob(transform: Any, points: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from .density import VALUE, guard_everything, log_terms, stand_in_for, weighted
 from .errors import ModelError
 from .membership import contains, is_matrix_form
-from .mistakes import refuse_half_precision, refuse_misshapen_data
+from .mistakes import refuse_misshapen_data
 from .scoring import Plan
 from .site import Site, pad_right
 from .supports import bounds, elementary, has_own_check
@@ -22,7 +22,6 @@ class Inspection:
         self.site = site
         self.conditions: dict[str, tuple[Tensor, Any]] = {}
         refuse_misshapen_data(site)
-        refuse_half_precision(site)
         self.stand_in = stand_in_for(site)
         try:
             self.terms = log_terms(site, self._note, self.stand_in)

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.distributions import MixtureSameFamily, Multinomial, constraints
 
 from .bijections import Bijection
-from .membership import in_range
+from .membership import contains, in_range
 from .supports import bounds, declared_support, elementary, has_own_check
 
 _COUNTS_WITH_A_TOTAL = (Multinomial, DirichletMultinomial)
+_FLAG = constraints.integer_interval(0, 1)
 _MIXTURES = (ZeroInflatedDistribution, MixtureSameFamily)
 
 
@@ -24,7 +25,7 @@ class Lattice:
 
     Attributes:
         dtype: Of the values that the model is given.
-        low: The least, or 0 if there is none.
+        low: The least, or else one that is likely to be valid.
         size: How many there were when the model was first run, if finitely many.
         may_grow: Whether other latents may change ``low`` and ``size``.
         row: For counts with a fixed total, how many share it. Otherwise 1.
@@ -47,8 +48,6 @@ class Lattice:
             return cls(dtype, 0, None, row=fn.event_shape[-1])
         if support is constraints.one_hot:
             return cls(dtype, 0, fn.event_shape[-1])
-        if support is constraints.boolean:
-            return cls(dtype, 0, 2)
         lower, upper = limits = bounds(support)
         if limits == (None, None) and support is not pyro_constraints.integer:
             # A user's check picks among all integers, unless the values are not whole.
@@ -56,6 +55,7 @@ class Lattice:
                 raise NotImplementedError
             if example.is_floating_point() and torch.as_tensor(support.check(example + 0.5)).any():
                 raise NotImplementedError
+            return cls(dtype, int(example.min()), None)
         low = 0 if lower is None else int(torch.as_tensor(lower).min())
         top = math.inf if lower is None or upper is None else float(torch.as_tensor(upper).max())
         size = int(top) - low + 1 if math.isfinite(top) else None
@@ -69,7 +69,7 @@ class Lattice:
             return _Counts(self.dtype, fn.total_count)
         if support is constraints.one_hot:
             return _OneHot(self.dtype, fn.event_shape[-1])
-        return _Integers(self.dtype, support)
+        return _Integers(self.dtype, support, self.low)
 
 
 def _support(fn: Any) -> Any:
@@ -79,7 +79,8 @@ def _support(fn: Any) -> Any:
         if any(isinstance(limit, Tensor) for limit in bounds(shared)):
             raise NotImplementedError
         return shared
-    return elementary(declared_support(fn))
+    support = elementary(declared_support(fn))
+    return _FLAG if isinstance(support, type(constraints.boolean)) else support
 
 
 class _Discrete(Bijection):
@@ -103,10 +104,15 @@ class _Discrete(Bijection):
 
 
 class _Integers(_Discrete):
+    def __init__(self, dtype: torch.dtype, limit: Any, low: int) -> None:
+        super().__init__(dtype, limit)
+        self.low = low
+
     def _valid(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        lower, upper = bounds(self.limit)
         inside = in_range(self.limit, free) & (free.abs() < math.inf)
-        edge = next((bound for bound in (lower, upper) if bound is not None), 0)
+        edge = next((bound for bound in bounds(self.limit) if bound is not None), self.low)
+        if has_own_check(self.limit):
+            inside = inside & contains(self.limit, torch.where(inside, free, edge).to(self.dtype))
         return torch.where(inside, free, edge), inside
 
 

@@ -55,11 +55,14 @@ class _OnRange:
     """The log density of the unconstrained value, in float64."""
 
     def __init__(self, fn: Any) -> None:
+        lower: Any
+        upper: Any
         lower, upper = bounds(elementary(declared_support(fn)))
         self.fn, self.dims = fn, len(fn.event_shape)
         self.is_interval = lower is not None and upper is not None
         self.origin: Any = upper if lower is None else lower
-        self.extent: Any = upper - self.origin if self.is_interval else -1.0 + 2 * (upper is None)
+        direction = 1.0 if upper is None else -1.0
+        self.extent: Any = upper - lower if self.is_interval else direction
         self.low = reach(self.origin, self.extent)
         self.high = -reach(upper, self.extent) if self.is_interval else math.inf
 

@@ -17,7 +17,7 @@ from .density import weighted
 from .errors import FAILED_EVALUATION, ModelError
 from .inspection import Inspection, plan_for
 from .latent import Latent, observed_half, repeated_site
-from .mistakes import naming_mistakes, refuse_empty_plate
+from .mistakes import naming_mistakes, refuse_empty_plate, refuse_half_precision
 from .program import Program
 from .randomness import Seeding, refuse_hidden_draws
 from .scoring import Plan, Score
@@ -46,6 +46,9 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
             "The model has no latent sites, so there is nothing to sample. It needs a pyro.sample "
             "statement that is neither observed nor conditioned."
         )
+    if all(latent.dtype.itemsize >= 4 for latent in latents.values()):  # else it is by choice
+        for inspection in first.values():
+            refuse_half_precision(inspection.site)
 
     def repeat() -> list[Tensor]:
         again = inspect(program, latents, free)

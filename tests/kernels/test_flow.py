@@ -5,6 +5,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 import zuko
+from scipy import stats
 
 from benchmarks import flow_runs
 from benchmarks.flow_runs import evaluations_per_effective_draw
@@ -46,6 +47,16 @@ def test_it_finds_and_weighs_modes_and_beats_a_student_that_is_told_of_them():
 def test_a_barely_trained_flow_is_exact(kernel_class):
     kernel = kernel_class(mean_and_rate, proposal=Flow(small))
     assert_posterior(run(kernel, Y, warmup=60), MEAN_AND_RATE)
+
+
+@pytest.mark.parametrize("kernel_class", [MetropolisHastings, SIR])
+def test_a_periodic_flow_is_exact(kernel_class):
+    def periodic(size):
+        return zuko.flows.NCSF(size, transforms=1)
+
+    kernel = kernel_class(lambda: pyro.sample("x", dist.StudentT(4.0)), proposal=Flow(periodic))
+    draws = draws_of(run(kernel, draws=30_000, warmup=60), "x")
+    assert_probability(draws.abs() > 5, 2 * stats.t(4).sf(5))
 
 
 def test_the_default_flow_is_of_use_after_a_short_warm_up():

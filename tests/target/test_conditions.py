@@ -136,6 +136,18 @@ def test_a_count_keeps_to_a_users_check(even):
     assert_mean(draws, 2 * math.tanh(2))
 
 
+def test_the_model_never_sees_a_value_that_a_users_check_refuses():
+    class Ends(Even):
+        def check(self, value):
+            return (value == 0) | (value == 2)
+
+    class Choice(dist.Categorical):
+        support = Ends()
+
+    kernel = Langevin(lambda: pyro.sample("k", Choice(Y)), backend="native")
+    assert_mean(draws_of(run(kernel), "k"), 1.5)
+
+
 def test_a_continuous_latent_keeps_to_a_users_check():
     def model():
         pyro.sample("x", Flat(Narrowed(0.0, 2.0)))
