@@ -1,8 +1,26 @@
-"""Checks on users' options. Each returns the value as a plain Python number."""
+"""Users' options: which were given, and checks that return each as a plain Python number."""
 
+import inspect
 import math
 import numbers
 from typing import Any
+
+
+class Configured:
+    """An object that remembers which of its options were given, and not left to their defaults."""
+
+    _given: tuple[list[bool], list[str]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__new__(cls)
+        made._given = [x is not None for x in args], [n for n in kwargs if kwargs[n] is not None]
+        return made
+
+
+def given_options(made: Configured) -> list[str]:
+    by_position, by_name = made._given
+    names = list(inspect.signature(type(made).__init__).parameters)[1:]
+    return by_name + [name for name, given in zip(names, by_position, strict=False) if given]
 
 
 def positive(name: str, value: Any) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from ..kernels.run import one_blas_thread
 from ..target import ModelError
 from .checkpoint.chains import chain_record, mark_from
-from .checkpoint.identity import density_probes, misfit_of_densities
+from .checkpoint.fingerprint import Fingerprint, misfit_of_fingerprint
 from .ensemble import Ensemble, Recipe
 from .globals import Globals
 from .turns import TURN_SECONDS, Turn, take_turns
@@ -29,10 +29,13 @@ def send_chains(
 ) -> Generator[Turn | None, None, None]:
     """As ``take_turns``, with one turn for each chain. An error waits for the tasks under way."""
     pending, failure, settings = {}, None, Globals()
+    fingerprint = Fingerprint(ensemble.plan, is_thorough=False).record()
     try:
-        for chain, count in enumerate(ensemble.counts):
-            if count < draws:
-                pending[executor.submit(_Job.of(ensemble, chain, draws, settings).run)] = chain
+        for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
+            if ensemble.count(chain) < draws:
+                record = chain_record(mark, run.plan) if mark else None
+                job = _Job(ensemble.recipe, chain, draws, record, fingerprint, settings)
+                pending[executor.submit(job.run)] = chain
     except Exception as error:
         failure = error
     try:
@@ -81,20 +84,13 @@ class _Job:
     chain: int
     draws: int
     record: dict[str, Any] | None  # None before warm-up
-    probes: dict[str, Any]
+    fingerprint: dict[str, Any]
     settings: Globals  # last, so that it is unpickled after the kernel
-
-    @staticmethod
-    def of(ensemble: Ensemble, chain: int, draws: int, settings: Globals) -> _Job:
-        mark, run = ensemble.marks[chain], ensemble.runs[chain]
-        probes = density_probes(run.plan, [run.chain.state.position])
-        record = chain_record(mark, run.plan) if mark else None
-        return _Job(ensemble.recipe, chain, draws, record, probes, settings)
 
     def run(self) -> _Result:
         with self.settings.applied(), one_blas_thread():
             ensemble = Ensemble.replayed(self.recipe)
-            if misfit := misfit_of_densities(self.probes, ensemble.plan):
+            if misfit := misfit_of_fingerprint(self.fingerprint, ensemble.plan):
                 raise ModelError(
                     f"The model is not the same on the worker: {misfit}. Pass its data as "
                     "arguments of run rather than in globals, and give the workers the same code."

@@ -26,7 +26,7 @@ from .run import concerns
 BACKENDS = ("auto", "native", "torch")
 
 
-class Kernel(MCMCKernel):
+class Kernel(MCMCKernel, options.Configured):
     """A subclass defines ``transition``, and sets ``needs_gradient`` if it does.
 
     Args:

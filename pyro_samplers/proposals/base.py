@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..chains.problem import Problem
+from ..options import Configured
 from ..transitions import Block, Move, Transition
 
 
@@ -32,7 +33,7 @@ class Scope(NamedTuple):
         return self.block.take(self.problem.examples[0])
 
 
-class BaseProposal(ABC):
+class BaseProposal(ABC, Configured):
     #: Whether it ignores the current values of the sites that it moves, as SIR requires.
     independent = False
     #: Whether it can move only continuous sites. Discrete ones then get moves of their own.

@@ -7,15 +7,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...diagnostics.warning import warn
+from ...kernels import Plan
 from ...kernels.run import one_blas_thread
 from ..ensemble import Ensemble, Recipe
 from . import file
 from .chains import chain_record, mark_from, retuned_mark
 from .file import CheckpointError
+from .fingerprint import Fingerprint, misfit_of_fingerprint
 from .identity import density_probes, identity, misfit_of_densities, misfit_of_identity
 from .tuning import TuningMisfit
+
+_CHAINS_PROBED = 4
+_FINGERPRINTS: WeakKeyDictionary[Ensemble, Fingerprint] = WeakKeyDictionary()
 
 
 class Checkpoint:
@@ -76,7 +82,7 @@ class Checkpoint:
         ensemble = Ensemble.replayed(recipe)
         if misfit := misfit_of_identity(stored["identity"], ensemble):
             raise CheckpointError.at(self.path, misfit)
-        if misfit := misfit_of_densities(stored["probes"], ensemble.plan):
+        if misfit := _misfit_of_model(stored, ensemble.plan):
             raise CheckpointError.at(self.path, f"the model or its data have changed, as {misfit}")
         self._restore(ensemble, stored["chains"])
         self._tried, self._counts = time.monotonic(), ensemble.counts
@@ -105,16 +111,29 @@ class Checkpoint:
             warn([message])
 
 
+def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
+    if "fingerprint" not in stored:
+        return misfit_of_densities(stored["probes"], plan, is_strict=True)
+    # Native code also knows the model as it was, if a global changed between run and save.
+    is_native = stored["probes"]["backend"] == plan.backend == "native"
+    return misfit_of_fingerprint(stored["fingerprint"], plan) or (
+        misfit_of_densities(stored["probes"], plan, is_strict=False) if is_native else ""
+    )
+
+
 def _record(ensemble: Ensemble) -> dict[str, Any]:
     chains: list[Any] = [None] * len(ensemble.runs)
     for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
         if mark:
             draws = {n: x[chain, : mark.history.count].clone() for n, x in ensemble.kept.items()}
             chains[chain] = chain_record(mark, run.plan) | {"draws": draws}
-    plan = ensemble.plan
-    positions = [*plan.problem.examples, *[mark.state.position for mark in ensemble.marks if mark]]
+    plan, states = ensemble.plan, [mark.state for mark in ensemble.marks if mark][:_CHAINS_PROBED]
+    positions = [*plan.problem.examples, *[state.position for state in states]]
+    if ensemble not in _FINGERPRINTS:
+        _FINGERPRINTS[ensemble] = Fingerprint(plan)
     return {
         "identity": identity(ensemble),
+        "fingerprint": _FINGERPRINTS[ensemble].record(state.values for state in states),
         "probes": density_probes(plan, positions),
         "random_state": ensemble.recipe.random_state,
         "fallback": ensemble.recipe.fallback,
