@@ -61,14 +61,15 @@ def mixing_concerns(
     found = []
     if apart := named(-r_hat):
         worst = np.nanmax(r_hat)
+        figure = f"about {worst:.2f}" if worst <= 3 else "over 3"
         if worst > _SEPARATE_R_HAT and len(histories) > 1:  # so ESS means nothing
             return [
-                f"R-hat is about {worst:.2f} at {apart}: the chains are far apart. Look for "
+                f"R-hat is {figure} at {apart}: the chains are far apart. Look for "
                 "swapped labels, a latent that nothing constrains, or several modes, which need "
                 f"{for_modes}."
             ]
         found.append(
-            f"R-hat is about {worst:.2f} at {apart}: the draws have not converged. Try more "
+            f"R-hat is {figure} at {apart}: the draws have not converged. Try more "
             "warm-up and draws, and look for several modes or a funnel."
         )
     for ess, where in (bulk_ess, ""), (tail_ess, "in the tails "):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..proposals.discrete import after_sweeps
+from ..proposals.discrete import default_sweeps
+from ..proposals.switches import standardised_sweeps
 from ..proposals.tailored import tailored_moves
 from ..transitions import Block, Conditional, Cycle, Metropolis, Transition, Within
 from ..transitions.tailored import Interwoven
@@ -21,9 +21,20 @@ def transition_for(kernel: Kernel, plan: Plan, sites: Sequence[str]) -> Transiti
     """Unless the plan's kernel moves every site, the transition takes and gives no gradient."""
     if kernel.moves_discrete:
         return _own_transition(kernel, plan, tuple(sites))
-    whole = after_sweeps(plan.problem, sites, partial(_own_transition, kernel, plan))
+    discrete = [name for name in sites if name in plan.target.discrete]
+    # No one step size suits both a spike and a slab, so a default kernel leaves those to sweeps.
+    spiked = plan.switches.spiked if plan.switches and plan.kernel.stretches else []
+    swept = [name for name in sites if name in spiked]
+    rest = tuple(name for name in sites if name not in plan.target.discrete and name not in spiked)
+    if len(rest) == len(sites):
+        return _own_transition(kernel, plan, rest)
+    sweeps = default_sweeps(plan.problem, discrete)
+    if plan.switches and (
+        more := standardised_sweeps(plan.problem, plan.switches, discrete, swept)
+    ):
+        sweeps = Cycle((sweeps, more))
     # Sweeps are always a cycle's first part, where ``own_part`` and checkpoints expect them.
-    return Cycle((whole,)) if set(sites) <= set(plan.target.discrete) else whole
+    return Cycle((sweeps, _own_transition(kernel, plan, rest)) if rest else (sweeps,))
 
 
 def _own_transition(kernel: Kernel, plan: Plan, sites: tuple[str, ...]) -> Transition:

@@ -15,7 +15,8 @@ from ..target import listed
 from ..transitions import Cycle, Stats, Switch, Transition
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
-from ..transitions.windows import Leap, Nearby, Whole
+from ..transitions.tailored import ChartDensity
+from ..transitions.windows import Continuous, Leap, Nearby, Whole
 from ..univariate import adaptive_rejection_sample
 from .base import Kernel
 from .blocks import transition_for
@@ -27,7 +28,12 @@ from .plan import Plan
 
 Names = tuple[str, ...]
 SCANS = ("fixed", "random")
-_WINDOW_LABELS = {Whole: "exact conditional", Nearby: "integer walk", Leap: "independent leap"}
+_WINDOW_LABELS = {
+    Whole: "exact conditional",
+    Nearby: "integer walk",
+    Leap: "independent leap",
+    Continuous: "walk",
+}
 
 
 class Gibbs(Kernel):
@@ -81,7 +87,8 @@ class Gibbs(Kernel):
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
             lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]
             is_swept = not getattr(update, "moves_discrete", True)
-            if own := [name for name in sites if not (is_swept and name in plan.target.discrete)]:
+            swept = {name for sweep in parts_of(part, Sweep) for name in _sites_of(plan, sweep)}
+            if own := [name for name in sites if not (is_swept and name in swept)]:
                 lines.append(f"{listed(own)}: {_label(update)}")
         return "\n".join(lines)
 
@@ -153,10 +160,15 @@ def _label(update: Any) -> str:
     return "adaptive rejection" if update is adaptive_rejection_sample else "the given conditional"
 
 
-def _sweep_line(plan: Plan, sweep: Sweep) -> str:
+def _sites_of(plan: Plan, sweep: Sweep) -> list[str]:
     columns, spans = set(sweep.block.columns.tolist()), plan.target.unconstrained.spans
-    sites = [name for name, span in spans.items() if span.start in columns]
+    return [name for name, span in spans.items() if span.start in columns]
+
+
+def _sweep_line(plan: Plan, sweep: Sweep) -> str:
+    columns, sites = sweep.block.columns, _sites_of(plan, sweep)
     how = _WINDOW_LABELS[type(sweep.window)]
+    how += " in non-centred coordinates" if isinstance(sweep.density, ChartDensity) else ""
     singles = int(sweep.singles)
     shares = [f"{singles} one at a time"] if singles else []
     if sweep.groups:

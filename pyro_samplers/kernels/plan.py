@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from pyro.infer.autoguide.initialization import init_to_uniform
@@ -14,7 +14,10 @@ from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
-from ..transitions import Density, State, Transition
+from ..target.switches import Switches
+from ..transitions import Cycle, Density, State, Transition
+from ..transitions.state import parts_of
+from ..transitions.tailored import InChart
 from ..warmup import Means
 from .blocks import transition_for
 from .starts import candidate_starts
@@ -61,6 +64,15 @@ class Plan:
         else:
             self.choose_backend()
 
+    @cached_property
+    def switches(self) -> Switches | None:
+        """Which continuous sites the discrete ones shift or scale, if the model has both kinds."""
+        target = self.target
+        is_mixed = 0 < len(target.discrete) < len(target.unconstrained.shapes)
+        return (
+            Switches(target, self.example) if is_mixed and isinstance(target, ModelTarget) else None
+        )
+
     def choose_backend(self) -> None:
         if self.kernel.requested_backend == "torch":
             self._build(native=False, reason='backend="torch" was asked for')
@@ -105,6 +117,8 @@ class Plan:
         """For one chain's warm-up."""
         is_mixed = 0 < len(self.target.discrete) < len(self.sites)
         sweeps = self.sweeps() if is_mixed else None
+        if sweeps and (standardised := tuple(parts_of(self.transition, InChart))):
+            sweeps = Cycle((sweeps, *standardised))
         count = _RIVALS if self.with_gradient else _RIVALS_WITHOUT_GRADIENT
         rivals = self.target.draw_dispersed(count if steps else 0)
         return Means(steps, self.density, self.with_gradient, sweeps, rivals, self.kernel.stretches)

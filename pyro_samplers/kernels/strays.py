@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from torch import Tensor
 
 from ..chains.chain import Chain
 from ..geometry import Diagonal, Fit, Metric
-from ..transitions import Cycle
+from ..transitions import Cycle, Density
 from ..warmup.explore import Explorer
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _LEAST_DRAWS = 40
 _MOST_SCOUTED = 2
 _MOST_SCOUTING_DRAWS = 200
-_LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
+LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
 
 @np.errstate(all="ignore")
@@ -29,15 +30,16 @@ def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     if not strays or len(runs[0].history.kept(count)) < _LEAST_DRAWS:
         return []
     draws = np.concatenate([run.history.positions(count) for run in runs])
-    spread = Diagonal(draws.std(0))
+    spread, plan = Diagonal(draws.std(0)), runs[0].plan
+    density = plan.with_gradient or plan.density
     unvisited = [stray for stray in strays if _is_beyond(stray[None], draws, spread)]
     for stray in unvisited[:_MOST_SCOUTED]:
-        for there in _fits_from(runs[0], stray):
+        for there in fits_from(runs[0], density, plan.example.new_tensor(stray)):
             if not _is_beyond(there.positions, draws, there.metric):
                 break
         else:
-            *_, home = _fits_from(runs[0], runs[0].chain.state.position.numpy(force=True))
-            if there.log_mass() > home.log_mass() + math.log(_LEAST_MASS):
+            *_, home = fits_from(runs[0], density, runs[0].chain.state.position)
+            if there.log_mass() > home.log_mass() + math.log(LEAST_MASS):
                 return [
                     "Warm-up saw another mode of comparable mass, which the draws never visit. Use "
                     "Tempered to weigh the modes. If they may be copies, as with a mixture's "
@@ -46,11 +48,10 @@ def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     return []
 
 
-def _fits_from(run: ChainRun, position: np.ndarray) -> Iterator[Fit]:
+def fits_from(run: ChainRun, density: Density, position: Tensor) -> Iterator[Fit]:
     """A quick one and a thorough one, by a new chain, which leaves the run's draws as they are."""
     plan, steps = run.plan, min(max(run.warmup.steps, _LEAST_DRAWS), _MOST_SCOUTING_DRAWS)
-    density = plan.with_gradient or plan.density
-    chain = Chain(plan.problem, Cycle(()), density(plan.example.new_tensor(position)), seed=0)
+    chain = Chain(plan.problem, Cycle(()), density(position), seed=0)
     explorer = Explorer(chain, chain.run, density)
     yield (fit := explorer.scout(chain.state, budget=steps))
     yield explorer.refine(fit, [steps // 2, steps])

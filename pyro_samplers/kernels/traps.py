@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..chains.chain import Chain
 from ..target import listed
+from ..transitions import Block, Conditional
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
+from .strays import LEAST_MASS, fits_from
 
 if TYPE_CHECKING:
     from .run import ChainRun
@@ -19,18 +24,25 @@ if TYPE_CHECKING:
 _LEAST_DRAWS = 40
 _STARTS_TRIED, _RIVALS, _SWEEPS = 48, 8, 24
 _NEGLIGIBLE_GAP = 3.0  # in log density
+_MOST_WEIGHED = 3
+_MOST_LOG_WIDENING = 30.0  # from a spike to a slab, in one coordinate
 
 
 def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
-    """Sweep from other discrete values, and see whether they stay elsewhere at a like density."""
-    plan, history, home = runs[0].plan, runs[0].history, runs[0].chain.state.position
-    target, problem = plan.target, plan.problem
+    history, target = runs[0].history, runs[0].plan.target
     if not target.discrete or len(history.kept(count)) < _LEAST_DRAWS:
         return []
     draws = np.concatenate([run.history.positions(count) for run in runs])
-    resting = (draws == draws[0]).all(0) & np.isin(history.sites, list(target.discrete))
+    resting = (draws == draws[0]).all(0) & target.is_discrete.numpy(force=True)
     if not resting.any():
         return []
+    return _tied_to_discrete(runs[0], resting) or _tied_to_continuous(runs[0], resting, draws)
+
+
+def _tied_to_discrete(run: ChainRun, resting: np.ndarray) -> list[str]:
+    """Sweep from other discrete values, and see whether they stay elsewhere at a like density."""
+    plan, history, home = run.plan, run.history, run.chain.state.position
+    target, problem = plan.target, plan.problem
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         sweeps = plan.sweeps()
@@ -56,3 +68,52 @@ def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
                     "it, or give Gibbs a block that moves the tied sites together."
                 ]
     return []
+
+
+@np.errstate(all="ignore")
+def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -> list[str]:
+    """Change one element, and weigh the continuous values that go with it against the chain's."""
+    plan, home = run.plan, run.chain.state.position
+    density, is_continuous = plan.with_gradient or plan.problem.density, ~plan.target.is_discrete
+    here = density(home)
+    others = ((name, density(position)) for name, position in _one_change_away(run, resting))
+    valid = ((name, there) for name, there in others if there.log_density > -math.inf)
+    for name, there in islice(valid, _MOST_WEIGHED if is_continuous.any() else 0):
+        # The other coordinates stand still, as their noise would drown the comparison.
+        is_tied = is_continuous & (there.gradient != here.gradient if plan.with_gradient else True)
+        if not is_tied.any():
+            continue
+        block = Block.where(is_tied.numpy(force=True))
+        if plan.with_gradient:  # most certain sites are plainly so, which saves weighing
+            slopes = block.take(there.gradient).numpy(force=True) * draws[:, block.columns].std(0)
+            # A Newton step would regain half of the squared slope.
+            regained = 2 * slopes @ slopes + _MOST_LOG_WIDENING * len(slopes)
+            if here.log_density - there.log_density > regained:
+                continue
+        fits = [
+            fits_from(run, Conditional(density, block, position), block.take(position))
+            for position in (there.position, home)
+        ]
+        # One standard deviation of the log density is about three standard errors of a mass.
+        if all(
+            other.log_mass() > own.log_mass() + math.log(LEAST_MASS) + own.log_densities.std()
+            for other, own in zip(*fits, strict=True)
+        ):
+            tied = dict.fromkeys(run.history.sites[block.columns])
+            return [
+                f"The draws of {name!r} are trapped: another value is as likely, but only together "
+                f"with other values of {listed(tied)}. Sum the site out, or reparameterise "
+                "so that the same values suit both."
+            ]
+    return []
+
+
+def _one_change_away(run: ChainRun, resting: np.ndarray) -> Iterator[tuple[str, Tensor]]:
+    """Positions that differ in the first element of a site of which no element ever moved."""
+    target = run.plan.target
+    for name in target.discrete:
+        span = target.unconstrained.spans[name]
+        for step in (1, -1) if span.stop > span.start and resting[span].all() else ():
+            position = run.chain.state.position.clone()
+            position[span.start] += step
+            yield name, position

@@ -59,7 +59,7 @@ class IntegerWalk(BaseProposal):
             start = (example.abs() + 1).sqrt() if self.scale is None else zeros + self.scale
             scale = StepSize(start, scalar(0.75 - 1 / self.window), scalar(1e15), zeros, zeros)
             window = Nearby(self.window, scale if self.scale is None else scale.frozen())
-            sweeps.append(_sweep(problem, names, window, row))
+            sweeps.append(sweep_of(problem, names, window, row))
         return sweeps
 
 
@@ -75,10 +75,10 @@ def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool =
     sweeps = []
     for size, names in _grouped(finite, lambda lattice: max(lattice.size or 0, 2)).items():
         low = torch.from_numpy(_per_element(problem, names, lambda lattice: lattice.low))
-        sweeps.append(_sweep(problem, names, Whole(size, low.to(problem.examples[0])), row=1))
+        sweeps.append(sweep_of(problem, names, Whole(size, low.to(problem.examples[0])), row=1))
     walked = [name for name, lattice in lattices.items() if name not in finite or lattice.may_grow]
     if leaping := [name for name in walked if lattices[name].has_gaps]:
-        sweeps.append(_sweep(problem, leaping, Leap(), row=1))
+        sweeps.append(sweep_of(problem, leaping, Leap(), row=1))
     return Cycle((*sweeps, *IntegerWalk().sweeps(problem, walked)))
 
 
@@ -92,7 +92,8 @@ def after_sweeps(
     return Cycle((default_sweeps(problem, discrete), moving(rest))) if discrete else moving(rest)
 
 
-def _sweep(problem: Problem, names: list[str], window: Window, row: int) -> Sweep:
+def sweep_of(problem: Problem, names: list[str], window: Window, row: int) -> Sweep:
+    """With the sites' independent elements in groups."""
     block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None
     if row == 1 and len(membership) > 2:
@@ -131,6 +132,8 @@ def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
 
         return terms
 
+    if continuous[columns].all():
+        return Probe(context, example[columns], np.full(len(columns), 2), random)
     size = _per_element(problem, names, lambda lattice: lattice.size or 0)
     low = _per_element(problem, names, lambda lattice: lattice.low)
     return Probe(context, np.where(size, low, example[columns]), np.where(size, size, 4), random)

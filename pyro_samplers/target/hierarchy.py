@@ -12,19 +12,12 @@ from .site import Site
 from .standard import standard_of
 
 
-class Hierarchy:
-    """Coordinates in which each ``scaled`` site x is replaced by z = (x - loc) / scale.
+class Standardised:
+    """Coordinates in which each ``scaled`` site x is replaced by z = (x - loc) / scale."""
 
-    Their scales depend on the ``walked`` sites. Both kinds are among ``sites``. If ``is_tied``,
-    those may have to move together, as a Gamma's shape and rate do to keep its mean.
-    """
-
-    def __init__(self, target: ModelTarget, sites: Collection[str], example: Tensor) -> None:
+    def __init__(self, target: ModelTarget) -> None:
         self._target = target
         self.scaled: set[str] = set()
-        self.walked: list[str] = []
-        self.is_tied = False
-        self._find_dependence(sites, example)
 
     def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Also returns log |det ∂x/∂z|."""
@@ -41,15 +34,46 @@ class Hierarchy:
         return self._target.unconstrained.pack(parts), self._target.add_up(volumes)
 
     def inverse(self, z: Tensor) -> Tensor:
+        return self.unchart(z)[0]
+
+    def unchart(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """x, and each coordinate's term of log |det ∂x/∂z|."""
         parts = self._parts(z)
+        log_scales = {name: torch.zeros_like(part) for name, part in parts.items()}
 
         def free_value(site: Site) -> Tensor:
             if site.name in self.scaled and (standard := standard_of(site.core)):
                 parts[site.name] = standard.coloured(parts[site.name])
+                log_scales[site.name] = standard.widths.double().log().expand_as(parts[site.name])
             return parts[site.name]
 
         self._visit(free_value)
-        return self._target.unconstrained.pack(parts)
+        return self._target.unconstrained.pack(parts), self._target.unconstrained.pack(log_scales)
+
+    def _parts(self, position: Tensor) -> dict[str, Tensor]:
+        """In float64, so that the way there and back loses nothing to a float32 model."""
+        layout = self._target.unconstrained
+        return {n: position[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()}
+
+    def _visit(self, free_value: Callable[[Site], Tensor]) -> None:
+        def on_latent(latent: Latent, site: Site) -> None:
+            site.value, _ = latent.bijection(site).forward(free_value(site).to(latent.dtype))
+
+        self._target.visit(on_latent)
+
+
+class Hierarchy(Standardised):
+    """Standardises the sites whose scales depend on continuous ones, the ``walked`` sites.
+
+    Both kinds are among ``sites``. If ``is_tied``, the walked may have to move together, as a
+    Gamma's shape and rate do to keep its mean.
+    """
+
+    def __init__(self, target: ModelTarget, sites: Collection[str], example: Tensor) -> None:
+        super().__init__(target)
+        self.walked: list[str] = []
+        self.is_tied = False
+        self._find_dependence(sites, example)
 
     def _find_dependence(self, sites: Collection[str], example: Tensor) -> None:
         """As far as autograd sees it."""
@@ -74,14 +98,3 @@ class Hierarchy:
                 return
         self.scaled, self.is_tied = set(found), any(x.is_tied for x in found.values())
         self.walked = [n for n, slope in zip(moving, slopes, strict=True) if slope is not None]
-
-    def _parts(self, position: Tensor) -> dict[str, Tensor]:
-        """In float64, so that the way there and back loses nothing to a float32 model."""
-        layout = self._target.unconstrained
-        return {n: position[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()}
-
-    def _visit(self, free_value: Callable[[Site], Tensor]) -> None:
-        def on_latent(latent: Latent, site: Site) -> None:
-            site.value, _ = latent.bijection(site).forward(free_value(site).to(latent.dtype))
-
-        self._target.visit(on_latent)

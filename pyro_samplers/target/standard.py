@@ -40,6 +40,11 @@ class Standard(NamedTuple):
     is_factor: bool = False  #: the scale is a lower triangular matrix
     is_tied: bool = False  #: each parameter may move both the location and the scale
 
+    @property
+    def widths(self) -> Tensor:
+        """Each element's scale, given the elements before it."""
+        return self.scale.diagonal(dim1=-2, dim2=-1) if self.is_factor else self.scale
+
     def whitened(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """z, and the logarithm of the scale for each element."""
         offset, scale = x - self.loc.double(), self.scale.double()
@@ -50,7 +55,7 @@ class Standard(NamedTuple):
             z = solve(offset.reshape(-1, x.shape[-1]).mT).mT
         else:  # one for each factor, however many rows share it
             z = offset[..., None, :] @ solve(torch.eye(x.shape[-1]).to(scale)).mT
-        return z.reshape(x.shape), scale.diagonal(dim1=-2, dim2=-1).log().expand(x.shape)
+        return z.reshape(x.shape), self.widths.double().log().expand(x.shape)
 
     def coloured(self, z: Tensor) -> Tensor:
         scale = self.scale.double()
@@ -74,6 +79,10 @@ def standard_of(fn: Any) -> Standard | None:
     if isinstance(fn, torch.distributions.Dirichlet):  # each break of the stick is a Beta
         a, b = fn.concentration[..., :-1], sums_to_the_end(fn.concentration[..., 1:])
         return _of_log_ratio(a / b * log_sticks_left(a).exp(), a, b)
+    if isinstance(fn, torch.distributions.HalfNormal | torch.distributions.HalfCauchy):
+        return Standard(fn.scale.log(), torch.ones_like(fn.scale))
+    if isinstance(fn, torch.distributions.Exponential):
+        return Standard(-fn.rate.log(), torch.ones_like(fn.rate))
     if isinstance(fn, torch.distributions.Weibull):
         return Standard(fn.scale.log(), 1 / fn.concentration, is_tied=True)
     if isinstance(fn, torch.distributions.VonMises):  # its coordinate is an offset from the mean

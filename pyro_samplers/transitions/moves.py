@@ -42,6 +42,11 @@ class Block:
             merged.append((start, span.stop))
         return Block(tuple(merged))
 
+    @staticmethod
+    def where(mask: np.ndarray) -> Block:
+        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+        return Block(tuple(zip(edges[::2], edges[1::2], strict=True)))
+
     @property
     def columns(self) -> np.ndarray:
         return np.concatenate([np.arange(*span) for span in self.spans])

@@ -110,10 +110,11 @@ class Sweep(NamedTuple):
         """
         size, members = self.window.size, groups.membership == group
         owners, spacing = groups.owners[group.long()[None]][0], spacing * members
-        first = self.block.take(state.position) - place * spacing
+        current = self.block.take(state.position)
+        first = current - place * spacing
 
         def at(candidate: Tensor) -> Tensor:
-            return self.block.put(state.position, first + candidate * spacing)
+            return self.block.put(state.position, current + (candidate - place) * spacing)
 
         def table_row(candidate: Tensor) -> tuple[Tensor, Tensor]:
             terms = groups.terms(at(candidate))

@@ -6,6 +6,7 @@ Statist. 20, 2011).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from ..compiler import repeat
 from .compose import draw_index
 from .moves import WalkMove
-from .state import ONE, State, Stats, Transition, advance, scalar
+from .state import ONE, Density, State, Stats, Transition, advance, scalar, select
 
 _EVALUATIONS_PER_WALK, _MOST_WALKS = 6, 8
 _STRETCH_STEP = 2.5  # about twice the standard deviation of log |x| for a Student-t
@@ -39,6 +40,49 @@ class ChartMove(NamedTuple):
 
     def updated(self, acceptance: Tensor) -> ChartMove:
         return self._replace(walk=self.walk.updated(acceptance))
+
+
+class ChartDensity(NamedTuple):
+    """The density of z = chart(x)."""
+
+    density: Density
+    inverse: Callable[[Tensor], tuple[Tensor, Tensor]]  # gives x and the terms of log |det ∂x/∂z|
+
+    def __call__(self, z: Tensor) -> State:
+        x, log_scales = self.inverse(z)
+        state = self.density(x)
+        log_density = state.log_density + log_scales.sum()
+        usable = log_density < math.inf
+        return state._replace(position=z, log_density=torch.where(usable, log_density, -math.inf))
+
+
+class ChartTerms(NamedTuple):
+    """The terms that a ``ChartDensity`` is the sum of."""
+
+    terms: Callable[[Tensor], Tensor]
+    inverse: Callable[[Tensor], tuple[Tensor, Tensor]]
+
+    def __call__(self, z: Tensor) -> Tensor:
+        x, log_scales = self.inverse(z)
+        return torch.cat([self.terms(x.nan_to_num(0.0, 0.0, 0.0)), log_scales])
+
+
+class InChart(NamedTuple):
+    """``inner`` is built on ``density``, and sees the state in the coordinates z = chart(x)."""
+
+    chart: Callable[[Tensor], tuple[Tensor, Tensor]]
+    density: ChartDensity
+    inner: Transition
+
+    def step(self, state: State) -> tuple[InChart, State, Stats]:
+        z, log_volume = self.chart(state.position)
+        start = state._replace(position=z, log_density=state.log_density + log_volume)
+        inner, end, stats = self.inner.step(start)
+        moved = self.density.density(self.density.inverse(end.position)[0])
+        # Where the chart breaks down, as at a scale of zero, the chain neither leaves nor arrives.
+        is_valid = start.log_density.isfinite() & moved.log_density.isfinite()
+        stats = stats.plus(Stats(evaluations=ONE))
+        return self._replace(inner=inner), select(is_valid, moved, state), stats
 
 
 class Interwoven(NamedTuple):

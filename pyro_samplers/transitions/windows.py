@@ -13,10 +13,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .state import scalar
 from .step_size import StepSize
 
 _LARGEST_LEAP = 1e15  # whole numbers are exact up to here
 _TAIL = 0.25
+_UNIT_SHARE, _UNIT_SPACING, _SHARE_MOVED = 1 / 3, 2.0, 0.35
 
 
 class Whole(NamedTuple):
@@ -73,4 +75,29 @@ class Leap(NamedTuple):
         return self
 
 
-Window = Whole | Nearby | Leap
+class Continuous(NamedTuple):
+    """A window for standardised real values, on the prior's scale or on one that each learns.
+
+    The first suits a value in a spike, and the second one that the data pin down in a slab.
+    """
+
+    scale: StepSize
+    size: int = 3
+
+    @staticmethod
+    def learning(like: Tensor) -> Continuous:
+        zeros = torch.zeros_like(like)
+        return Continuous(StepSize(zeros + 1, scalar(_SHARE_MOVED), scalar(1e15), zeros, zeros))
+
+    def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
+        scale = torch.where(torch.rand_like(current) < _UNIT_SHARE, _UNIT_SPACING, self.scale.value)
+        return (self.size * torch.rand_like(current)).floor(), scale * torch.randn_like(current)
+
+    def log_weight(self, values: Tensor) -> float:
+        return 0.0
+
+    def updated(self, moved: Tensor) -> Continuous:
+        return self._replace(scale=self.scale.updated(moved))
+
+
+Window = Whole | Nearby | Leap | Continuous

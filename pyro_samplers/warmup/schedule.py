@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ..chains.chain import Chain, Trace
 from ..geometry import Fit
-from ..transitions import Density, KineticLangevin, NoUTurn, Transition, adapt
+from ..transitions import Block, Density, KineticLangevin, NoUTurn, Transition, adapt
 from ..transitions.state import parts_of
+from ..transitions.sweep import Sweep
 from .alternating import AlternatingExplorer
 from .explore import Explorer
-from .search import continuous_block
 from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
 from .tails import with_stretches
 
@@ -60,7 +60,7 @@ class WarmUp:
 
     def _prepare(self) -> None:
         chain, transition = self.chain, self.chain.transition
-        if chain.problem.target.is_discrete.all():
+        if not self._unswept().any():
             self._round(self.steps)
             return
         own, fit = self.means.own, self._explore()
@@ -68,6 +68,13 @@ class WarmUp:
         chain.take_density(own)
         if self.means.stretches:
             chain.transition = with_stretches(chain.transition, own, fit, chain.state.position)
+
+    def _unswept(self) -> np.ndarray:
+        """Whether each coordinate is one that sweeps leave to the kernel, which needs a fit."""
+        unswept = ~self.chain.problem.target.is_discrete.numpy(force=True)
+        for sweep in parts_of(self.means.sweeps, Sweep):
+            unswept[sweep.block.columns] = False
+        return unswept
 
     def _uses_gradient(self) -> bool:
         parts = [parts_of(self.chain.transition, kind) for kind in (KineticLangevin, NoUTurn)]
@@ -79,7 +86,7 @@ class WarmUp:
     def _explore(self) -> Fit:
         steps, own, with_gradient, sweeps, rivals, _ = self.means
         chain, start = self.chain, self.chain.state
-        block = None if sweeps is None else continuous_block(chain.problem.target)
+        block = None if sweeps is None else Block.where(self._unswept())
 
         def scout(density: Density) -> tuple[Explorer, Fit]:
             chain.state = start

@@ -50,8 +50,7 @@ def test_a_slow_small_site_is_seen_beside_a_large_one():
 
 def test_a_sticky_tail_is_seen_where_the_bulk_mixes():
     draws = noise(4, 1000, 2)
-    for start in 200, 700:
-        draws[:, start : start + 40, -1] += 6
+    draws[:, 200:300, -1] *= 100
     assert "in the tails at 'z'" in judged(draws)
 
 
