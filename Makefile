@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: test calibrate lint docs demo bench gpu
+.PHONY: test calibrate lint docs demo bench bench-against gpu
 
 test: .venv/.installed
 	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
@@ -26,6 +26,9 @@ demo: .venv/.installed
 
 bench: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+bench-against: .venv/.installed
+	$(BIN)/python -m benchmarks.revisions $(REV) $(ARGS)
 
 gpu: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'

@@ -1,7 +1,7 @@
 """Run the benchmarks, then write tables and a chart from all the results so far.
 
-Jobs that already have a result are skipped, so an interrupted run resumes. The reference, steps and
-silent suites read posteriordb from the folder named by the environment variable POSTERIORDB.
+Jobs that already have a result are skipped, so an interrupted run resumes. The reference, applied,
+steps and silent suites read posteriordb from the folder in the environment variable POSTERIORDB.
 """
 
 import argparse

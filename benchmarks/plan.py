@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
+from benchmarks.applied.families import MODELS as APPLIED
 from benchmarks.discrete.data import DATA
 from benchmarks.reference.database import NAMES
 from benchmarks.width.data import SIMULATORS
@@ -14,6 +16,11 @@ PEERS = ("nutpie", "nutpie-low-rank", "numpyro-dense", "stanli", "stanli-dense")
 PYRO_NUTS = "pyro-nuts-tuned"
 WIDTH_PEER = "numpyro"
 DISCRETE_PEERS = ("pymc", "numpyro")
+APPLIED_KERNELS = ("Langevin", "NUTS")
+APPLIED_PEERS = ("stanli", "stanli-dense", "numpyro")
+LONG_RUN = "stanli-long"  # gives the reference moments where posteriordb has no draws
+WITH_STAN_DRAWS = ("hudson_lynx_hare-lotka_volterra",)
+TOO_WIDE_FOR_DENSE = ("ovarian", "traffic_accident_nyc")  # over 3,000 dimensions
 
 # Pyro's NUTS takes minutes on the others.
 PYRO_NUTS_POSTERIORS = ("eight_schools", "kidiq", "sblrc", "arK", "low_dim_gauss_mix")
@@ -60,7 +67,12 @@ class Job:
 
     @property
     def needs_posteriordb(self) -> bool:
-        return self.posterior in NAMES
+        return self.posterior in NAMES or self.posterior in APPLIED
+
+    @property
+    def on_one_thread(self) -> bool:
+        """If so, its times are processor times."""
+        return self.suite == "applied"
 
 
 def reference_jobs(seed: int) -> Iterator[Job]:
@@ -72,8 +84,26 @@ def reference_jobs(seed: int) -> Iterator[Job]:
             library = peer.split("-")[0]
             yield Job("reference", peer, name, seed, f"peers.{library}_runs:race")
         if name.startswith(PYRO_NUTS_POSTERIORS):
-            once = {"chains": 1, "repeat": False, "limit_s": 400.0}
-            yield Job("reference", PYRO_NUTS, name, seed, "pyro_runs:race", **once)
+            yield Job(
+                "reference", PYRO_NUTS, name, seed, "pyro_runs:race", chains=1, **_once(400.0)
+            )
+
+
+def applied_jobs(seed: int) -> Iterator[Job]:
+    """Twelve larger posteriors from posteriordb, on one thread, against stanli and NumPyro."""
+    for name in APPLIED:
+        if name not in WITH_STAN_DRAWS:  # one run serves every seed
+            yield Job("applied", LONG_RUN, name, 0, "peers.stanli_runs:race", **_once(7200.0))
+        for kernel in APPLIED_KERNELS:
+            yield Job("applied", kernel, name, seed, "pyro_runs:race", **_once(900.0))
+        for peer in APPLIED_PEERS:
+            if peer != "stanli-dense" or not name.startswith(TOO_WIDE_FOR_DENSE):
+                function = f"peers.{peer.split('-')[0]}_runs:race"
+                yield Job("applied", peer, name, seed, function, **_once(900.0))
+
+
+def _once(limit_s: float) -> dict[str, Any]:
+    return {"repeat": False, "limit_s": limit_s}
 
 
 def width_jobs(seed: int) -> Iterator[Job]:
@@ -140,6 +170,7 @@ def silent_jobs(seed: int) -> Iterator[Job]:
 
 SUITES = {
     "reference": reference_jobs,
+    "applied": applied_jobs,
     "width": width_jobs,
     "discrete": discrete_jobs,
     "particles": particle_jobs,
@@ -156,10 +187,10 @@ def select(
     seeds: Sequence[int] = (1,),
 ) -> list[Job]:
     """The jobs that pass every filter given. The start of a posterior's name is enough."""
+    every = (job for seed, jobs in product(seeds, SUITES.values()) for job in jobs(seed))
     return [
         job
-        for seed, jobs in product(seeds, SUITES.values())
-        for job in jobs(seed)
+        for job in dict.fromkeys(every)
         if (not suites or job.suite in suites)
         and (not samplers or job.sampler in samplers)
         and (not posteriors or job.posterior.startswith(tuple(posteriors)))

@@ -9,6 +9,7 @@ import pyro.infer
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch import Tensor
 
+from benchmarks.applied import models as applied_models
 from benchmarks.discrete import pyro_models as discrete_models
 from benchmarks.plan import PYRO_NUTS, Job
 from benchmarks.reference import pyro_models as reference_models
@@ -30,8 +31,12 @@ def kernel_and_driver(sampler: str) -> tuple[Callable[..., MCMCKernel], type[pyr
 
 def race(job: Job) -> Figures:
     models = {"width": width_models, "discrete": discrete_models}.get(job.suite, reference_models)
-    model, args = models.build(job.posterior)
+    build = (
+        partial(applied_models.build, library="pyro") if job.suite == "applied" else models.build
+    )
+    model, args = build(job.posterior)
     make_kernel, driver = kernel_and_driver(job.sampler)
+    driver = partial(driver, num_threads=1) if job.on_one_thread else driver
     notes: Figures = {}
 
     def set_up() -> Run:

@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.plan import (
+    APPLIED_KERNELS,
+    APPLIED_PEERS,
     DISCRETE_PEERS,
     KERNELS,
+    LONG_RUN,
     OVERHEADS,
     PEERS,
     PYRO_NUTS,
@@ -39,6 +42,10 @@ def figures(row: Row) -> Row:
     """What was measured, without what identifies the measurement."""
     hidden = (*KEY_FIELDS, "versions", "date", "job_s", "backend_reason")
     return {name: value for name, value in row.items() if name not in hidden and value is not None}
+
+
+def is_wrong(row: Row) -> bool:
+    return False in (row.get("cold_right"), row.get("warm_right"))
 
 
 def table(title: str, lines: Sequence[Row]) -> str:
@@ -85,6 +92,14 @@ def speed_tables(rows: Sequence[Row]) -> Iterator[str]:
         samplers = (*KERNELS, *PEERS, *STOCK_KERNELS, PYRO_NUTS)
         columns = {sampler: speeds(rows, "reference", sampler, label) for sampler in samplers}
         yield by_posterior(f"Reference posteriors: {label} ESS per second", columns)
+    samplers = (*APPLIED_KERNELS, *APPLIED_PEERS)
+    columns = {sampler: speeds(rows, "applied", sampler, "cold") for sampler in samplers}
+    yield by_posterior("Applied posteriors: cold ESS per second of processor time", columns)
+    yield by_posterior(
+        "Applied posteriors: speed over the best peer's",
+        {k: ratios(rows, "applied", k, APPLIED_PEERS, "cold") for k in APPLIED_KERNELS},
+        summarise=True,
+    )
     columns = {}
     for label in labels:
         columns |= {
@@ -116,7 +131,9 @@ def detail_tables(rows: Sequence[Row]) -> Iterator[str]:
     for quantity in OVERHEADS:
         cases = [{"case": row["posterior"]} | row for row in done if row["sampler"] == quantity]
         yield listing(f"Overheads: {quantity.replace('_', ' ')}", cases)
-    wrong = [row for row in done if False in (row.get("cold_right"), row.get("warm_right"))]
+    long_runs = [row for row in done if row["sampler"] == LONG_RUN]
+    yield listing("Long runs, which are the reference only if right", long_runs, "posterior")
+    wrong = [row for row in done if is_wrong(row)]
     yield listing("Runs that were not right", wrong, *KEY_FIELDS[1:])
     yield listing("Jobs that failed", [row for row in rows if "error" in row], *KEY_FIELDS[1:])
 

@@ -10,29 +10,40 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import scoring
+from benchmarks.applied.models import scored
 from benchmarks.discrete.pyro_models import judged
-from benchmarks.plan import WIDTH_PEER, Job
+from benchmarks.plan import LONG_RUN, WIDTH_PEER, WITH_STAN_DRAWS, Job
+from benchmarks.reference import database
 from benchmarks.reference.database import Arrays
 from benchmarks.results import KEY_FIELDS, Row
 from benchmarks.timing import Figures
 from benchmarks.width.data import UNIDENTIFIED_SITES
 
 ROOT = Path(__file__).parent.parent
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def measure(job: Job, python: Path | str) -> Figures:
-    """The worker's figures, or an `error` that says why there are none."""
+def measure(job: Job, python: Path | str, tree: Path | None = None) -> Figures:
+    """The worker's figures, or an `error`. It runs in `tree`, so imports that folder's package."""
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "figures.pickle")
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",  # so that a cold run is cold
         }
+        environment |= ONE_THREAD if job.on_one_thread else {}
         command = [str(python), "-m", "benchmarks.worker", json.dumps(asdict(job)), str(output)]
         try:
             done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=job.limit_s
+                command,
+                cwd=tree,
+                env=environment,
+                capture_output=True,
+                text=True,
+                timeout=job.limit_s,
             )
         except subprocess.TimeoutExpired:
             return {"error": f"over the limit of {job.limit_s:g} s"}
@@ -47,6 +58,8 @@ def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
     """Score against Stan's draws, an exact answer or, on a large model, the latest NumPyro run."""
     if job.suite == "reference":
         return scoring.score(draws, scoring.posteriordb_reference(job.posterior))
+    if job.suite == "applied":
+        return score_applied(job, scored(draws), folder)
     if job.suite == "discrete":
         draws, moments = judged(job.posterior, draws)
         return scoring.score(draws, scoring.exact_reference(draws, moments))
@@ -58,9 +71,24 @@ def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
     return scoring.score(draws, pickle.loads(saved.read_bytes()) if saved.exists() else None)
 
 
-def run(job: Job, python: Path | str, folder: Path) -> Row:
+def score_applied(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
+    """Score against Stan's draws, or else against the peer's long run if that converged."""
+    if job.posterior in WITH_STAN_DRAWS:
+        stan = scored({site: x[None] for site, x in database.stan_draws(job.posterior).items()})
+        return scoring.score(
+            draws, scoring.summarise({site: stan[site] for site in draws}, np.size)
+        )
+    saved = folder / f"{LONG_RUN}-{job.posterior}.pickle"
+    if job.sampler != LONG_RUN:
+        return scoring.score(draws, pickle.loads(saved.read_bytes()) if saved.exists() else None)
+    figures = scoring.score(draws, None)
+    saved.write_bytes(pickle.dumps(scoring.summarise(draws) if figures["right"] else None))
+    return figures
+
+
+def run(job: Job, python: Path | str, folder: Path, tree: Path | None = None) -> Row:
     start = time.perf_counter()
-    row: Row = dict(zip(KEY_FIELDS, job.key, strict=True)) | measure(job, python)
+    row: Row = dict(zip(KEY_FIELDS, job.key, strict=True)) | measure(job, python, tree)
     runs = row.pop("draws", {})
     for label, draws in runs.items():
         if label == "cold" or draws is not runs["cold"]:  # one run may stand for both

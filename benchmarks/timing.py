@@ -28,15 +28,16 @@ def cold_and_warm(set_up: Callable[[], Run], job: Job, *, set_up_compiles: bool)
     a second run with a new seed, which reuses compiled code and nothing else. Without a second
     run, the first one's sampling counts as warm if all compiling was done before it.
     """
-    start = time.perf_counter()
+    clock = time.process_time if job.on_one_thread else time.perf_counter
+    start = clock()
     run = set_up()
-    ready = time.perf_counter()
+    ready = clock()
     draws = {"cold": run(job.seed)}
-    end = time.perf_counter()
+    end = clock()
     figures: Figures = {"draws": draws, "cold_s": end - start}
     if job.repeat:
         draws["warm"] = run(job.seed + 1)
-        figures["warm_s"] = time.perf_counter() - end
+        figures["warm_s"] = clock() - end
     elif set_up_compiles:
         draws["warm"] = draws["cold"]
         figures["warm_s"] = end - ready

@@ -10,8 +10,9 @@ import pytest
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 
-from benchmarks import plan, report, results, runner, scoring, timing
+from benchmarks import plan, report, results, revisions, runner, scoring, timing
 from benchmarks.__main__ import main
+from benchmarks.applied.models import MOST_ELEMENTS_SCORED, scored
 from benchmarks.speeds import Speed, ratios
 from benchmarks.width import pyro_models
 from benchmarks.width.data import SIMULATORS
@@ -119,7 +120,7 @@ def test_a_run_resumes_retries_failures_and_reports(
 ) -> None:
     measured = []
 
-    def measure(job: plan.Job, python: str) -> timing.Figures:
+    def measure(job: plan.Job, python: str, tree: None) -> timing.Figures:
         measured.append(job.posterior)
         if len(measured) == 1:
             return {"error": "interrupted"}
@@ -142,3 +143,35 @@ def test_missing_posteriordb_is_explained_and_skipped(
     assert main(["--results", str(tmp_path), "--suite", "reference"]) == 0
     assert "set POSTERIORDB" in capsys.readouterr().out
     assert not results.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("repeats", "is_judged"), [(1, True), (20, False)], ids=["right", "sticky"]
+)
+def test_a_long_run_is_the_reference_only_if_it_converged(
+    repeats: int, is_judged: bool, tmp_path: Path
+) -> None:
+    jobs = plan.select(["applied"], [plan.LONG_RUN, "NUTS"], ["rats"], seeds=[1, 2])
+    assert [job.sampler for job in jobs] == [plan.LONG_RUN, "NUTS", "NUTS"]
+    runner.score(jobs[0], {"x": normal_draws(0, 1000 // repeats).repeat(repeats, 1)}, tmp_path)
+    biased = runner.score(jobs[1], {"x": normal_draws(1) + 0.3}, tmp_path)
+    assert ("z" in biased, biased["right"]) == (is_judged, not is_judged)
+
+
+def test_wide_sites_are_thinned_and_fixed_elements_dropped() -> None:
+    found = scored({"z": np.ones((4, 9, 500, 2)), "L_Omega": np.ones((4, 9, 2, 2))})
+    assert found["z"].shape == (4, 9, MOST_ELEMENTS_SCORED) and found["L_Omega"].shape == (4, 9, 2)
+
+
+def test_a_job_imports_the_package_of_the_tree_that_it_is_given(tmp_path: Path) -> None:
+    (tmp_path / "pyro_samplers.py").write_text("raise ImportError('the other revision')")
+    job = plan.select(["discrete"], ["Gibbs"])[0]
+    assert "the other revision" in runner.run(job, sys.executable, tmp_path, tmp_path)["error"]
+
+
+def test_two_revisions_are_compared_job_by_job() -> None:
+    before = [race_row("SIR", "a", 10), race_row("SIR", "b", 10), race_row("SIR", "c", 9, False)]
+    after = [race_row("SIR", "a", 20), race_row("SIR", "b", 80, False), race_row("SIR", "c", 1)]
+    text = revisions.comparison("v1", before, after)
+    assert "| SIR on a | 2 |" in text and "| **geometric mean** | 4 † |" in text
+    assert "SIR on c" not in text and "| SIR | b |" in text.partition("the working tree")[2]
