@@ -11,6 +11,8 @@ test: .venv/.installed
 
 calibrate: .venv/.installed
 	CALIBRATE=1 $(ONE_THREAD) $(BIN)/python -m pytest -n auto tests/proof $(ARGS)
+	PYTHONMALLOC=debug $(ONE_THREAD) $(BIN)/python -m pytest -n auto tests/compiler
+	STACK_KB=512 $(ONE_THREAD) $(BIN)/python -m pytest -n auto tests/compiler
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

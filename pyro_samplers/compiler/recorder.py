@@ -213,7 +213,10 @@ class Recorder(TorchDispatchMode):
             except Exception:  # if the arguments are at fault, the operator raises too
                 pass
             if not self.failure and result is not NotImplemented:
-                return result
+                _, _, is_random, mutates, _ = traits(operator)
+                is_lone = isinstance(result, Tensor) and not (is_random or mutates)
+                if not is_lone or result.dtype == self._call(False, operator, args, kwargs).dtype:
+                    return result
             self.failure = None  # the user knows the operator, but not its parts
         self.fail(f"the operator {name} has no native version")
         return call_with(self._generator, operator, args, kwargs)

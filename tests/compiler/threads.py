@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 
-def on_small_stack(kilobytes, function, *args, **kwargs):
+def on_small_stack(kilobytes, function, /, *args, **kwargs):
     with ThreadPoolExecutor(1) as pool:
         usual = threading.stack_size(1024 * kilobytes)
         try:

@@ -18,16 +18,22 @@ from pyro_samplers.compiler import NotCompilable, compile_function
 from tests.compiler.agreement import assert_same, with_gradients
 
 DTYPES = torch.float64, torch.int64, torch.bool
-TOLERANCE = 1e-7
 
 
-class Undetermined(TorchDispatchMode):
-    """Raises for results that are random."""
+class Witness(TorchDispatchMode):
+    """Notes how far torch's own result can be relied on, and raises if it is not determined."""
+
+    tolerance = 1e-7
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if torch.Tag.nondeterministic_seeded in operator.tags:
             raise RuntimeError("It draws.")
-        return operator(*args, **kwargs or {})
+        if operator is torch.ops.aten.topk.default and len(args[0].unique()) < args[0].numel():
+            raise RuntimeError("Torch orders equal values in no stated way.")
+        result = operator(*args, **kwargs or {})
+        if getattr(result, "dtype", None) == torch.float32:
+            self.tolerance = 1e-5
+        return result
 
 
 def as_function(operator, sample, all_vary):
@@ -43,7 +49,7 @@ def as_function(operator, sample, all_vary):
         outputs = tree_leaves(operator(first, *args, **kwargs))
         return tuple(torch.as_tensor(x) for x in outputs if x is not None)
 
-    return function, [x.detach().contiguous() for x in tensors.values()]
+    return function, list(tensors.values())
 
 
 def elsewhere(x):
@@ -56,7 +62,7 @@ def elsewhere(x):
 def verdict(function, args):
     others = tuple(map(elsewhere, args))
     try:
-        with Undetermined():
+        with Witness() as witness:
             expected = function(*args)
         function(*others)
     except Exception:
@@ -65,7 +71,7 @@ def verdict(function, args):
         native = compile_function(function, others)
     except NotCompilable:
         return "refused"
-    assert_same(native(*args), expected, TOLERANCE)
+    assert_same(native(*args), expected, witness.tolerance)
     return "agreed"
 
 
@@ -73,6 +79,7 @@ def check(operator, sample, all_vary):
     function, args = as_function(operator, sample, all_vary)
     if not args or any(x.layout != torch.strided for x in args):
         return "skipped"
+    args = [x.detach().contiguous() for x in args]
     if operator.supports_autograd and any(x.is_floating_point() for x in args):
         if (found := verdict(with_gradients(function), args)) == "agreed":
             return found

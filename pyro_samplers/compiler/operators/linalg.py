@@ -105,7 +105,7 @@ def cholesky_inverse(factor: Array, upper: bool = False) -> Array:
 def _lu(x: Array) -> tuple[Node, Node]:
     """A buffer with the LU factors of the transpose and then the pivots, and the status."""
     n = x.shape[0]
-    arguments = n, n, Output(), n, Output(n * n), Output(n * n + n)
+    arguments = n, n, Output(), max(n, 1), Output(n * n), Output(n * n + n)
     buffer = fortran.writable(x, spare=n + 1)
     buffer = fortran.call(symbols.lapack("dgetrf"), buffer, *arguments)
     return buffer, fortran.integer(buffer, n * n + n)
@@ -113,8 +113,9 @@ def _lu(x: Array) -> tuple[Node, Node]:
 
 def _lapack_solve(a: Array, b: Array) -> list[Array]:
     (factors, status), (n, count) = _lu(a), b.shape
-    inputs = fortran.Input(factors, 0), n, fortran.Input(factors, n * n)
-    arguments = "T", n, count, *inputs, Output(), n, Output(b.size)
+    stride = max(n, 1)  # LAPACK rejects zero, even for an empty matrix
+    inputs = fortran.Input(factors, 0), stride, fortran.Input(factors, n * n)
+    arguments = "T", n, count, *inputs, Output(), stride, Output(b.size)
     buffer = fortran.call(symbols.lapack("dgetrs"), fortran.writable(b.mT, a, spare=1), *arguments)
     solution = Array.in_memory((count, n), buffer).mT
     return [elementwise(where, status, math.nan, solution), Array.of(status)]
