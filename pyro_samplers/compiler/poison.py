@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from .recorder import Recorder, traits, unrecorded
+from .recorder import DTYPES, Recorder, traits
 from .tape import NotCompilable, View
 
 #: One on each side of most thresholds, yet small enough to do no harm as a size or a count.
@@ -22,7 +22,8 @@ POISONS = 10_007, -10_007
 class PoisoningRecorder(Recorder):
     def __init__(self, poison: int) -> None:
         super().__init__()
-        self._poison = poison
+        self._poisons = {dtype: torch.tensor(poison, dtype=dtype, device="cpu") for dtype in DTYPES}
+        self._poisons[torch.bool] = torch.tensor(poison > 0, device="cpu")
         self._values: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 
     def fail(self, reason: str) -> NoReturn:
@@ -31,21 +32,15 @@ class PoisoningRecorder(Recorder):
         raise NotCompilable(reason)
 
     def track(self, tensor: Tensor) -> View:
-        view, storage = super().track(tensor), tensor.untyped_storage()
-        with unrecorded():
-            if storage not in self._values:
-                everything = tensor.data.as_strided((view.storage_size,), (1,), 0)
-                self._values[storage] = everything.clone()
-                everything.fill_(self._poison_for(tensor))
+        known = self._storage_count
+        view, poison = super().track(tensor), self._poisons[tensor.dtype]
+        if view.storage == known:
+            everything = tensor.data.as_strided((view.storage_size,), (1,), 0)
+            self._values[tensor.untyped_storage()] = everything.clone()
+            everything.fill_(poison)
+        elif not tensor.equal(poison.expand(view.shape)):
+            self.fail("it changes a varying value outside torch")
         return view
-
-    def describe(self, value: Any) -> Any:
-        if isinstance(value, Tensor) and self.varies(value):
-            with unrecorded():
-                is_spoilt = bool((value != self._poison_for(value)).any())
-            if is_spoilt:
-                self.fail("it changes a varying value outside torch")
-        return super().describe(value)
 
     def copy(self, tensor: Tensor) -> Tensor:
         twin = super().copy(tensor)
@@ -65,12 +60,10 @@ class PoisoningRecorder(Recorder):
         return args[0] if traits(operator).mutates else result
 
     def _revealed(self, value: Any) -> Any:
-        if not self.varies(value):
-            return value
-        if not isinstance(value, Tensor):
+        if isinstance(value, (list, tuple)):
             return [self._revealed(item) for item in value]
-        values = self._values[value.untyped_storage()]
+        is_strided = isinstance(value, Tensor) and value.layout is torch.strided
+        values = self._values.get(value.untyped_storage()) if is_strided else None
+        if values is None:
+            return value
         return values.as_strided(value.shape, value.stride(), value.storage_offset())
-
-    def _poison_for(self, tensor: Tensor) -> int:
-        return self._poison > 0 if tensor.dtype is torch.bool else self._poison

@@ -33,7 +33,7 @@ MAX_TENSOR_BYTES = 2**29
 #: Operators with no rule, in terms of others.
 DECOMPOSITIONS: ChainMap[Any, Callable[..., Any]] = ChainMap({}, decomposition_table)
 
-_DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
+DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -114,7 +114,7 @@ class Recorder(TorchDispatchMode):
             index = self._storages[storage] = self._storage_count
             self._storage_count += 1
         self.seen.add(index)
-        if tensor.dtype not in _DTYPES or not tensor.is_cpu:
+        if tensor.dtype not in DTYPES or not tensor.is_cpu:
             self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
         size = storage.nbytes() // tensor.element_size()
         offset = int(tensor.storage_offset())
