@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import torch
 
 from pyro_samplers.compiler import Stream, compile_function, repeat, run_compiled, stack
@@ -50,7 +51,8 @@ def test_lapack_needs_none_of_the_callers_stack():
     assert_same(on_small_stack(64, native, matrix), matrix.inverse())
 
 
-def test_a_long_chain_compiles_on_a_small_stack():
+@pytest.mark.parametrize("shape", [(), (8,)])
+def test_a_long_chain_compiles_on_a_small_stack(shape):
     @with_gradients
     def chain(x):
         y = x
@@ -58,7 +60,7 @@ def test_a_long_chain_compiles_on_a_small_stack():
             y = y * x + 0.1
         return y
 
-    x = normals(8).tanh()
+    x = normals(*shape).tanh()
     assert_same(on_small_stack(512, lambda: compile_function(chain, (x,))(x)), chain(x))
 
 
