@@ -10,23 +10,33 @@ from .forecast import Forecast
 from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .nests import map_leaves
-from .tape import NotCompilable
+from .precise import precisely
+from .strong_zeros import StrongZeros
+from .tape import CompilerFault, NotCompilable
+from .ties import as_if_precise, continuous, resolution, ties_ignored
 
 __all__ = [
+    "CompilerFault",
     "Forecast",
     "Native",
     "NotCompilable",
     "Stopped",
     "Stream",
+    "StrongZeros",
+    "as_if_precise",
     "call_each",
     "call_stacked",
     "compile_function",
+    "continuous",
     "in_batch",
     "known",
     "map_leaves",
+    "precisely",
     "repeat",
+    "resolution",
     "run_compiled",
     "scan",
     "signature",
+    "ties_ignored",
     "when",
 ]

@@ -10,7 +10,7 @@ from .nodes import Node
 
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
-_INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum"}
+_INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum", "fence": "arithmetic.fence"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 _TWO_52 = 2.0**52  # adding it moves a small integer into the low bits
@@ -20,6 +20,7 @@ class Scalars:
     """The values of the scalar nodes emitted so far."""
 
     real, integer, boolean, suffix = SCALAR, "i64", "i1", "f64"
+    single = "float"
 
     def __init__(self, code: Assembly) -> None:
         self.code = code
@@ -78,6 +79,9 @@ class Scalars:
             typed = [(self.real, operand) for operand in operands]
             return self.code.intrinsic(f"{_INTRINSICS[op]}.{self.suffix}", self.real, *typed)
         (x,) = operands
+        if op == "to_float32":
+            narrow = self.code.let(f"fptrunc {self.real} {x} to {self.single}")
+            return self.code.let(f"fpext {self.single} {narrow} to {self.real}")
         if op == "power_of_two":  # whose biased exponent is in the low bits
             return self._bitwise(x, shl=52)
         if op == "mantissa":
@@ -104,7 +108,7 @@ class Vectors(Scalars):
     """The values within one sweep, where scalars are spread over the lanes as needed."""
 
     real, integer, boolean = VECTOR, f"<{LANES} x i64>", f"<{LANES} x i1>"
-    suffix = f"v{LANES}f64"
+    single, suffix = f"<{LANES} x float>", f"v{LANES}f64"
 
     def __init__(self, scalars: Scalars, read_column: Callable[[Node], str] | None = None) -> None:
         super().__init__(scalars.code)

@@ -25,7 +25,7 @@ from .nests import flatten, rebuild
 from .poison import POISONS, PoisoningRecorder
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .stack import BYTES_PER_INSTRUCTION, LIBRARY_BYTES, thread_stack
-from .tape import Call, Data, Loop, NotCompilable, Tape
+from .tape import Call, CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
 from .translate import translate
 
 MAX_FRAME_BYTES = 2**30
@@ -59,10 +59,23 @@ class Native:
     """Computes in float64, and returns the dtypes of the recording."""
 
     def __init__(self, tape: Tape, skeleton: Any) -> None:
+        try:
+            self._compile(tape)
+        except NotCompilable:
+            raise
+        except Exception as error:
+            raise CompilerFault(f"the compiler failed with {error!r}") from error
+        self._skeleton = skeleton
+        #: What a call costs in torch: its operators, and the elements that they read and write.
+        self.operators, self.elements = len(tape.entries), _elements(tape)
+
+    def _compile(self, tape: Tape) -> None:
         program = translate(tape)
         assembly = emit(program)
         if 8 * assembly.frame_size > MAX_FRAME_BYTES:
             raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
+        #: The least that a native call costs: the doubles that it touches.
+        self.cells = assembly.frame_size + sum(map(len, assembly.data))
         self.input_offsets, self.output_offsets = program.input_offsets, program.output_offsets
         self.frame_size = assembly.frame_size
         self._code = MachineCode(assembly.text())
@@ -72,7 +85,6 @@ class Native:
         self.stack_bytes: int = BYTES_PER_INSTRUCTION * len(assembly.lines) + deepest
         self.address = self._code.address
         self._run = _Signature(self._code.entry)
-        self._skeleton = skeleton
         self._input_shapes = [view.shape for view in tape.inputs]
         self._outputs = [(output.shape, _numpy_dtype(output)) for output in tape.outputs]
         self._input_spans = _spans(self.input_offsets, tape.inputs)
@@ -85,6 +97,23 @@ class Native:
         recorder = active_recorder()
         outputs = self._note(recorder, leaves) if recorder else self._execute(leaves, stream)
         return rebuild(self._skeleton, outputs)
+
+    def each(self, rows: np.ndarray) -> Any:
+        """The results for each row, stacked as NumPy arrays. An index out of range gives NaN."""
+        frame, stack, stream = (
+            aligned_zeros(self.frame_size),
+            thread_stack(self.stack_bytes),
+            Stream(0),
+        )
+        (given,), end = self._input_spans, max(span.stop for span in self._output_spans)
+        address, found = frame.ctypes.data, np.empty((len(rows), end))
+        for row, results in zip(rows, found, strict=True):
+            frame[given], stream.context.bad_index = row, 0
+            self._run(address, stream.context, stack.top)
+            results[:] = math.nan if stream.context.bad_index else frame[:end]
+        pairs = zip(self._output_spans, self._outputs, strict=True)
+        leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
+        return rebuild(self._skeleton, leaves)
 
     def _execute(self, leaves: list[Tensor], stream: Stream | None) -> list[Tensor]:
         context = (stream or Stream(0)).context
@@ -210,6 +239,12 @@ def _record_nested(
 def _spans(offsets: list[int], tensors: Any) -> list[slice]:
     sizes = [math.prod(tensor.shape) for tensor in tensors]
     return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
+
+
+def _elements(tape: Tape) -> int:
+    operations = [entry for entry in tape.entries if isinstance(entry, Operation)]
+    tensors = [x for entry in operations for x in (*entry.args, *entry.outputs)]
+    return 1 + sum(math.prod(x.shape) for x in tensors if isinstance(x, View | Data))
 
 
 def _numpy_dtype(output: Any) -> np.dtype:

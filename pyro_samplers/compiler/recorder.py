@@ -25,7 +25,8 @@ from .chance import call_with
 from .collector import collector_paused
 from .escapes import EscapeWatch
 from .operators import RULES
-from .tape import Data, Entry, NotCompilable, Operation, Tape, View, comparable
+from .tape import Continuous, Data, Entry, NotCompilable, Operation, Tape, View, comparable
+from .ties import marks_going_to, ties
 
 MAX_OPERATIONS = 250_000  # about as many as fit into the translator's limit
 MAX_TENSOR_BYTES = 2**29
@@ -34,9 +35,9 @@ MAX_TENSOR_BYTES = 2**29
 DECOMPOSITIONS: ChainMap[Any, Callable[..., Any]] = ChainMap({}, decomposition_table)
 
 DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
-_SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
-_SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
+SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _TO_PYTHON = {"_local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _LIBRARIES = {"pyro_samplers", "torch", "pyro", "numpy", "scipy", *sys.stdlib_module_names}
@@ -138,6 +139,11 @@ class Recorder(TorchDispatchMode):
             self.fail("it draws from a generator of its own")
         return value
 
+    def mark_continuous(self, tensor: Tensor) -> None:
+        with unrecorded():
+            if self.varies(tensor):
+                self.entries.append(Continuous(self.track(tensor).storage))
+
     @contextmanager
     def nested(self) -> Iterator[list[Entry]]:
         """Collect the entries of a loop's body apart."""
@@ -157,9 +163,11 @@ class Recorder(TorchDispatchMode):
             # Autograd splits these up unless it is bypassed, and some pass for views but copy.
             with self:
                 return operator._op_dk(_COMPOSITE, *args, **kwargs)
-        if is_view or self.failure or name in _SHAPE_ONLY:
+        if name == "_linalg_check_errors" and not self.failure and self.varies(args):
+            return None  # native code gives NaN, and may succeed where float32 does not
+        if is_view or self.failure or name in SHAPE_ONLY:
             return self._call(is_random, operator, args, kwargs)
-        if name in _UNINITIALISED:
+        if name in UNINITIALISED:
             return operator(*args, **kwargs).zero_()  # so that equal programs give equal tapes
         if is_random and getattr(_local, "draws_repeat", False) and not kwargs.get("generator"):
             if not self.varies([args, *kwargs.values()]):
@@ -177,7 +185,8 @@ class Recorder(TorchDispatchMode):
         result = self._call(is_random, operator, args, kwargs)
         tensors = result if isinstance(result, tuple | list) else (result,)
         outputs = tuple([None if tensor is None else self.track(tensor) for tensor in tensors])
-        self.entries.append(Operation(name, described, keywords, outputs))
+        minds_ties = not (is_random or ties.are_ignored)
+        self.entries.append(Operation(name, described, keywords, outputs, minds_ties))
         self._operation_count += 1
         if self._operation_count > MAX_OPERATIONS:
             self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
@@ -245,7 +254,7 @@ def record(
     views = tuple(recorder.track(tensor) for tensor in inputs)
     outer, _local.recorder = active_recorder(), recorder
     try:
-        with EscapeWatch(recorder), recorder:
+        with EscapeWatch(recorder), recorder, marks_going_to(recorder.mark_continuous):
             outputs = list(function(*inputs))
     finally:
         _local.recorder = outer

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 
 _LARGE_BYTES = 2**15
 _last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
@@ -15,6 +16,13 @@ _last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 
 class NotCompilable(Exception):
     """The function has to run in torch. The message says why."""
+
+
+class CompilerFault(NotCompilable):
+    """The function ought to have compiled, and the compiler failed or got it wrong."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}. That is a fault of pyro_samplers, and not of the model"
 
 
 class View(NamedTuple):
@@ -49,6 +57,10 @@ class Data(NamedTuple):
         ]
         return Data(_copied(values, tensor), values.dtype.str, tuple(tensor.shape), tuple(strides))
 
+    def values(self) -> np.ndarray:
+        flat = np.frombuffer(self.content, self.dtype)
+        return as_strided(flat, self.shape, [flat.itemsize * stride for stride in self.strides])
+
 
 def _copied(values: np.ndarray, tensor: torch.Tensor) -> bytes:
     """Comparing large data with their last copy is much faster than copying and hashing them."""
@@ -73,6 +85,13 @@ class Operation(NamedTuple):
     args: tuple[Any, ...]
     keywords: tuple[tuple[str, Any], ...]
     outputs: tuple[View | None, ...]
+    minds_ties: bool = True  # whether a decision must come out as in torch
+
+
+class Continuous(NamedTuple):
+    """A promise that what a storage now holds ties with probability zero."""
+
+    storage: int
 
 
 class Call(NamedTuple):
@@ -95,7 +114,7 @@ class Loop(NamedTuple):
     rows: tuple[View, ...]
 
 
-Entry = Operation | Call | Loop
+Entry = Operation | Continuous | Call | Loop
 
 
 class Tape(NamedTuple):

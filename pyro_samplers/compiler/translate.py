@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,10 +13,13 @@ import torch
 from . import memory
 from .arrays import Array, elementwise
 from .collector import collector_paused
+from .decisions import Decisions, dtype_of
+from .exact import exact_rule, rounded
 from .nodes import ZERO, Node, apply, number, truth, where
 from .operators import RULES, Effects
 from .storage import Storage
 from .tape import Call, Data, Entry, Loop, NotCompilable, Operation, Tape, View
+from .ties import rounds
 
 MAX_NODES = 400_000
 
@@ -48,16 +51,18 @@ def translate(tape: Tape) -> Program:
     offsets, size = memory.pack(sizes)
     input_offsets, output_offsets = offsets[: len(tape.inputs)], offsets[len(tape.inputs) :]
     interface = memory.allocate(size, depth=0)
-    translator = _Translator()
+    translator = _Translator(Decisions(tape.entries))
     translator.bind_regions(tape.inputs, interface, input_offsets)
     translator.run(tape.entries)
-    written = translator.store_all(tape.outputs, interface, output_offsets)
+    written = _store_all(translator.resolve(tape.outputs), interface, output_offsets)
     return Program(interface, input_offsets, output_offsets, [written, *translator.effects.checks])
 
 
 class _Translator:
-    def __init__(self) -> None:
+    def __init__(self, decisions: Decisions) -> None:
+        self.decisions = decisions
         self.storages: dict[int, Storage] = {}
+        self.exact: dict[int, Storage] = {}  # the second copies of those that feed decisions
         self.data: dict[tuple[bytes, str], Storage] = {}
         self.effects = Effects(depth=0, checks=[])
         self.first_node = Node("mark").order
@@ -77,16 +82,20 @@ class _Translator:
             return Array(self.data[value[:2]], 0, value.shape, value.strides, is_mask)
         return tuple(map(self.resolve, value)) if isinstance(value, tuple) else value
 
+    def resolve_exactly(self, value: Any, dtype: torch.dtype) -> Any:
+        """As torch holds it for an operator that works in ``dtype``."""
+        if not isinstance(value, View | Data):
+            if isinstance(value, tuple):
+                return tuple([self.resolve_exactly(item, dtype) for item in value])
+            return rounded(value, dtype)
+        array, own = self.resolve(value), dtype_of(value)
+        if isinstance(value, View) and value.storage in self.exact:
+            array = array._replace(storage=self.exact[value.storage])
+        return rounded(rounded(array, own), dtype) if own.is_floating_point else array
+
     def bind_regions(self, views: Sequence[View], buffer: Node, offsets: Sequence[int]) -> None:
         for view, offset in zip(views, offsets, strict=True):
             self.storages[view.storage] = Storage(view.storage_size, (buffer, offset))
-
-    def store_all(self, tensors: Sequence[Any], buffer: Node, offsets: Sequence[int]) -> Node:
-        writes = [
-            self.resolve(tensor).contiguous().storage.store_in(buffer, offset)
-            for tensor, offset in zip(tensors, offsets, strict=True)
-        ]
-        return memory.join(buffer, writes)
 
     def run(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -94,25 +103,60 @@ class _Translator:
                 self._operation(entry)
             elif isinstance(entry, Call):
                 self._call(entry)
-            else:
+            elif isinstance(entry, Loop):
                 self._loop(entry)
+            else:
+                self.exact.pop(entry.storage, None)
             if Node("mark").order - self.first_node > MAX_NODES + len(entries):
                 raise NotCompilable(f"it unrolls to more than {MAX_NODES:,} instructions")
 
     def _operation(self, entry: Operation) -> None:
-        rule, has_effects = RULES[entry.name]
-        args = self.resolve(entry.args)
+        results = self._apply(entry, RULES[entry.name][0], self.resolve(entry.args))
+        dtype = self.decisions.dtypes.get(id(entry))
+        is_exact = dtype is not None or id(entry) in self.decisions.feeders
+        exact = self._apply_exactly(entry, dtype) if is_exact else results
+        for view, result, twin in zip(entry.outputs, results, exact, strict=True):
+            if view is None or result is None:
+                continue
+            if not is_exact:
+                self.exact.pop(view.storage, None)
+            elif not view.dtype.is_floating_point:
+                result = result if dtype is None else twin
+            else:
+                self._assign_exact(view, twin)
+                if dtype is not None and rounds(entry.name, dict(entry.keywords)):
+                    result = twin
+            self._assign(view, result)
+
+    def _apply(self, entry: Operation, rule: Callable[..., Any], args: Any) -> list[Any]:
+        has_effects = RULES[entry.name][1]
         keywords = {key: self.resolve(value) for key, value in entry.keywords}
         if keywords.get("dtype") and not has_effects:  # torch casts before it reduces
             args = (_cast(args[0], keywords["dtype"], "copy"), *args[1:])
+        args = (self.effects, *args) if has_effects else args
         try:
-            results = rule(*(self.effects,) * has_effects, *args, **keywords)
+            results = rule(*args, **keywords)
             results = [results] if isinstance(results, Array) else results
-            for view, result in zip(entry.outputs, results, strict=True):
-                if view is not None and result is not None:
-                    self._assign(view, _cast(result, view.dtype, entry.name))
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            return [
+                result and view and _cast(result, view.dtype, entry.name).expand(view.shape)
+                for view, result in zip(entry.outputs, results, strict=True)
+            ]
+        except TypeError as error:  # the rule does not take these arguments
             raise NotCompilable(f"this form of {entry.name} has no native version") from error
+
+    def _apply_exactly(self, entry: Operation, dtype: torch.dtype | None) -> list[Any]:
+        dtype = dtype or next(view.dtype for view in entry.outputs if view)
+        args = self.resolve_exactly(entry.args, dtype)
+        results = self._apply(entry, exact_rule(entry.name, dtype), args)
+        return [
+            result and view and rounded(result, view.dtype)
+            for view, result in zip(entry.outputs, results, strict=True)
+        ]
+
+    def _assign_exact(self, view: View, result: Array) -> None:
+        array = self.resolve(view)
+        storage = self.exact.setdefault(view.storage, array.storage.copy())
+        array._replace(storage=storage).assign(result)
 
     def _assign(self, view: View, result: Array) -> None:
         if view.storage_size == 1 and view.shape == result.shape == ():
@@ -123,18 +167,23 @@ class _Translator:
     def _call(self, entry: Call) -> None:
         callee = entry.function
         frame = memory.allocate(callee.frame_size, self.effects.depth)
-        frame = self.store_all(entry.args, frame, callee.input_offsets)
+        frame = _store_all(self.resolve(entry.args), frame, callee.input_offsets)
         frame = memory.call(callee.address, (frame,), memory.Address(0), memory.CONTEXT)
         self.bind_regions(entry.outputs, frame, callee.output_offsets)
 
     def _loop(self, loop: Loop) -> None:
+        def passed_on(value: View | Data, to: View) -> Array:
+            is_exact = self.decisions.is_carried_exactly(to)
+            return self.resolve_exactly(value, to.dtype) if is_exact else self.resolve(value)
+
         changing: list[tuple[Any, ...]] = []
         for initial, carried, updated, final in zip(
             loop.initial, loop.carried, loop.updated, loop.final, strict=True
         ):
             if carried == updated:
-                self.resolve(initial).region()  # once, rather than on every pass
-                self.storages[carried.storage] = self.resolve(initial).clone().storage
+                constant = passed_on(initial, carried)
+                constant.region()  # once, rather than on every pass
+                self.storages[carried.storage] = constant.clone().storage
             else:
                 changing.append((initial, carried, updated, final))
         initials, carrieds, updateds, finals = ([item[i] for item in changing] for i in range(4))
@@ -145,12 +194,13 @@ class _Translator:
 
         outer = self.effects
         buffer = memory.allocate(carry_size + capacity * row_size, outer.depth)
-        buffer = self.store_all(initials, buffer, offsets)
+        buffer = _store_all(map(passed_on, initials, carrieds), buffer, offsets)
         self.effects = inner = Effects(outer.depth + 1, [])
         self.bind_regions(carrieds, Node("join", (buffer,), depth=inner.depth), offsets)
         self.run(loop.body)
         updated_buffer = memory.allocate(end, inner.depth)
-        written = self.store_all([*updateds, *loop.row], updated_buffer, offsets + row_offsets)
+        results = map(passed_on, [*updateds, *loop.row], [*carrieds, *loop.rows])
+        written = _store_all(results, updated_buffer, offsets + row_offsets)
         finished = ZERO if loop.finished is None else self.resolve(loop.finished).item()
         body = Body([written, finished, *inner.checks], written, finished, carry_size, row_size)
         self.effects = outer
@@ -161,6 +211,14 @@ class _Translator:
             strides = (row_size, *Array.dense(view.shape[1:]).strides)
             rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
             self.resolve(view).assign(rows)
+
+
+def _store_all(arrays: Iterable[Array], buffer: Node, offsets: Sequence[int]) -> Node:
+    writes = [
+        array.contiguous().storage.store_in(buffer, offset)
+        for array, offset in zip(arrays, offsets, strict=True)
+    ]
+    return memory.join(buffer, writes)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,126 @@
+"""Torch's own arithmetic, bit for bit, for whatever feeds a decision that can tie.
+
+Such a value is computed a second time: in its own dtype, and with nothing reordered or fused. Only
+the decision reads that copy, so the rest of the function keeps the precision of float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from .arrays import Array, elementwise
+from .elementary import exp, libm, power, sqrt
+from .memory import MAX_SCALARS
+from .nodes import Node, apply, number, where
+from .operators import RULES
+from .operators.pointwise import FORMULAS
+from .operators.reductions import Dims, axes_of, sum_
+
+Round = Callable[[Node], Node]
+
+
+def rounded(value: Any, dtype: torch.dtype) -> Any:
+    """An array or a number as torch holds it in a dtype. No rewrite looks through the result."""
+    if not dtype.is_floating_point or isinstance(value, bool):
+        return value
+    if isinstance(value, Array) and value.data is None:
+        return elementwise(partial(_rounded, dtype), value)
+    if dtype is not torch.float32:
+        return value
+    with np.errstate(over="ignore"):
+        if isinstance(value, Array):
+            return Array.of(np.asarray(value.data).astype(np.float32))
+        is_rounded = isinstance(value, float) or (isinstance(value, int) and abs(value) > 2**24)
+        return float(np.float32(value)) if is_rounded else value
+
+
+def exact_rule(name: str, dtype: torch.dtype) -> Callable[..., Any]:
+    """The rule for operands that are ``rounded`` to a dtype, and a result that will be."""
+    round_ = partial(_rounded, dtype)
+    if name in _ON_ARRAYS:
+        return partial(_ON_ARRAYS[name], round_)
+    if name in _FORMULAS:
+        return lambda *args, **options: elementwise(
+            partial(_FORMULAS[name], round_, **options), *args
+        )
+    return RULES[name][0]
+
+
+def _rounded(dtype: torch.dtype, x: Node) -> Node:
+    if x.op == "constant":
+        return number(rounded(x.detail, dtype))
+    if dtype is torch.float32:
+        return x if x.op == "to_float32" else apply("to_float32", x)
+    return apply("fence", x) if x.op in ("mul", "div", "add", "sub", "known") else x
+
+
+def _div(round_: Round, x: Node, y: Node, rounding_mode: str | None = None) -> Node:
+    if rounding_mode == "floor":
+        return FORMULAS["floor_divide"](x, y)
+    quotient = apply("div", x, y)
+    return apply("trunc", round_(quotient)) if rounding_mode else quotient
+
+
+def _pow(round_: Round, x: Node, exponent: Node) -> Node:
+    """Torch spells out a few constant exponents."""
+    n = exponent.detail if exponent.op == "constant" else None
+    if n in (2, 0.5):
+        return power(x, exponent)
+    if n == 3:
+        return round_(x * x) * x
+    if n in (-2, -1, -0.5):
+        return apply("div", 1.0, round_(power(x, number(-n))))
+    return libm("pow", x, exponent)
+
+
+def _lerp(round_: Round, start: Node, end: Node, weight: Node) -> Node:
+    near, step = abs(weight) < 0.5, round_(end - start)
+    return where(near, weight, round_(weight - 1.0)) * step + where(near, start, end)
+
+
+def _round(round_: Round, x: Node, decimals: int = 0) -> Node:
+    scale = round_(number(10.0 ** abs(decimals)))
+    if decimals < 0:
+        return apply("rint", round_(apply("div", x, scale))) * scale
+    return apply("div", apply("rint", round_(x * scale)), scale)
+
+
+_FORMULAS: dict[str, Callable[..., Node]] = {
+    "div": _div,
+    "pow": _pow,
+    "lerp": _lerp,
+    "round": _round,
+    "rsqrt": lambda round_, x: apply("div", 1.0, round_(sqrt(x))),
+    "sigmoid": lambda round_, x: apply("div", 1.0, round_(round_(exp(-x)) + 1.0)),
+    **{
+        name: partial(lambda name, round_, x: libm(name, x), name)
+        for name in ("log", "log2", "log10", "exp2")
+    },
+}
+
+
+def _sum(
+    round_: Round, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
+    """A short sum goes from left to right. The order of a longer one depends on the processor."""
+    long = [axis for axis in axes_of(x, dims) if x.shape[axis] != 1]
+    if len(long) == 1 and 0 < (length := x.shape[long[0]]) <= MAX_SCALARS:
+        terms = [x.narrow(long[0], i, 1) for i in range(length)]
+        x = elementwise(lambda *terms: reduce(lambda a, b: round_(a + b), terms), *terms)
+    return sum_(x, dims, keepdim)
+
+
+def _mean(
+    round_: Round, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
+    count = math.prod(x.shape[axis] for axis in axes_of(x, dims))
+    return elementwise(lambda x: apply("div", round_(x), count), _sum(round_, x, dims, keepdim))
+
+
+_ON_ARRAYS: dict[str, Callable[..., Array]] = {"sum": _sum, "mean": _mean}

@@ -1,0 +1,90 @@
+"""Comparisons, roundings and indices come out as in torch, in the dtype that it uses."""
+
+import pytest
+import torch
+
+from pyro_samplers.compiler import compile_function, continuous, precisely, repeat
+
+each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+
+
+def tenths(like, count=100):
+    return torch.arange(count, dtype=like.dtype) / 10
+
+
+def in_place(z):
+    buffer = torch.zeros(2, *z.shape, dtype=z.dtype)
+    buffer[1] = z
+    buffer.div_(10)
+    buffer[1] += 0.1
+    return buffer >= 0.8
+
+
+DECISIONS = {
+    "table": lambda z: tenths(z)[z.long()] >= 0.7,
+    "grid": lambda z: (tenths(z) < z[..., None] / 10).sum(-1),
+    "quotient": lambda z: z / 10 <= 0.3,
+    "product": lambda z: torch.floor(7 * z / 10),
+    "fused": lambda z: z * 0.1 - 0.3 * z / 3 == 0,
+    "chain": lambda z: ((z * 0.1) * 3 + 0.2).mul(10).ceil(),
+    "integers": lambda z: (z.long() / 10 * 7).trunc(),
+    "log2": lambda z: torch.floor(torch.log2(z)),
+    "log10": lambda z: torch.floor(torch.log10(z * 100)),
+    "log": lambda z: (torch.log(2 ** (z % 7)) / torch.log(z * 0 + 2)).floor(),
+    "exp2": lambda z: torch.exp2(z % 20).long(),
+    "powers": lambda z: ((z / 10) ** 2 * 100).floor() + ((z / 10) ** 3 * 1000).floor(),
+    "root": lambda z: (z * z).sqrt() / 10 >= z * 0.1,
+    "reciprocal": lambda z: (1 / z * z) == 1,
+    "remainder": lambda z: (z / 10) % 0.3 < 0.05,
+    "floor_divide": lambda z: (z / 10) // 0.1,
+    "trunc_divide": lambda z: torch.div(z / 10, 0.1, rounding_mode="trunc"),
+    "decimals": lambda z: torch.round(z / 200, decimals=2) == (z / 2).round() / 100,
+    "sign": lambda z: torch.sign(z * 0.1 - 0.7),
+    "bucketize": lambda z: torch.bucketize(z * 0.1, tenths(z)),
+    "argmin": lambda z: (tenths(z) + 0.05 - z[..., None] / 10).abs().argmin(-1),
+    "short sum": lambda z: torch.stack([z * 0.1, z * 0.2, z * 0.3], -1).sum(-1) > z * 0.6,
+    "mean": lambda z: torch.stack([z * 0.1] * 3, -1).mean(-1) == z * 0.1,
+    "clamp": lambda z: z.clamp(max=0.7) * 3 >= 2.1,
+    "mixed dtypes": lambda z: (z.float() / 10).double() >= z.double() / 10,
+    "narrowed": lambda z: (z.double() / 10).float() == z.float() / 10,
+    "in place": in_place,
+    "loop": lambda z: repeat(7, lambda c: c + 0.1, z / 10) >= (z + 7) / 10,
+}
+
+
+@each_dtype
+@pytest.mark.parametrize("name", DECISIONS)
+def test_a_decision_agrees_with_torch_at_ties(name, dtype):
+    torch.set_default_dtype(dtype)
+    function, values = DECISIONS[name], torch.arange(1, 100, dtype=dtype)
+    assert compile_function(function, (values.flip(0),))(values).equal(function(values))
+    one_by_one = compile_function(function, (values[0],))
+    assert [one_by_one(z).tolist() for z in values] == [function(z).tolist() for z in values]
+
+
+@pytest.mark.parametrize("name", DECISIONS)
+def test_the_float64_run_makes_the_same_decisions(name):
+    torch.set_default_dtype(torch.float32)
+    values = torch.arange(1, 100, dtype=torch.float64)
+    own, precise = precisely(lambda z: DECISIONS[name](z.float()).double(), values)
+    assert precise.equal(own)
+
+
+def test_a_zero_in_the_data_lets_a_continuous_value_tie():
+    dose, times = torch.full((20,), 0.7, dtype=torch.float32), torch.arange(20.0).float()
+
+    def function(slope):
+        return (dose + continuous(slope) * times) * 3 >= 2.1
+
+    slope = torch.tensor(-1.0, dtype=torch.float32)
+    assert compile_function(function, (-slope,))(slope).equal(function(slope))
+
+
+def test_what_feeds_a_decision_keeps_float64_for_its_other_uses():
+    def function(x):
+        shifted = x.float() + 1e9
+        return torch.where(shifted > 0, shifted - 1e9, 0.0).double()
+
+    x = torch.tensor(0.25)
+    assert function(x) == 0
+    assert compile_function(function, (x,))(x) == precisely(function, x)[1] == 0.25
