@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..compiler import (
+    CompilerFault,
     NotCompilable,
     Stream,
     compile_function,
@@ -19,25 +22,37 @@ from ..compiler import (
     map_leaves,
     run_compiled,
     signature,
+    ties_ignored,
 )
 from ..target import FAILED_EVALUATION, ModelError, Target
 from ..transitions import Density, State
+from .evaluation import Evaluator, TorchDensity
+from .verification import spaced, verify
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
-# A log density above this cannot resolve a change of 1. It comes of arithmetic that has broken
-# down, as a Kalman filter's does at a tiny variance, and would pass for a peak with all the mass.
-_OVERFLOW = 1 / _DOUBLE_PRECISION
+_TOLERATED_ROUNDING = 0.1  # in nats
 # Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
 
 
-class Problem:
-    """``example`` is a position of finite density."""
+#: The remedies, each for a kind of model that would be slower with it and does not need it.
+PRECISE, STRONG_ZEROS = "precise", "strong zeros"
 
-    def __init__(self, target: Target, example: Tensor, native: bool) -> None:
-        self.target, self.native = target, native
+
+class Restart(Exception):
+    """The run has to begin again with a remedy, which is the exception's argument."""
+
+
+class Problem:
+    """A target on one back end. ``example`` is a position of finite density."""
+
+    def __init__(
+        self, target: Target, example: Tensor, native: bool, remedies: Collection[str] = ()
+    ) -> None:
+        self.target, self.native, self.remedies = target, native, remedies
+        self._verified: tuple[np.ndarray, float] | None = None
         offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
         # No continuous coordinate is near zero.
         self.direction = (offsets + offsets.sign() / 2).masked_fill(target.is_discrete, 0.0)
@@ -52,15 +67,15 @@ class Problem:
     def density(self) -> Density:
         twin = vars(self).get("density_and_gradient") if self.native else None
         if twin is None:
-            return self._prepare_density(_value_only)
+            return self._prepare_density(with_gradient=False)
         if twin not in _WITHOUT_GRADIENT:
-            _WITHOUT_GRADIENT[twin] = self._prepare_density(_value_only)
+            _WITHOUT_GRADIENT[twin] = self._prepare_density(with_gradient=False)
         return _WITHOUT_GRADIENT[twin]
 
     @cached_property
     def density_and_gradient(self) -> Density:
         """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
-        return self._prepare_density(_with_gradient)
+        return self._prepare_density(with_gradient=True)
 
     @cached_property
     def terms(self) -> Callable[[Tensor], Tensor]:
@@ -92,13 +107,14 @@ class Problem:
         """Call a function that depends on nothing but its arguments."""
         if not self.native:
             return function(*args)
-        return run_compiled(function, *args, stream=stream, scope=self)
+        with ties_ignored():  # those of the model are compiled already
+            return run_compiled(function, *args, stream=stream, scope=self)
 
     def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:
         """Compare the gradient with differences, which also see what autograd was not shown."""
         direction = self.direction if direction is None else direction
         slope, fault = float(state.gradient @ direction), ""
-        precision = _DOUBLE_PRECISION if self.native else self.precision
+        precision = _DOUBLE_PRECISION if self.native or PRECISE in self.remedies else self.precision
         noise = 4 * precision * (1 + abs(float(state.log_density)))
         for step in _PROBE_STEPS:
             ahead, behind = (
@@ -129,35 +145,80 @@ class Problem:
             lacking += [name] if self.gradient_fault(state, direction) else []
         return lacking
 
-    def verify(self, state: State) -> None:
-        """Hold native code to torch at one of the chain's own points."""
+    def verify(self, draws: np.ndarray, evaluations: float = 0) -> None:
+        """Hold native code to torch at and around some positions, or raise ``CompilerFault``."""
         if not self.native:
             return
-        expected = _guarded(self.target, _value_only, state.position).log_density.item()
-        found = state.log_density.item()
-        # Native code is float64 throughout, so a float32 model differs by its own rounding, and
-        # may overflow where native code is right.
-        if self.precision > _DOUBLE_PRECISION and not math.isfinite(expected):
-            return
-        # The log density of a count n is a small difference of terms near n log n.
-        counts = state.position[self.target.is_discrete].abs()
-        cancelled = 8 * self.precision * float((counts * counts.log1p()).sum())
-        rounding = 100 * math.sqrt(self.precision) * (1 + abs(found)) + cancelled
-        if not abs(found - expected) <= rounding:
-            raise NotCompilable(f"native code gave the log density {found}, and torch {expected}")
-
-    def _prepare_density(self, evaluate: Callable[[Target, Tensor], State]) -> Density:
-        if not self.native:
-            return partial(_guarded, self.target, evaluate)
-        function = partial(evaluate, self.target)
+        built = [vars(self).get(name) for name in ("density_and_gradient", "density")]
+        evaluator = self._evaluator(with_gradient=built[0] is not None)
+        check = partial(verify, evaluator, [density for density in built if density])
         try:
-            return compile_function(function, *[(x,) for x in self.examples])
-        except FAILED_EVALUATION:  # at the second example
+            check(draws, evaluations)
+        except CompilerFault:
+            if self._verified is None or not _fails(partial(check, *self._verified)):
+                raise
+            return  # the model has changed since it was compiled, as a run's globals may
+        self._verified = self._verified or (spaced(draws), evaluations)
+
+    def check_gradient(self, positions: Iterable[Tensor]) -> None:
+        """Raise ``Restart`` if strong zeros would find a gradient that is now lost to a NaN."""
+        for position in () if STRONG_ZEROS in self.remedies else positions:
+            state = self.density_and_gradient(position)
+            lost = (state.gradient == 0) & ~self.target.is_discrete
+            if lost.any() and state.log_density > -math.inf:
+                weak, strong = (
+                    TorchDensity(Evaluator(self.target, True, flag))(position).gradient
+                    for flag in (False, True)
+                )
+                if not torch.equal(weak[lost], strong[lost]):
+                    raise Restart(STRONG_ZEROS)
+
+    def check_rounding(self, draws: Tensor) -> None:
+        """Raise ``Restart`` if the torch back end's rounding shows in the log density."""
+        if self.native or PRECISE in self.remedies:
+            return
+        evaluator = self._evaluator(with_gradient=False)
+        for position in draws[:: len(draws) // 3 + 1]:
+            plain, precise = (TorchDensity(evaluator, flag)(position) for flag in (False, True))
+            if (plain.log_density - precise.log_density).abs() > _TOLERATED_ROUNDING:
+                raise Restart(PRECISE)
+
+    def in_torch(self, with_gradient: bool) -> Density:
+        """The density as torch operators, for a function that is to be ``prepare``d."""
+        evaluator = self._evaluator(with_gradient)
+        return evaluator if self.native else TorchDensity(evaluator, PRECISE in self.remedies)
+
+    def _evaluator(self, with_gradient: bool) -> Evaluator:
+        return Evaluator(self.target, with_gradient, STRONG_ZEROS in self.remedies)
+
+    def _prepare_density(self, with_gradient: bool) -> Density:
+        function = self.in_torch(with_gradient)
+        if not self.native:
+            return function
+        try:
+            with suppress(*FAILED_EVALUATION):  # at the second example
+                return compile_function(function, *[(x,) for x in self.examples])
             return compile_function(function, self.examples[:1])
+        except NotCompilable:
+            raise
+        except Exception as error:
+            for position in self.examples:  # an error of the model's own comes again
+                TorchDensity(self._evaluator(with_gradient))(position)
+            raise CompilerFault(f"compiling failed with {error!r}") from error
+
+
+def _fails(check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except CompilerFault:
+        return True
+    return False
 
 
 def find_start(target: Target, positions: Iterable[Tensor]) -> Tensor:
-    return first_finite(target, partial(_guarded, target, _value_only), positions).position
+    return first_finite(
+        target, TorchDensity(Evaluator(target, with_gradient=False)), positions
+    ).position
 
 
 def first_finite(target: Target, density: Density, positions: Iterable[Tensor]) -> State:
@@ -169,46 +230,7 @@ def first_finite(target: Target, density: Density, positions: Iterable[Tensor]) 
         tried.append(position)
     where = "the start" if len(tried) == 1 else f"any of {len(tried)} starting points"
     raise ModelError(
-        f"The log density or its gradient is not finite at {where}. {target.explain(tried[0])} "
+        f"The log density is not finite at {where}. {target.explain(tried[0])} "
         "If the model and data are right, give a valid start with "
         "init_strategy=init_to_value(values=...)."
     )
-
-
-def _value_only(target: Target, position: Tensor) -> State:
-    # A proposal outside the support is NaN, which the model should never see.
-    finite = position.sum().isfinite()
-    with torch.no_grad():
-        log_density, log_jacobian, values = target.evaluate(torch.where(finite, position, 0.0))
-    log_density = torch.where(finite & (log_density < _OVERFLOW), log_density, -math.inf)
-    return State(position, log_density, position[:0], values, log_jacobian)
-
-
-def _with_gradient(target: Target, position: Tensor) -> State:
-    if in_batch():  # which forbids requires_grad_
-        differentiate = torch.func.grad(lambda x: ((at := target.evaluate(x))[0], at), has_aux=True)
-        gradient, (log_density, log_jacobian, values) = differentiate(position)
-    else:
-        with torch.inference_mode(False), torch.enable_grad():
-            variable = position.detach().clone().requires_grad_()
-            log_density, log_jacobian, values = target.evaluate(variable)
-            (gradient,) = torch.autograd.grad(log_density, variable)
-    log_density = log_density.detach()
-    usable = (log_density < _OVERFLOW) & gradient.sum().isfinite()
-    log_density = torch.where(usable, log_density, -math.inf)
-    return State(position, log_density, gradient, values.detach(), log_jacobian.detach())
-
-
-def _guarded(
-    target: Target, evaluate: Callable[[Target, Tensor], State], position: Tensor
-) -> State:
-    """Where torch and NumPy raise, native code gives NaN. Both mean zero density."""
-    try:
-        return evaluate(target, position)
-    except FAILED_EVALUATION:
-        if in_batch():  # it is not known which chain failed
-            raise
-        gradient = torch.zeros_like(position if evaluate is _with_gradient else position[:0])
-        values = position.new_full((target.constrained.size,), math.nan)
-        impossible = position.new_full((), -math.inf)
-        return State(position, impossible, gradient, values, position.new_zeros(()))

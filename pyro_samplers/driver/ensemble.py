@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..chains.problem import Restart
 from ..compiler import NotCompilable
 from ..kernels import Kernel
 from ..kernels.base import check_saved
 from ..kernels.coverage import coverage_concerns
 from ..kernels.mark import Mark
-from ..kernels.run import ChainRun, concerns
+from ..kernels.run import ChainRun, concerns, verify
 from ..target import PYRO_LOCK, Layout
 from .turns import Turn
 from .vectorised import planned
@@ -33,8 +34,9 @@ class Recipe:
     warmup_steps: int
     saved: Sequence[str] | None
     random_state: Tensor  #: of torch's generator, from which seeds and starts are drawn
-    fallback: str = ""  #: why native code was given up in warm-up, if it was
+    fallback: str = ""  #: why native code was given up, if it was
     vectorize: bool | None = False  #: None to decide by the model and the number of chains
+    remedies: tuple[str, ...] = ()  #: those that an earlier attempt found the model to need
 
 
 class Ensemble:
@@ -54,11 +56,13 @@ class Ensemble:
             self.layout = Layout(shapes, whole.dtypes, whole.device)
         if recipe.fallback:
             self.plan.fall_back(NotCompilable(recipe.fallback))
+        if missing := [name for name in recipe.remedies if name not in self.plan.remedies]:
+            self.plan.recover(Restart(*missing))
         self.runs = [ChainRun(self.plan, start, recipe.warmup_steps) for start in recipe.starts]
         self.marks: list[Mark | None] = [None] * len(self.runs)
         #: Of shape (chain, draw, ...), with room to spare.
         self.kept = {name: self._empty(name, 0) for name in self.layout.shapes}
-        self._room, self._is_fresh = 0, True
+        self._room, self._is_fresh, self._verified = 0, True, self.counts
 
     @staticmethod
     def replayed(recipe: Recipe) -> Ensemble:
@@ -66,9 +70,20 @@ class Ensemble:
             torch.set_rng_state(recipe.random_state)
             return Ensemble(recipe)
 
-    def on_torch(self, error: NotCompilable) -> Ensemble:
-        """The same run from its start, without native code."""
-        return Ensemble.replayed(replace(self.recipe, fallback=str(error) or "it failed"))
+    def restarted(self, error: BaseException) -> Ensemble | None:
+        """The same run from its start, if there is a way to make it without that error."""
+        recipe = self.recipe
+        if isinstance(error, Restart):
+            return Ensemble.replayed(replace(recipe, remedies=recipe.remedies + error.args))
+        if isinstance(error, NotCompilable) and self.plan.problem.native:
+            return Ensemble.replayed(replace(recipe, fallback=str(error) or "it failed"))
+        return None
+
+    def verify(self) -> None:
+        """Hold native code to torch at the draws so far, or raise ``CompilerFault``."""
+        if self._verified != self.counts:
+            verify(self.plan.problem, [mark.history for mark in self.marks if mark])
+            self._verified = self.counts
 
     def count(self, chain: int) -> int:
         mark = self.marks[chain]

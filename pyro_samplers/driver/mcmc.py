@@ -13,7 +13,7 @@ import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
-from ..compiler import NotCompilable
+from ..compiler import CompilerFault
 from ..diagnostics.summary import diagnostics_of, summary_lines
 from ..diagnostics.warning import warn
 from ..kernels import Kernel
@@ -174,9 +174,14 @@ class MCMC(pyro.infer.MCMC):
                 if count == drawn:
                     break
                 self._draw(ensemble, count)
+            ensemble.verify()
         except BaseException as error:
-            if isinstance(error, NotCompilable) and ensemble.plan.problem.native:
-                return self._reach(ensemble.on_torch(error), goal)
+            if again := ensemble.restarted(error):
+                return self._reach(again, goal)
+            try:
+                ensemble.verify()
+            except CompilerFault as fault:  # so no draw may be kept
+                ensemble = ensemble.restarted(fault) or ensemble
             self._publish(ensemble, count)
             is_expected = isinstance(error, KeyboardInterrupt) and all(ensemble.counts)
             if self._checkpoint:

@@ -13,6 +13,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
 from ..chains.chain import Chain
+from ..compiler import CompilerFault
 from ..diagnostics.warning import warn
 from ..target import Layout, listed
 from ..transitions import Stats, Transition, responds
@@ -21,7 +22,7 @@ from ..warmup.flows import FlowWarmUp
 from .coverage import coverage_concerns
 from .feed import Feed, Sites
 from .plan import Params, Plan
-from .run import concerns
+from .run import concerns, verify
 
 BACKENDS = ("auto", "native", "torch")
 
@@ -171,6 +172,10 @@ class Kernel(MCMCKernel, options.Configured):
         if self._feed is None:
             return {}
         run, count = self._feed.run, max(self._feed.served, 0)
+        try:
+            verify(run.plan.problem, [run.history])
+        except CompilerFault as error:
+            raise RuntimeError(f'The draws are wrong: {error}. Use backend="torch".') from None
         warn(coverage_concerns(run, count) + concerns([run], count))
         return run.report(count)
 

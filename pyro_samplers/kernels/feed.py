@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..chains.problem import Restart
 from ..compiler import NotCompilable
 from ..proposals.custom import Sites
 from ..target import Layout
@@ -74,14 +75,16 @@ class Feed:
 
     def _warm_up(self) -> None:
         plan, values = self.run.plan, self.run.chain.state.values
-        try:
-            self.run.warm_up()
-        except NotCompilable as error:
-            plan.fall_back(error)
-            self.run = ChainRun(plan, self._initial_params, self.run.warmup.steps)
-            self.run.move_to(values)
-            self.run.warm_up()
-        self._warm = True
+        while not self._warm:
+            try:
+                self.run.warm_up()
+                # Now, since draws that Pyro has taken cannot be made again through torch.
+                plan.problem.verify(self.run.warmup.last_positions().numpy(force=True))
+                self._warm = True
+            except (NotCompilable, Restart) as error:
+                plan.recover(error)
+                self.run = ChainRun(plan, self._initial_params, self.run.warmup.steps)
+                self.run.move_to(values)
 
     def _remember(self, params: Sites) -> None:
         self._last = list(map(self._contents, params.values()))

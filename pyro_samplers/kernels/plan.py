@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
-from ..chains.problem import Problem, find_start, first_finite
+from ..chains.problem import PRECISE, Problem, Restart, find_start, first_finite
 from ..compiler import NotCompilable
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
@@ -56,7 +57,7 @@ class Plan:
         self.sites = tuple(self.target.unconstrained.shapes)
         #: A position of finite density.
         self.example = find_start(self.target, self._starts(initial_params))
-        self.is_vectorised = False
+        self.is_vectorised, self.remedies = False, tuple[str, ...]()
         is_free = kernel.requested_backend == "auto" and self.target.device.type == "cpu"
         self.is_torch_for_batch = is_free and prefers_batch(self.target, self.example)
         if self.is_torch_for_batch:
@@ -101,6 +102,16 @@ class Plan:
             )
         return self.problem.density_and_gradient
 
+    def recover(self, error: NotCompilable | Restart) -> None:
+        """Build everything again, so that a run that starts afresh does not meet the error."""
+        if isinstance(error, Restart):
+            self.remedies += error.args
+            self._build(self.problem.native, self._reason)
+        elif self.problem.native:
+            self.fall_back(error)
+        else:
+            raise error
+
     def fall_back(self, error: NotCompilable) -> None:
         reason = f"the model or proposal cannot be compiled: {error}"
         if self.kernel.requested_backend == "native":
@@ -108,10 +119,7 @@ class Plan:
         self._build(native=False, reason=reason)
 
     def start(self, initial_params: Params | None) -> State:
-        """Where the gradient too is finite, if warm-up is to use it."""
-        density = self.with_gradient or self.density
-        state = first_finite(self.target, density, self._starts(initial_params))
-        return state if density is self.density else self.density(state.position)
+        return first_finite(self.target, self.density, self._starts(initial_params))
 
     def means(self, steps: int) -> Means:
         """For one chain's warm-up."""
@@ -124,26 +132,36 @@ class Plan:
         return Means(steps, self.density, self.with_gradient, sweeps, rivals, self.kernel.stretches)
 
     def _build(self, native: bool, reason: str) -> None:
-        self.verified = False
-        self.problem = Problem(self.target, self.example, native)
+        self.problem = Problem(self.target, self.example, native, self.remedies)
         self.backend = self.kernel.backend = "native" if native else "torch"
         self.kernel.backend_reason = self._reason = reason
+        if PRECISE in self.remedies and not native:
+            self.kernel.backend_reason += "; it computes in float64, as float32 is too coarse"
         problem, discrete = self.problem, list(self.target.discrete)
         #: Gives the default ones, of all the discrete sites.
         self.sweeps = cache(partial(default_sweeps, problem, discrete))
         all_discrete = len(discrete) == len(self.sites)
-        self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()
+        try:
+            self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()
+        except Restart as error:
+            return self.recover(error)
+        if self._fault:  # which may be native code's own
+            problem.density(self.example)
+            problem.verify(torch.stack(problem.examples).numpy(force=True))
         self.with_gradient = None if self._fault else problem.density_and_gradient
         #: The one that the transition is to use.
         self.density = problem.density if discrete else self.density_for(self.kernel)
         self.transition: Transition = transition_for(self.kernel, self, self.sites)
 
     def _gradient_fault(self) -> str:
+        problem, example = self.problem, self.example
         try:
-            for position in self.problem.examples:
-                state = self.problem.density_and_gradient(position)
+            mirrored = torch.where(self.target.is_discrete, example, -example)
+            problem.check_gradient([example, mirrored] if problem.native else [example])
+            for position in problem.examples:
+                state = problem.density_and_gradient(position)
                 if state.log_density.isfinite():
-                    return self.problem.gradient_fault(state)
+                    return problem.gradient_fault(state)
         except RuntimeError as error:
             return f"The gradient is missing: {str(error).rstrip('.')}."
         return self.target.explain(self.example) or "The gradient is not finite."

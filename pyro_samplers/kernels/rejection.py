@@ -73,7 +73,7 @@ class Rejection(Kernel):
     def transition(self, plan: Plan) -> AcceptReject:
         weighing = Weighing(plan, self.proposal, Fitted(_DEFAULT_DF))
         state, log_weight = _heaviest(weighing)
-        plan.problem.verify(state)
+        plan.problem.verify(state.position.numpy(force=True)[None])
         if log_weight == math.inf:
             raise RejectionError(
                 "The proposal has zero density where the posterior has mass, so no bound exists. "

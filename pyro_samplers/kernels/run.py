@@ -13,7 +13,8 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from ..chains.chain import Chain, Trace
-from ..chains.problem import first_finite
+from ..chains.problem import Problem, first_finite
+from ..chains.verification import spaced
 from ..diagnostics.history import History
 from ..diagnostics.mixing import mixing_concerns
 from ..diagnostics.rounding import rounding_concerns
@@ -34,7 +35,6 @@ class ChainRun:
 
     def __init__(self, plan: Plan, initial_params: Params | None, warmup_steps: int) -> None:
         self.plan = plan
-        self._verifies, plan.verified = not plan.verified, True  # one chain's point is enough
         with PYRO_LOCK:  # a chain on another thread may be about to borrow the generator
             seed = int(torch.randint(2**62, ()))
         self.chain = Chain(plan.problem, plan.transition, plan.start(initial_params), seed)
@@ -47,14 +47,13 @@ class ChainRun:
         return own_part(self.chain.transition, self.plan.kernel, bool(self.plan.target.discrete))
 
     def warm_up(self) -> None:
-        chain, plan, thinning = self.chain, self.plan, self.plan.kernel.thinning
+        chain, thinning = self.chain, self.plan.kernel.thinning
         if self.warmup.steps:
             self.warmup.run(thinning)
         else:
             chain.thinning = thinning or 1
         chain.transition = adapt(chain.transition, "frozen")
-        if self._verifies:
-            plan.problem.verify(chain.state)
+        self.warmup.check_arithmetic()
 
     def draw(self, count: int) -> np.ndarray:
         """Values on the sites' own scale, a draw in each row."""
@@ -98,6 +97,13 @@ class ChainRun:
             report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
             per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
         return report | self.plan.kernel.diagnostics_of(self.chain.transition)
+
+
+def verify(problem: Problem, histories: Sequence[History]) -> None:
+    """Hold native code to torch over what some chains have drawn, or raise ``CompilerFault``."""
+    if problem.native and (drawn := [x for x in histories if x.kept(x.count)]):
+        draws = np.concatenate([spaced(x.positions(x.count)) for x in drawn])
+        problem.verify(draws, sum(float(x.statistics(x.count)[1].evaluations.sum()) for x in drawn))
 
 
 def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:

@@ -135,7 +135,7 @@ class SGLD(Kernel):
         return tuple(model.plates.values())
 
     def _on_rows(self, plan: Plan, plates: Sequence[Plate]) -> Callable[..., State]:
-        model, density = self.model, Problem(plan.target, plan.example, False).density_and_gradient
+        model, density = self.model, plan.problem.in_torch(with_gradient=True)
 
         def on_rows(position: Tensor, *rows: Tensor) -> State:
             with model.taking(plates, rows):

@@ -11,14 +11,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from .. import options
-from ..compiler import map_leaves
 from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
 from ..target.program import Program
-from .backend import described, nothing_drawn, on_best_backend
+from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .coverage import Coverage
 from .defence import defended
 from .modes import find_modes
@@ -92,7 +91,7 @@ def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Te
         if done < _POSITIONS_KEPT:
             first.append(states.position)
         if not verified and weights.max() > -math.inf:
-            problem.verify(map_leaves(lambda leaf: leaf[weights.argmax()], states))  # noqa: B023
+            check_particles(problem, states.position, weights)
             verified = True
         done = rows.stop
     if not verified:

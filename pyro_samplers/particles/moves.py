@@ -69,7 +69,7 @@ class Moves:
             self._path = Path(problem.density, start, half)
         else:
             assert isinstance(target, ModelTarget)
-            prior = Problem(PriorTarget(target), plan.example, problem.native)
+            prior = Problem(PriorTarget(target), plan.example, problem.native, problem.remedies)
             if plan.with_gradient:  # first, since its cached code saves recording the other
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
             self._path = Path(problem.density, PriorStart(prior.density), half)

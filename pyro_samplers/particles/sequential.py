@@ -23,7 +23,7 @@ from ..target import ModelError, listed
 from ..target.program import Program
 from ..transitions import scalar
 from ..transitions.modes import Mode
-from .backend import described, nothing_drawn, on_best_backend
+from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
 from .defence import mixture_of
@@ -143,7 +143,7 @@ class _Population:
 
     def _result(self, program: Program) -> Particles:
         problem = self._plan.problem
-        problem.verify(problem.density(self._cloud.positions[self._log_weights.argmax()]))
+        check_particles(problem, self._cloud.positions, self._log_weights)
         sites = problem.target.as_given(problem.target.constrained.unpack(self._cloud.values))
         stages = {"inverse temperatures": self._betas, "moves": self._moves_made}
         result = Particles(

@@ -44,6 +44,11 @@ class Target(ABC):
             flags[self.unconstrained.spans[name]] = True
         return flags
 
+    @cached_property
+    def has_float32(self) -> bool:
+        """Whether any latent is less precise than a position."""
+        return set(self.unconstrained.dtypes.values()) != {torch.float64}
+
     def as_given(self, sites: dict[str, Tensor]) -> dict[str, Tensor]:
         """With discrete sites in the dtypes that the model is given."""
         return sites | {name: sites[name].to(kind.dtype) for name, kind in self.discrete.items()}

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 from torch.nn.functional import softplus
 
+from ..compiler import resolution
 from .membership import contains
 
 
@@ -78,8 +79,7 @@ class Between(Bijection):
         return int(torch.as_tensor(self.lower).any()), 1
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        limits = torch.finfo(free.dtype)
-        fraction = free.sigmoid().clamp(limits.tiny, 1 - limits.eps)
+        fraction = free.sigmoid().clamp(torch.finfo(free.dtype).tiny, 1 - resolution(free.dtype))
         log_slope = free - 2 * softplus(free, threshold=40)
         width = self.upper - self.lower
         if isinstance(width, Tensor):

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import Beta, Dirichlet, Gamma
 from torch.nn.functional import logsigmoid, pad
 
+from ..compiler import resolution
 from .bijections import Above, Between, Bijection, CheckedByRoundTrip
 
 
@@ -42,7 +43,7 @@ class BetaEdges(Between):
 
     def inverse(self, value: Tensor) -> Tensor:
         # A draw from the prior may have been rounded up to 1.
-        return super().inverse(torch.where(value == 1, 1 - torch.finfo(value.dtype).eps, value))
+        return super().inverse(torch.where(value == 1, value - resolution(value.dtype), value))
 
 
 class DirichletEdges(CheckedByRoundTrip):

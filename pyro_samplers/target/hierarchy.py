@@ -57,7 +57,7 @@ class Standardised:
 
     def _visit(self, free_value: Callable[[Site], Tensor]) -> None:
         def on_latent(latent: Latent, site: Site) -> None:
-            site.value, _ = latent.bijection(site).forward(free_value(site).to(latent.dtype))
+            latent.constrain(site, free_value(site).to(latent.dtype))
 
         self._target.visit(on_latent)
 

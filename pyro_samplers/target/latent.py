@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
+from ..compiler import continuous, ties_ignored
 from .bijections import IDENTITY, Bijection, Checked
 from .choose_bijection import bijection_for, may_be_open_ended
 from .errors import ModelError, listed
@@ -97,6 +99,24 @@ class Latent:
             return Checked(onto, declared_support(fn), len(fn.batch_shape), self.value_dtype)
         return onto
 
+    def constrain(self, site: Site, free: Tensor) -> Tensor | None:
+        """Give the site the value of ``free``, and return the terms of the log Jacobian."""
+        bijection = self.bijection(site)
+        with self._ties():
+            value, log_jacobian = bijection.forward(self.marked(free) if self.lattice else free)
+        site.value = value if self.lattice else self.marked(value)
+        return log_jacobian
+
+    def marked(self, value: Tensor) -> Tensor:
+        """A value of this site, with the compiler told whether it can tie in a comparison."""
+        if not self.lattice:
+            return continuous(value)
+        with ties_ignored():  # a copy, as it may share its storage with continuous sites
+            return value.clone()
+
+    def _ties(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.lattice else ties_ignored()
+
     def draw_free(self, radius: float) -> Tensor:
         free = torch.empty(self.free_shape, dtype=self.dtype, device=self.device)
         return free.uniform_(-radius, radius)
@@ -106,14 +126,15 @@ class Latent:
 
         Returns the unconstrained value, NaN if outside, and whether it was inside (None: always).
         """
-        bijection = self.bijection(site)
+        bijection, value = self.bijection(site), self.marked(value)
         if bijection is IDENTITY:
             site.value = value
             return value, None
-        free = bijection.inverse(value)
-        inside = bijection.reaches(value, free)
+        with self._ties():
+            free = bijection.inverse(value)
+            inside = bijection.reaches(value, free)
         harmless, _ = bijection.forward(free.new_zeros(self.free_shape))
-        site.value = torch.where(inside, value, harmless).to(self.value_dtype)
+        site.value = self.marked(torch.where(inside, value, harmless).to(self.value_dtype))
         return torch.where(inside, free, math.nan), inside
 
 

@@ -91,8 +91,6 @@ class _Discrete(Bijection):
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
         value, inside = self._valid(free.detach())
-        # Rounding changes no value, and shows the compiler that it may tie in a comparison.
-        value = value.round() if value.is_floating_point() else value
         return value.to(self.dtype), torch.where(inside, 0.0, -math.inf)
 
     def reaches(self, value: Tensor, free: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ class ModelTarget(Target):
                     value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
             except NotImplementedError:
                 raise _no_prior([site.name]) from None
-            site.value = values[site.name] = value.detach().to(latent.value_dtype)
+            site.value = values[site.name] = latent.marked(value.detach().to(latent.value_dtype))
 
         self.visit(on_latent)
         return self.constrained.pack(values)

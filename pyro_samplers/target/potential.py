@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..compiler import continuous
 from .base import Evaluation, Target
 from .errors import FAILED_EVALUATION, ModelError, raise_if_claimed
 from .explain import explain
@@ -47,7 +48,7 @@ class PotentialTarget(Target):
     def evaluate(self, position: Tensor) -> Evaluation:
         with isolated():  # a potential made by initialize_model runs a Pyro model
             try:
-                potential = self._potential_fn(self.unconstrained.unpack(position))
+                potential = self._potential_fn(self.unconstrained.unpack(continuous(position)))
             except Exception as error:
                 raise_if_claimed(error)
                 raise

@@ -43,8 +43,8 @@ class PriorTarget(ModelTarget):
         values, densities, jacobians = {}, [], {}
 
         def on_latent(latent: Latent, site: Site) -> None:
-            value, log_jacobian = latent.bijection(site).forward(free[site.name])
-            site.value = values[site.name] = value
+            log_jacobian = latent.constrain(site, free[site.name])
+            values[site.name] = site.value
             densities.append(self._terms_of(site))
             if log_jacobian is not None:
                 jacobians[site.name] = log_jacobian

@@ -55,8 +55,8 @@ class Score:
 
     def _add_latent(self, latent: Latent, site: Site) -> None:
         free = self._free[site.name]
-        value, log_jacobian = latent.bijection(site).forward(free)
-        site.value = self.values[site.name] = value
+        log_jacobian = latent.constrain(site, free)
+        self.values[site.name] = site.value
         self._add_density(site)
         if log_jacobian is not None:
             self._add(self.jacobians, site, log_jacobian)

@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..chains.chain import Chain
-from ..chains.problem import Problem
 from ..compiler import NotCompilable
 from ..geometry import unit_metric
 from ..transitions import Density, State, scalar
@@ -35,7 +34,7 @@ def component_peaks(chain: Chain, with_gradient: Density | None) -> np.ndarray:
     none = np.empty((0, len(start)))
     if with_gradient is None:
         return none
-    plain = Problem(problem.target, start, native=False).density_and_gradient
+    plain = problem.in_torch(with_gradient=True)
     with _OneComponent(scalar(0)) as mixtures:
         plain(start)
     if mixtures.choices == 1:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..chains.chain import Chain, Trace
+from ..chains.verification import spaced
 from ..geometry import Fit
 from ..transitions import Block, Density, KineticLangevin, NoUTurn, Transition, adapt
 from ..transitions.state import parts_of
@@ -19,6 +20,7 @@ from .settle import MAX_THINNING, affordable_thinning, settle, thinning_for
 from .tails import with_stretches
 
 _CELLS_SHOWN_PER_ROUND = 2**17
+_CHECKED_EVERY = 5
 
 
 class Means(NamedTuple):
@@ -45,6 +47,7 @@ class WarmUp:
         self.strays: list[np.ndarray] = []  #: positions at which there may be other modes
         self._transition_cost = 1.0  # in evaluations, over the last round
         self._values: list[np.ndarray] = []
+        self._positions = np.empty((0, len(chain.state.position)))
 
     @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
     def run(self, thinning: int | None) -> None:
@@ -58,11 +61,23 @@ class WarmUp:
         """Values from all the rounds in order, ending where the chain now is."""
         return np.concatenate([*self._values, self.chain.state.values.numpy(force=True)[None]])
 
+    def last_positions(self) -> Tensor:
+        """Some from the last round, ending where the chain now is."""
+        position = self.chain.state.position
+        return torch.cat([position.new_tensor(self._positions), position[None]])
+
+    def check_arithmetic(self) -> None:
+        """Raise ``Restart`` if the density needs a remedy where the chain has got to."""
+        positions, problem = self.last_positions().flip(0)[::_CHECKED_EVERY], self.chain.problem
+        if self.means.with_gradient:
+            problem.check_gradient(positions)
+        problem.check_rounding(positions)
+
     def _prepare(self) -> None:
         chain, transition = self.chain, self.chain.transition
         if not self._unswept().any():
             self._round(self.steps)
-            return
+            return self.check_arithmetic()
         own, fit = self.means.own, self._explore()
         chain.transition = self._fitted(transition, fit)
         chain.take_density(own)
@@ -102,6 +117,7 @@ class WarmUp:
             explorer, fit = scout(own)
         fit = explorer.challenge(fit, rivals, budget=2 * steps)
         self.strays = explorer.strays
+        self.check_arithmetic()  # before the long rounds, which would be very long without it
         # A gradient by differences costs an evaluation for each dimension.
         share = steps // (10 if explorer.has_gradient else 20)
         count = max(share, min(steps, 24 + min(explorer.size, 150) // 2), 12)
@@ -118,6 +134,7 @@ class WarmUp:
         trace = self.chain.run(count)
         values = trace.states.values
         self.draws_made += count
+        self._positions = spaced(trace.states.position)
         self._transition_cost = trace.stats.evaluations.mean() / self.chain.thinning
         self._values.append(values[:: values.size // _CELLS_SHOWN_PER_ROUND + 1].copy())
         return trace

@@ -63,7 +63,7 @@ def test_with_a_metric_that_warm_up_replaced(path):
 
 
 def test_after_native_code_was_given_up(path, monkeypatch):
-    def verify(problem, state):
+    def verify(problem, *draws):
         if problem.native:
             raise NotCompilable("it disagrees")
 

@@ -53,6 +53,7 @@ class Checkpoint:
     def update(self, ensemble: Ensemble) -> None:
         """Write if the interval has passed."""
         if time.monotonic() - self._tried >= self._interval and self._counts != ensemble.counts:
+            ensemble.verify()
             self._write_or_warn(ensemble)
 
     def finish(self, ensemble: Ensemble, may_raise: bool = True) -> None:
@@ -77,6 +78,7 @@ class Checkpoint:
             return ensemble
         stored = file.read(self.path)
         recipe = replace(recipe, random_state=stored["random_state"], fallback=stored["fallback"])
+        recipe = replace(recipe, remedies=tuple(stored.get("remedies", ())))
         if any_warmup:
             recipe = replace(recipe, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
         ensemble = Ensemble.replayed(recipe)
@@ -137,5 +139,6 @@ def _record(ensemble: Ensemble) -> dict[str, Any]:
         "probes": density_probes(plan, positions),
         "random_state": ensemble.recipe.random_state,
         "fallback": ensemble.recipe.fallback,
+        "remedies": list(ensemble.recipe.remedies),
         "chains": chains,
     }

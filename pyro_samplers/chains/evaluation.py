@@ -1,0 +1,105 @@
+"""A target's state at a position, computed by torch. Native code is a recording of the same."""
+
+from __future__ import annotations
+
+import math
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..compiler import StrongZeros, in_batch, precisely, ties_ignored
+from ..target import FAILED_EVALUATION, Evaluation, Target
+from ..transitions import State
+
+# A log density above this cannot resolve a change of 1. It comes of arithmetic that has broken
+# down, and would pass for a peak with all the mass.
+_OVERFLOW = 1 / torch.finfo(torch.float64).eps
+
+
+class Evaluator(NamedTuple):
+    """Gives the state at a position. A log density that is NaN becomes minus infinity."""
+
+    target: Target
+    with_gradient: bool
+    #: Whether the backward pass takes zero times NaN or infinity for zero.
+    strong_zeros: bool = False
+
+    def __call__(self, position: Tensor) -> State:
+        return _cleaned(self.raw(position))
+
+    def raw(self, position: Tensor) -> State:
+        """With every NaN and infinity as torch gave it."""
+        gradient, found = (self._differentiated if self.with_gradient else self._plain)(position)
+        return State(position, found.log_density, gradient, found.values, found.log_jacobian)
+
+    def backward(self, log_density: Tensor, position: Tensor) -> Tensor:
+        with ties_ignored(), StrongZeros() if self.strong_zeros else nullcontext():
+            return torch.autograd.grad(log_density, position)[0]
+
+    def impossible(self, position: Tensor) -> State:
+        gradient = torch.zeros_like(position if self.with_gradient else position[:0])
+        values = position.new_full((self.target.constrained.size,), math.nan)
+        log_density = position.new_full((), -math.inf)
+        return State(position, log_density, gradient, values, position.new_zeros(()))
+
+    def _plain(self, position: Tensor) -> tuple[Tensor, Evaluation]:
+        with ties_ignored():  # a proposal outside the support is NaN, which the model must not see
+            finite = position.sum().isfinite()
+            position = torch.where(finite, position, 0.0)
+        with torch.no_grad():
+            found = self.target.evaluate(position)
+        log_density = torch.where(finite, found.log_density, -math.inf)
+        return position[:0], found._replace(log_density=log_density)
+
+    def _differentiated(self, position: Tensor) -> tuple[Tensor, Evaluation]:
+        if in_batch():  # which forbids requires_grad_
+            return torch.func.grad(self._slope, has_aux=True)(position)[1]
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._slope(position.detach().clone().requires_grad_())[1]
+
+    def _slope(self, variable: Tensor) -> tuple[Tensor, tuple[Tensor, Evaluation]]:
+        """The first result is only there for ``torch.func.grad`` to differentiate."""
+        found = self.target.evaluate(variable)
+        gradient = self.backward(found.log_density, variable)
+        return variable.sum(), (gradient, Evaluation(*[part.detach() for part in found]))
+
+
+class TorchDensity(NamedTuple):
+    """The density of the torch back end. Where torch raises, it is zero, as in native code."""
+
+    evaluator: Evaluator
+    #: Whether to repeat every operator in float64. Otherwise only what breaks down is repeated.
+    is_precise: bool = False
+
+    def __call__(self, position: Tensor) -> State:
+        if in_batch():  # which cannot branch, nor tell which chain has failed
+            return _cleaned(self._raw(position, self.is_precise))
+        may_retry = not self.is_precise and self.evaluator.target.has_float32
+        for is_precise in (False, True) if may_retry else (self.is_precise,):
+            try:
+                state = self._raw(position, is_precise)
+            except FAILED_EVALUATION:
+                state = self.evaluator.impossible(position)
+            if not (may_retry and _has_broken_down(state)):
+                break
+        return _cleaned(state)
+
+    def _raw(self, position: Tensor, is_precise: bool) -> State:
+        if not is_precise:
+            return self.evaluator.raw(position)
+        return precisely(self.evaluator.raw, position)[1]
+
+
+def _has_broken_down(state: State) -> bool:
+    """Whether float32 may have overflowed, underflowed or failed to factorise a matrix."""
+    return not (state.log_density + 0 * state.values.sum()).item() < math.inf
+
+
+def _cleaned(state: State) -> State:
+    """Any function of the position can stand in for a gradient, since a test follows each move."""
+    with ties_ignored():
+        log_density = torch.where(state.log_density < _OVERFLOW, state.log_density, -math.inf)
+        gradient = state.gradient.nan_to_num(0.0, 0.0, 0.0)
+    return state._replace(log_density=log_density, gradient=gradient)

@@ -1,0 +1,234 @@
+"""Holds native code to torch, at a run's draws and around them.
+
+Torch's own result settles most points. Where it differs, the cause may be torch's float32, so the
+model is run again in float64. Where that differs too, the cause may be a density so ill-conditioned
+that no two computations agree, which shows when the position changes in its last bits.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..compiler import CompilerFault, Native, as_if_precise, precisely
+from ..target import Target, listed
+from ..transitions import State
+from .evaluation import Evaluator
+
+TOLERANCE = 0.02  # in nats, and as a share of a gradient's or a value's usual size
+
+_MOST_DRAWS, _MOST_NEIGHBOURS = 24, 192
+_STRETCHES = (2.0, -1.5, -2.0, 1.5)  # of a draw's distance from the centre
+_LEAST_WORK = 3 * 10**8  # elements that torch may read and write, however short the run
+_SHARE_OF_RUN = 0.005
+_WORK_PER_OPERATOR = 15_000  # as elements
+_WORK_PER_BATCH = 2**24
+_MOST_REEXAMINED = 3
+
+
+@np.errstate(all="ignore")
+def verify(
+    evaluator: Evaluator, densities: list[Native], draws: np.ndarray, evaluations: float
+) -> None:
+    """Raise ``CompilerFault`` unless each density agrees with the evaluator.
+
+    Args:
+        draws: Positions from all over the run, one in each row.
+        evaluations: How many the run took. A longer run can afford more points.
+    """
+    native, torch_rows = densities[0], _TorchRows(evaluator, densities[0])
+    budget = max(_LEAST_WORK, _SHARE_OF_RUN * evaluations * native.cells)
+    points = _points(evaluator.target, draws)[: max(int(budget / native.elements), 2)]
+    points, expected = torch_rows.affordable(points, budget)
+    for density in densities:
+        found = _rows(density, points)
+        misfit = _Misfit(found, expected, evaluator.target)
+        suspects = np.flatnonzero(misfit(slice(None), expected) > 1)
+        if not len(suspects):
+            continue
+        expected[suspects] = torch_rows.precise(points[suspects], expected[suspects])
+        scores = misfit(suspects, expected[suspects])
+        for row in suspects[np.argsort(-scores)][: min((scores > 1).sum(), _MOST_REEXAMINED)]:
+            reference, noise = torch_rows.with_noise(points[row])
+            if misfit([row], reference, noise)[0] > 1:
+                raise CompilerFault(misfit.describe(row, reference, noise))
+
+
+def spaced(draws: np.ndarray, count: int = _MOST_DRAWS) -> np.ndarray:
+    """At most so many rows, evenly spaced from the first to the last."""
+    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).round().astype(int)]
+
+
+def _points(target: Target, draws: np.ndarray) -> np.ndarray:
+    """In an order of which any start is a fair sample.
+
+    A chain never goes where native code wrongly makes the density small. So beside the draws there
+    are points further out, and points with other discrete values.
+    """
+    random, is_discrete = np.random.default_rng(0), target.is_discrete.numpy(force=True)
+    own = random.permutation(spaced(draws))
+    kinds = [own]
+    if len(own) > 1 and not is_discrete.all():
+        centre, factors = np.median(own, axis=0), np.resize(_STRETCHES, (len(own), 1))
+        kinds.append(np.where(is_discrete, own, centre + factors * (own - centre)))
+    if target.discrete:
+        kinds.append(_neighbours(target, own, random))
+    turns = np.concatenate([np.arange(len(kind)) / len(kind) for kind in kinds])
+    return np.concatenate(kinds)[np.argsort(turns, kind="stable")]
+
+
+def _neighbours(target: Target, draws: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draws with a discrete site, or one element of it, moved on to each of its other values."""
+    moves = []
+    for name, lattice in target.discrete.items():
+        span = target.unconstrained.spans[name]
+        columns = np.arange(span.start, span.stop)
+        alone = random.permutation(columns)[: 8 * (len(columns) > 1)]
+        steps = np.arange(1, lattice.size) if lattice.size else np.r_[-8:0, 1:9]
+        for step in random.permutation(steps)[:_MOST_NEIGHBOURS]:
+            moves += [(lattice, where, step) for where in (columns, *alone)]
+    chosen = random.permutation(len(moves))[:_MOST_NEIGHBOURS]
+    points = draws[:1].repeat(len(chosen), 0) if len(moves) > len(draws) else draws[: len(chosen)]
+    points = np.resize(points, (len(chosen), draws.shape[1]))
+    for point, index in zip(points, chosen, strict=True):
+        lattice, where, step = moves[index]
+        moved = point[where] + step
+        point[where] = lattice.low + (moved - lattice.low) % lattice.size if lattice.size else moved
+    return points
+
+
+class _Misfit:
+    """How far native code is from torch at each point, where over 1 is too far.
+
+    A row holds the log density, the values, and then any gradient.
+    """
+
+    def __init__(self, found: np.ndarray, expected: np.ndarray, target: Target) -> None:
+        self.found, self.target = found, target
+        self.peak = np.nanmax(np.r_[found[:, 0], -1e300])
+        self.negligible = self.peak - 100 - 10 * target.unconstrained.size
+        usual = np.nan_to_num(found[found[:, 0] > self.peak - 20 - target.unconstrained.size])
+        usual = usual if len(usual) else np.zeros_like(found)
+        self.sizes = np.abs(usual).mean(0)
+        values = slice(1, 1 + target.constrained.size)
+        self.sizes[values] = usual[:, values].std(0)
+        self.sizes[0] = 1.0
+
+    def __call__(self, rows: Any, expected: np.ndarray, noise: Any = 0.0) -> np.ndarray:
+        return self._shares(rows, expected, noise).max(1)
+
+    def describe(self, row: int, expected: np.ndarray, noise: np.ndarray) -> str:
+        shares, size = self._shares([row], expected, noise)[0], self.target.constrained.size
+        column = 0 if shares[0] > 1 else int(shares.argmax())
+        what = "the log density"
+        if column:
+            is_value = column <= size
+            layout = self.target.constrained if is_value else self.target.unconstrained
+            index = column - 1 - size * (not is_value)
+            sites = [name for name, span in layout.spans.items() if span.start <= index < span.stop]
+            what = f"the {'value' if is_value else 'gradient'} of {listed(sites)}"
+        found = self.found[row, column]
+        return f"native code gave {found:.9g} for {what}, and torch {expected[0, column]:.9g}"
+
+    def _shares(self, rows: Any, expected: np.ndarray, noise: Any) -> np.ndarray:
+        found = self.found[rows]
+        columns = slice(found.shape[1])
+        expected, noise = expected[:, columns], np.broadcast_to(noise, expected.shape)[:, columns]
+        ours, torchs = (np.where(x[:, 0] < math.inf, x[:, 0], -math.inf) for x in (found, expected))
+        allowed = TOLERANCE * self.sizes + 1e-5 * np.abs(expected) + 1e-12
+        allowed[:, 0] = TOLERANCE + 1e-5 * np.abs(self.peak - ours)
+        shares = np.abs(found - expected) / (allowed + np.nan_to_num(noise))
+        matters = np.maximum(ours, torchs) > self.negligible
+        # Where torch has no finite gradient, any will do.
+        shares = np.where(matters[:, None] & np.isfinite(expected), shares, shares * 0)
+        shares[:, 1:] = np.nan_to_num(shares[:, 1:], nan=0.0)
+        gap = np.abs(ours - torchs) / (allowed[:, 0] + np.nan_to_num(noise[:, 0]))
+        shares[:, 0] = np.where(np.isfinite(gap), gap, np.where(matters, math.inf, 0.0))
+        return shares
+
+
+class _TorchRows:
+    """Torch's results at many points: under ``vmap`` if the model allows it, else one by one."""
+
+    def __init__(self, evaluator: Evaluator, native: Native) -> None:
+        self.evaluator, self.native = evaluator, native
+        self.batch = _WORK_PER_BATCH // native.elements
+
+    def affordable(self, points: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
+        """The first points, as many as the budget allows, and torch's own results there."""
+        with as_if_precise():
+            rows = self._batched(lambda f, x: f(x), points)
+            if rows is None:
+                each = self.native.elements + _WORK_PER_OPERATOR * self.native.operators
+                points = points[: max(int(min(budget / each, len(points))), 2)]
+                rows = np.stack([self._at(self._one, point) for point in points])
+        return points, rows
+
+    def precise(self, points: np.ndarray, plain: np.ndarray) -> np.ndarray:
+        both = self._batched(lambda f, x: torch.cat(precisely(f, x), -1), points)
+        if both is None:
+            pair = partial(self._at, lambda x: torch.cat(precisely(self._one, x)), parts=2)
+            both = np.stack([pair(point) for point in points])
+        rounded, precise = np.split(both, 2, axis=1)
+        # Only rounding is excused. A model may do something else when a mode watches it.
+        changed = np.abs(plain - rounded) > 1e-4 * np.abs(plain) + TOLERANCE / 2
+        changed[:, 0] = np.abs(plain[:, 0] - rounded[:, 0]) > TOLERANCE / 2
+        is_usable = np.isfinite(precise[:, :1]) & ~(changed & np.isfinite(plain))
+        return np.where(is_usable, precise, plain)
+
+    def with_noise(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The precise result without ``vmap``, and a bound on its rounding error."""
+        self.batch, is_discrete = 0, self.evaluator.target.is_discrete.numpy(force=True)
+        steps = np.random.default_rng(0).normal(size=(8, len(point))) * np.arange(8)[:, None] ** 3
+        points = point + np.spacing(np.abs(point).clip(1)) * steps * ~is_discrete
+        rows = self.precise(points, self.affordable(points, math.inf)[1])
+        noise = 10 * np.ptp(rows, axis=0) + 16 * np.spacing(np.abs(rows[0]))
+        return rows[:1], noise[None]
+
+    def _batched(self, run: Callable[..., Tensor], points: np.ndarray) -> np.ndarray | None:
+        if self.batch < 4:
+            return None
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of operators that vmap has to loop over
+                batches = torch.from_numpy(points).split(self.batch)
+                return torch.cat([run(self._many, batch) for batch in batches]).numpy()
+        except Exception:  # a single point shows whether the fault is the model's
+            self.batch = 0
+            return None
+
+    def _many(self, positions: Tensor) -> Tensor:
+        evaluator = self.evaluator
+        with torch.inference_mode(False), torch.set_grad_enabled(evaluator.with_gradient):
+            positions = positions.clone().requires_grad_(evaluator.with_gradient)
+            log_density, _, values = torch.vmap(evaluator.target.evaluate)(positions)
+            parts = [log_density[:, None], values]
+            if evaluator.with_gradient:
+                parts.append(evaluator.backward(log_density.sum(), positions))
+        return torch.cat(parts, 1).detach()
+
+    def _one(self, position: Tensor) -> Tensor:
+        return _row(self.evaluator.raw(position))
+
+    def _at(self, run: Callable[[Tensor], Tensor], point: np.ndarray, parts: int = 1) -> np.ndarray:
+        position = torch.from_numpy(point)
+        try:
+            return run(position).numpy()
+        except Exception:  # the point may be one that no chain would try
+            return _row(self.evaluator.impossible(position)).repeat(parts).numpy()
+
+
+def _row(state: State) -> Tensor:
+    return torch.cat([state.log_density[None], state.values, state.gradient])
+
+
+def _rows(density: Native, points: np.ndarray) -> np.ndarray:
+    state = density.each(points)
+    return np.column_stack([state.log_density, state.values, state.gradient])

@@ -1,0 +1,1 @@
+"""A target on a back end, and the check of native code."""
