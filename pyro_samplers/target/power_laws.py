@@ -19,7 +19,7 @@ from .unrounded import POSITIVE, SIMPLEX, UNIT, Unrounded
 
 _LOG_RESOLUTION = -36 * math.log(2)  # a distance to an edge still has five digits there
 _DEEPEST = -300.0  # for an edge at zero, where the square of the distance is still a float
-_STEP = 4.0
+STEP = 4.0
 _SLOPE_TOLERANCE = 1e-3
 
 LogDensity = Callable[[Tensor], Tensor]
@@ -28,7 +28,7 @@ LogDensity = Callable[[Tensor], Tensor]
 def reach(edge: Any, extent: Any) -> Tensor:
     """The logarithm of the least share of ``extent`` that is resolved beside ``edge``."""
     ratio = torch.as_tensor(edge / extent).detach().double().abs()
-    return (ratio.log() + _LOG_RESOLUTION).clamp(_DEEPEST, -3 * _STEP)
+    return (ratio.log() + _LOG_RESOLUTION).clamp(_DEEPEST, -3 * STEP)
 
 
 def steps_inside(free: Tensor, low: Any, high: Any, dims: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,16 +39,16 @@ def steps_inside(free: Tensor, low: Any, high: Any, dims: int) -> tuple[Tensor, 
     near = free.clamp(min=low).clamp(max=high)
     excess = free - near
     ratio = excess.detach().abs()
-    ratio = (ratio.amax(tuple(range(-dims, 0)), keepdim=True) if dims else ratio) / _STEP
+    ratio = (ratio.amax(tuple(range(-dims, 0)), keepdim=True) if dims else ratio) / STEP
     ratio = ratio.clamp(min=1.0)
     return near, near - excess / ratio, ratio.flatten(-dims)[..., 0] if dims else ratio
 
 
 def slopes_at(log_density: LogDensity, edge: Tensor, inwards: Tensor | float) -> Tensor:
     """How fast the log density rises from ``edge``. NaN unless it does so in a straight line."""
-    outer, middle, inner = (log_density(edge + inwards * _STEP * count) for count in range(3))
-    slope = (middle - outer) / _STEP
-    return torch.where(((inner - middle) / _STEP - slope).abs() < _SLOPE_TOLERANCE, slope, math.nan)
+    outer, middle, inner = (log_density(edge + inwards * STEP * count) for count in range(3))
+    slope = (middle - outer) / STEP
+    return torch.where(((inner - middle) / STEP - slope).abs() < _SLOPE_TOLERANCE, slope, math.nan)
 
 
 class _OnRange:

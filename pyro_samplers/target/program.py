@@ -13,7 +13,7 @@ from pyro.poutine.subsample_messenger import _Subsample
 from torch.distributions import Distribution
 
 from .errors import ModelError, raise_if_claimed
-from .probabilities import exact_probabilities
+from .replacements import rounding_less
 from .site import Site
 
 #: Held while a model runs, because Pyro's handler stack and validation flags are global.
@@ -38,7 +38,7 @@ class _NeverValidate:
 def isolated() -> Iterator[None]:
     """Hold the lock, hide the caller's handlers and plates, and turn validation off.
 
-    Probabilities are not clamped at float32's rounding either.
+    The functions in ``replacements`` are in force too.
     """
     with PYRO_LOCK:
         handlers, plates = _PYRO_STACK[:], _DIM_ALLOCATOR._stack
@@ -46,7 +46,7 @@ def isolated() -> Iterator[None]:
         _PYRO_STACK.clear()
         _DIM_ALLOCATOR._stack = []
         try:
-            with pyro.validation_enabled(False), exact_probabilities():
+            with pyro.validation_enabled(False), rounding_less():
                 Distribution._validate_args = _NeverValidate()  # type: ignore[assignment]
                 yield
         finally:

@@ -1,4 +1,4 @@
-"""Lets float32 score tiny probabilities and large numbers of trials as float64 does.
+"""Functions of torch and Pyro that round too much, and what replaces them while a model runs.
 
 Torch clamps a probability at the rounding error of its dtype, so that in float32 a chance of 1e-9
 counts as one of 1e-7. And n + 1 is n for a large total count.
@@ -10,9 +10,12 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from pyro.distributions import GaussianHMM
 from pyro.ops.special import log_binomial
 from torch import Tensor
 from torch.distributions.utils import probs_to_logits
+
+from . import kalman
 
 
 def _logits(probs: Tensor, is_binary: bool = False) -> Tensor:
@@ -25,23 +28,27 @@ def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
 
 
 _FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_bernoulli".split()
-_REPLACEMENTS = [
+_BY_MODULE = [
     *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
     ("pyro.distributions.zero_inflated", "probs_to_logits", _logits),
     ("pyro.distributions.torch", "log_binomial", _log_binomial),
     ("pyro.distributions.conjugate", "log_binomial", _log_binomial),
+    ("pyro.distributions.hmm", "matrix_and_mvn_to_gaussian", kalman.matrix_and_mvn_to_gaussian),
 ]
-_PLACES = [(vars(import_module(module)), name, new) for module, name, new in _REPLACEMENTS]
+_REPLACEMENTS: list[tuple[Any, str, Any]] = [
+    *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
+    (GaussianHMM, "log_prob", kalman.floored_log_prob),
+]
 
 
 @contextmanager
-def exact_probabilities() -> Iterator[None]:
+def rounding_less() -> Iterator[None]:
     """Replacing the functions reaches distributions inside others, and inside a ``pyro.factor``."""
-    before = [names[name] for names, name, _ in _PLACES]
-    for names, name, function in _PLACES:
-        names[name] = function
+    before = [getattr(owner, name) for owner, name, _ in _REPLACEMENTS]
+    for owner, name, function in _REPLACEMENTS:
+        setattr(owner, name, function)
     try:
         yield
     finally:
-        for (names, name, _), function in zip(_PLACES, before, strict=True):
-            names[name] = function
+        for (owner, name, _), function in zip(_REPLACEMENTS, before, strict=True):
+            setattr(owner, name, function)
