@@ -21,7 +21,7 @@ def rounding_concerns(target: Target, histories: Sequence[History], count: int) 
         return []
     crowding = []
     for name, bijection in target.bijections.items():
-        if not any(rates := bijection.edge_rates):
+        if not any(rates := bijection.edge_rates) or name in target.piled_sites:
             continue
         watched = histories[0].sites == name
         draws = np.concatenate([history.positions(count)[:, watched] for history in histories])

@@ -13,7 +13,7 @@ from pyro.ops import gaussian
 from torch import Tensor
 
 # The least variance, over the data's sum of squares. Rounding is then about a tenth of a nat.
-_FLOOR = 64 * torch.finfo(torch.float64).eps
+_FLOOR = 128 * torch.finfo(torch.float64).eps
 _log_prob = GaussianHMM.log_prob
 
 

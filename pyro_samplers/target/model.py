@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from .base import START_RADIUS, Evaluation, Target
-from .bijections import Bijection, Circle
+from .bijections import Between, Bijection, Circle
 from .density import total
 from .errors import FAILED_EVALUATION, ModelError, listed
 from .explain import explain
 from .latent import Latent, visit
 from .layout import Layout
+from .piles import Piles
 from .program import Program, isolated
 from .scoring import Score, site_terms
 from .site import Site
@@ -42,7 +44,7 @@ class ModelTarget(Target):
     ) -> None:
         self._init_strategy = init_strategy
         found = survey(Program(model, tuple(args), dict(kwargs or {})), init_strategy)
-        self._latents, self._plans, self._prototypes, self._program, self._seeding = found
+        self._latents, self._plans, self._prototypes, self._program, self._seeding, start = found
         latents = self._latents.values()
         self.discrete = {latent.name: latent.lattice for latent in latents if latent.lattice}
         if self.discrete and not allow_discrete:
@@ -51,11 +53,35 @@ class ModelTarget(Target):
                 "support. Sum it out, or use Gibbs, Langevin, MetropolisHastings or SIR."
             )
         self.device = next(iter(latents)).device
+        self._lay_out(self._latents)
+        self._piles: Piles | None = None
+        if start is not None:
+            self._find_piles(self.unconstrained.pack(start).detach().to(self.device))
+
+    def _lay_out(self, by_name: dict[str, Latent]) -> None:
+        self._latents, latents = by_name, by_name.values()
         dtypes = {latent.name: latent.dtype for latent in latents}
         shapes = {latent.name: latent.shape for latent in latents}
         free_shapes = {latent.name: latent.free_shape for latent in latents}
         self.constrained = Layout(shapes, dtypes, self.device)
         self.unconstrained = Layout(free_shapes, dtypes, self.device)
+
+    def _find_piles(self, start: Tensor) -> None:
+        """The sites that have any become float64, which resolves them up to their limits."""
+        intervals = {name: onto for name, onto in self.bijections.items() if type(onto) is Between}
+        if not intervals or (piles := Piles.suspected(self, intervals, start)) is None:
+            return
+        narrow = self._latents
+        wide = {name: replace(narrow[name], dtype=torch.float64) for name in piles.sites(self)}
+        self._lay_out(narrow | wide)
+        self._piles = piles.confirmed(self, start)
+        if self._piles is None:
+            self._lay_out(narrow)
+
+    @property
+    def piled_sites(self) -> list[str]:
+        """Those whose density is continued beyond the rounding of a bound."""
+        return self._piles.sites(self) if self._piles else []
 
     @cached_property
     def bijections(self) -> dict[str, Bijection]:
@@ -68,6 +94,11 @@ class ModelTarget(Target):
         visit(self._program, self._latents, on_latent, inner=inner)
 
     def evaluate(self, position: Tensor) -> Evaluation:
+        if self._piles:
+            return self._piles.continued(self._evaluate, position)
+        return self._evaluate(position)
+
+    def _evaluate(self, position: Tensor) -> Evaluation:
         score = self._score(position)
         log_jacobian = self.add_up(term for _, term in score.jacobians)
         log_density = self.add_up(term for _, term in score.densities)

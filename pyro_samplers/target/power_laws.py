@@ -20,7 +20,7 @@ from .unrounded import POSITIVE, SIMPLEX, UNIT, Unrounded
 _LOG_RESOLUTION = -36 * math.log(2)  # a distance to an edge still has five digits there
 _DEEPEST = -300.0  # for an edge at zero, where the square of the distance is still a float
 STEP = 4.0
-_SLOPE_TOLERANCE = 1e-3
+SLOPE_TOLERANCE = 1e-3
 
 LogDensity = Callable[[Tensor], Tensor]
 
@@ -48,7 +48,7 @@ def slopes_at(log_density: LogDensity, edge: Tensor, inwards: Tensor | float) ->
     """How fast the log density rises from ``edge``. NaN unless it does so in a straight line."""
     outer, middle, inner = (log_density(edge + inwards * STEP * count) for count in range(3))
     slope = (middle - outer) / STEP
-    return torch.where(((inner - middle) / STEP - slope).abs() < _SLOPE_TOLERANCE, slope, math.nan)
+    return torch.where(((inner - middle) / STEP - slope).abs() < SLOPE_TOLERANCE, slope, math.nan)
 
 
 class _OnRange:
@@ -112,4 +112,4 @@ def follows_power_laws(fn: Any, shape: torch.Size, device: torch.device) -> bool
     except (ArithmeticError, RuntimeError, TypeError, ValueError):  # it may not take float64
         return False
     flat = fn.event_shape.numel()
-    return bool((slopes > 0).all() and ((slopes - flat).abs() > _SLOPE_TOLERANCE).any())
+    return bool((slopes > 0).all() and ((slopes - flat).abs() > SLOPE_TOLERANCE).any())

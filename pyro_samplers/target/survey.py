@@ -23,6 +23,7 @@ from .randomness import Seeding, refuse_hidden_draws
 from .scoring import Plan, Score
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
+from .supports import is_users
 
 _ATTEMPTS = 100
 
@@ -33,6 +34,8 @@ class Survey(NamedTuple):
     prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
     program: Program  #: to run from now on
     seeding: Seeding
+    #: The first run's unconstrained values, if a factor or a user's likelihood may pile up mass.
+    start: dict[str, Tensor] | None
 
 
 Inspections = dict[str, Inspection]
@@ -66,7 +69,10 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     prototypes = {
         name: first[name].site for name in latents if name in first and first[name].is_finite
     }
-    return Survey(_gathered(latents, first), plans, prototypes, program, seeding)
+    observed = [each.site for each in first.values() if not each.site.is_latent]
+    may_pile = settles and any(site.is_factor or is_users(type(site.core)) for site in observed)
+    start = free if may_pile else None
+    return Survey(_gathered(latents, first), plans, prototypes, program, seeding, start)
 
 
 def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:

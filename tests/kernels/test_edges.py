@@ -131,7 +131,7 @@ def test_a_correlation_that_may_be_all_but_one():
 
 def own_density():
     x = pyro.sample("x", dist.Uniform(0.0, 1.0))
-    pyro.factor("pile", -0.9 * torch.log1p(-x))
+    pyro.factor("pile", -torch.log1p(-x) - 2 * (1 - torch.log1p(-x)).log())  # no power law
 
 
 def test_other_piles_at_an_edge_warn():

@@ -11,7 +11,7 @@ from pyro_samplers import Langevin, importance_sample
 from pyro_samplers.proposals import Prior
 from pyro_samplers.target import ModelTarget
 from tests.checks import assert_mean, assert_probability
-from tests.running import draws_of, run
+from tests.running import draws_of, each_exact_kernel, run
 from tests.target.models import log_density
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -93,6 +93,19 @@ def test_a_hand_written_beta_whose_shape_is_latent():
 def test_a_hand_written_gamma():
     draws = draws_of(run(Langevin(alone(own_gamma(0.002)), backend="native")), "x")
     assert_probability(draws > 1e-20, stats.gamma(0.002).sf(1e-20))
+
+
+@each_exact_kernel
+def test_piles_that_a_factor_makes(kernel_class):
+    def model():
+        shape = pyro.sample("shape", dist.Uniform(0.02, 0.2))
+        x = pyro.sample("x", dist.Uniform(3.0, 4.0))
+        normaliser = (3 * shape).lgamma() - shape.lgamma() - (2 * shape).lgamma()
+        pyro.factor("pile", own_beta(shape, 2 * shape, 3.0, 4.0).log_prob(x) + normaliser)
+
+    mcmc = run(kernel_class(model, backend="native"))
+    assert_mean(draws_of(mcmc, "shape"), 0.11)
+    assert_mean(draws_of(mcmc, "x"), 3 + 1 / 3)
 
 
 def test_a_correlation_matrix_that_may_be_all_but_singular():
