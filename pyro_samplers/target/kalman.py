@@ -25,29 +25,32 @@ def matrix_and_mvn_to_gaussian(matrix: Tensor, noise: Any) -> Any:
 
 
 def floored_log_prob(hmm: Any, value: Tensor) -> Tensor:
-    """``GaussianHMM.log_prob``, with every noise variance raised to its floor."""
+    """``GaussianHMM.log_prob`` in float64, with every noise variance raised to its floor."""
     if not (hasattr(hmm._trans, "source") and hasattr(hmm._obs, "source")):
         return _log_prob(hmm, value)
     (transition, drift), (observation, error) = hmm._trans.source, hmm._obs.source
+    dtype = torch.promote_types(value.dtype, drift.mean.dtype)
+    transition, observation, value = transition.double(), observation.double(), value.double()
     with torch.no_grad():
-        squares = (value - error.mean).double().square().sum(-2, keepdim=True)
-        seen = _visibility(transition, observation.double() / squares.sqrt()[..., None, :], value)
+        squares = (value - error.mean).square().sum(-2, keepdim=True)
+        seen = _visibility(transition, observation / squares.sqrt()[..., None, :], value.shape[-2])
         state_floor = torch.where(seen > 0, _FLOOR * value.shape[-2] / seen, 0.0)
-    hmm = copy.copy(hmm)
+    hmm, start = copy.copy(hmm), hmm._init
+    parts = start.log_normalizer, start.info_vec, start.precision
+    hmm._init = gaussian.Gaussian(*(part.double() for part in parts))
     hmm._trans = gaussian.matrix_and_mvn_to_gaussian(transition, _raised(drift, state_floor))
     hmm._obs = gaussian.matrix_and_mvn_to_gaussian(observation, _raised(error, _FLOOR * squares))
-    return _log_prob(hmm, value)
+    return _log_prob(hmm, value).to(dtype)
 
 
-def _visibility(transition: Tensor, observation: Tensor, value: Tensor) -> Tensor:
+def _visibility(transition: Tensor, observation: Tensor, steps: int) -> Tensor:
     """For each state, the sum over time of its squared effect on the observations.
 
     This diagonal of the observability Gramian converts the data's scale to each state's units.
     """
     gramian = (observation @ observation.mT).mean(-3, keepdim=True)
-    power = transition.detach().double()
-    power = power.mean(-3, keepdim=True) if power.dim() > 2 else power
-    for _ in range((value.shape[-2] - 1).bit_length()):
+    power = transition.mean(-3, keepdim=True) if transition.dim() > 2 else transition
+    for _ in range((steps - 1).bit_length()):
         # Under exponential growth the last state is the large one, and it is seen only once.
         growth = power.diagonal(dim1=-2, dim2=-1).abs().amax(-1).clamp(min=1.0)
         power = power / growth[..., None, None]
@@ -57,11 +60,11 @@ def _visibility(transition: Tensor, observation: Tensor, value: Tensor) -> Tenso
 
 
 def _raised(noise: Any, least_variance: Tensor) -> Any:
+    loc, least = noise.mean.double(), least_variance.sqrt()
     if isinstance(noise, torch.distributions.Independent):
-        loc, scale = noise.base_dist.loc, noise.base_dist.scale
-        least = least_variance.sqrt().to(scale.dtype)
-        return Normal(loc, torch.where((scale >= 0) & (scale < least), least, scale)).to_event(1)
-    factor = noise._unbroadcasted_scale_tril
+        scale = noise.base_dist.scale.double()
+        return Normal(loc, torch.where(scale < 0, scale, scale.maximum(least))).to_event(1)
+    factor = noise._unbroadcasted_scale_tril.double()
     diagonal = factor.diagonal(dim1=-2, dim2=-1)
-    lack = torch.where(diagonal >= 0, least_variance.sqrt().to(factor.dtype) - diagonal, 0.0)
-    return MultivariateNormal(noise.loc, scale_tril=factor + lack.clamp(min=0).diag_embed())
+    lack = torch.where(diagonal < 0, 0.0, least - diagonal).clamp(min=0)
+    return MultivariateNormal(loc, scale_tril=factor + lack.diag_embed())

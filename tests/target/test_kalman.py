@@ -67,8 +67,19 @@ def test_the_density_levels_off_as_scales_vanish(transition, drift, error, full)
         assert found == pytest.approx(exact(transition, *scales, data), abs=0.3), tiny
 
 
+def test_batches_that_vary_in_time_have_pyros_density():
+    def noise(*shape):
+        return dist.Normal(torch.randn(shape), 1 + torch.rand(shape)).to_event(1)
+
+    parts = noise(3, 2), torch.randn(5, 2, 2) / 2, noise(2), torch.randn(3, 5, 2, 4), noise(5, 4)
+    data = torch.randn(6, 1, 5, 4)
+    with isolated():
+        found = dist.GaussianHMM(*parts).log_prob(data)
+    torch.testing.assert_close(found, dist.GaussianHMM(*parts).log_prob(data), rtol=1e-4, atol=0)
+
+
 def test_a_scale_whose_prior_reaches_far_down():
-    data, level, drift = series(), torch.tensor(LEVEL), torch.tensor([0.7])
+    data, level, drift = series(), torch.tensor(LEVEL), torch.tensor([1.0])
 
     def model():
         log_error = pyro.sample("log_error", dist.Uniform(-40.0, 1.0))

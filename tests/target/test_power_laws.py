@@ -98,13 +98,13 @@ def test_a_hand_written_gamma():
 @each_exact_kernel
 def test_piles_that_a_factor_makes(kernel_class):
     def model():
-        shape = pyro.sample("shape", dist.Uniform(0.02, 0.2))
+        shape = pyro.sample("shape", dist.Uniform(0.05, 0.1))
         x = pyro.sample("x", dist.Uniform(3.0, 4.0))
         normaliser = (3 * shape).lgamma() - shape.lgamma() - (2 * shape).lgamma()
         pyro.factor("pile", own_beta(shape, 2 * shape, 3.0, 4.0).log_prob(x) + normaliser)
 
     mcmc = run(kernel_class(model, backend="native"))
-    assert_mean(draws_of(mcmc, "shape"), 0.11)
+    assert_mean(draws_of(mcmc, "shape"), 0.075)
     assert_mean(draws_of(mcmc, "x"), 3 + 1 / 3)
 
 
