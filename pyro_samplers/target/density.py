@@ -13,12 +13,18 @@ from typing import Any
 import torch
 from pyro.distributions import MaskedMixture
 from torch import Tensor
-from torch.distributions import Distribution, Independent, MixtureSameFamily, constraints
+from torch.distributions import (
+    Distribution,
+    Independent,
+    MixtureSameFamily,
+    TransformedDistribution,
+    constraints,
+)
 
 from .membership import can_test, contains, is_matrix_form
 from .parameters import ranged_parameters
 from .site import Site, pad_right
-from .supports import declared_support, hides_its_support, is_users
+from .supports import declared_support, has_own_check, hides_its_support, is_users
 
 #: Given a condition's label, tensor and constraint, says whether to test it.
 Guard = Callable[[str, Tensor, Any], bool]
@@ -114,9 +120,16 @@ def _guarded_log_prob(fn: Any, value: Tensor, guard: Guard, path: str, in_suppor
         return _where_all(tests, (terms + fn.mixture_distribution.logits).logsumexp(-1))
     # The tests come first because log_prob caches derived parameters on the distribution.
     tests = list(_parameter_tests(fn, guard, path))
-    if not in_support:
+    if not in_support or _has_checked_base(fn):
         tests += _value_tests(fn, value, guard, path)
     return _where_all(tests, fn.log_prob(value))
+
+
+def _has_checked_base(fn: Any) -> bool:
+    """Whether a user's check lies under transforms, where a latent's bijection does not see it."""
+    if not isinstance(fn, TransformedDistribution):
+        return False
+    return has_own_check(declared_support(fn.base_dist)) or _has_checked_base(fn.base_dist)
 
 
 def _where_all(tests: list[Tensor], terms: Tensor) -> Tensor:

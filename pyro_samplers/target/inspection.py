@@ -12,7 +12,7 @@ from .membership import contains, is_matrix_form
 from .mistakes import refuse_misshapen_data
 from .scoring import Plan
 from .site import Site, pad_right
-from .supports import bounds, elementary, has_own_check
+from .supports import bounds, elementary, has_own_check, is_users
 
 
 class Inspection:
@@ -21,7 +21,9 @@ class Inspection:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.conditions: dict[str, tuple[Tensor, Any]] = {}
-        refuse_misshapen_data(site)
+        is_own = is_users(type(site.core).log_prob)
+        if not is_own:
+            refuse_misshapen_data(site)
         self.stand_in = stand_in_for(site)
         try:
             self.terms = log_terms(site, self._note, self.stand_in)
@@ -37,7 +39,11 @@ class Inspection:
             if VALUE in self.conditions and not site.is_latent:
                 self.refuse_bad_data()
             raise
-        self.log_density = float(weighted(site, self.terms).detach().sum())
+        terms = weighted(site, self.terms).detach()
+        # A user's log_prob may read its data in any shape, so only its result tells of repeats.
+        if is_own and isinstance(site.value, Tensor) and terms.numel() > site.value.numel():
+            refuse_misshapen_data(site)
+        self.log_density = float(terms.sum())
         self.is_finite = math.isfinite(self.log_density)
 
     def _note(self, label: str, tensor: Tensor, constraint: Any) -> bool:

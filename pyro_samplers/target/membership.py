@@ -17,6 +17,7 @@ from .supports import bounds, elementary, has_own_check, is_users
 _TOLERANCE = 1e-3
 # The inverse of a symmetric matrix can be this far from symmetric in float32.
 _ASYMMETRY = 1e-2
+_JITTER = 1e-5  # lets a semidefinite matrix factorise
 
 _ORDERED = (constraints.ordered_vector, constraints.positive_ordered_vector)
 _SYMMETRIC = (
@@ -42,11 +43,15 @@ _OTHERS = (
 
 
 def is_matrix_form(constraint: Any) -> bool:
-    """Whether it asks for a symmetric or triangular matrix, which only a mistake can violate.
+    """Whether it only asks for a symmetric or triangular matrix, which takes a mistake to fail."""
+    return elementary(constraint) in (constraints.symmetric, constraints.lower_triangular)
 
-    That the matrix is positive definite too is left to the factorisation in ``log_prob``.
-    """
-    return elementary(constraint) in _SYMMETRIC + _TRIANGULAR
+
+def form_of(constraint: Any) -> Any:
+    """A constraint without the part that says that a matrix is positive definite."""
+    if constraint in _SYMMETRIC:
+        return constraints.symmetric
+    return constraints.lower_triangular if constraint in _TRIANGULAR else constraint
 
 
 def can_test(constraint: Any) -> bool:
@@ -54,8 +59,7 @@ def can_test(constraint: Any) -> bool:
     base = elementary(constraint)
     return base is not constraints.real and (
         bounds(base) != (None, None)
-        or base in _OTHERS + _ORDERED
-        or is_matrix_form(base)
+        or base in _OTHERS + _ORDERED + _SYMMETRIC + _TRIANGULAR
         or has_own_check(constraint)
         or any(map(can_test, getattr(base, "cseq", ())))
     )
@@ -85,8 +89,8 @@ def contains(constraint: Any, value: Tensor, *, only_bounds: bool = False) -> Te
     if constraint in _ORDERED:
         inside = (value[..., 1:] >= value[..., :-1]).all(-1, keepdim=True)
         return inside if constraint is constraints.ordered_vector else inside & (value >= 0)
-    if is_matrix_form(constraint):
-        return _has_form(constraint, value)
+    if constraint in _SYMMETRIC + _TRIANGULAR:
+        return _is_such_a_matrix(constraint, value)
     if isinstance(constraint, constraints.multinomial):
         # log_prob takes the total from the counts, so torch lets total_count stay at its default.
         most = pad_right(constraint.upper_bound, 1)
@@ -131,13 +135,19 @@ def _in_parts(constraint: Any, value: Tensor, only_bounds: bool) -> Tensor:
     return torch.stack(tests, dim) if is_stack else torch.cat(tests, dim)
 
 
-def _has_form(constraint: Any, matrix: Tensor) -> Tensor:
-    """NaN passes, as it comes of an overflow at this point and not of a mistake."""
+def _is_such_a_matrix(constraint: Any, matrix: Tensor) -> Tensor:
+    """NaN has any form, as it comes of an overflow at this point and not of a mistake."""
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).unsqueeze(-1).abs()
     if constraint in _SYMMETRIC:
         wrong = (matrix - matrix.mT).abs() > _ASYMMETRY * diagonal.sqrt() * diagonal.sqrt().mT
     else:
         wrong = matrix.triu(1).abs() > _TOLERANCE * diagonal
+    if constraint in _TRIANGULAR[1:]:
+        wrong = wrong | (matrix.diagonal(dim1=-2, dim2=-1) < 0).unsqueeze(-1)
+    elif constraint in _SYMMETRIC[1:]:
+        if constraint is constraints.positive_semidefinite:
+            matrix = matrix + (_JITTER * diagonal[..., 0] + _JITTER**4).diag_embed()
+        wrong = wrong | (torch.linalg.cholesky_ex(matrix.detach()).info != 0)[..., None, None]
     if constraint is constraints.corr_cholesky:
         diagonal = matrix.square().sum(-1, keepdim=True)
     if constraint in (constraints.corr_cholesky, constraints.corr_matrix):

@@ -37,7 +37,9 @@ def refuse_misshapen_data(site: Site) -> None:
     shapes = [shape[::-1] for shape in (data, site.shape, mask)]
     # For each axis from the right, the sizes of the data, the distribution and the mask.
     sizes = dict(enumerate(itertools.zip_longest(*shapes, fillvalue=1)))
-    if any(len(set(along) - {1}) > 1 for along in sizes.values()) and not is_users(type(site.core)):
+    if any(len(set(along) - {1}) > 1 for along in sizes.values()) and not is_users(
+        type(site.core).log_prob
+    ):
         raise ModelError(f"{subject}, which do not match. Check the sizes of the data and plates.")
     event_dims = len(site.fn.event_shape)
     frames = [frame for frame in site.msg["cond_indep_stack"] if frame.dim is not None]

@@ -6,15 +6,15 @@ from typing import Any
 
 from pyro.distributions import OrderedLogistic
 from torch import Tensor, distributions
-from torch.distributions import constraints
 from torch.distributions.utils import lazy_property
 
-from .membership import can_test
+from .membership import can_test, form_of
 from .supports import is_users
 
-#: Each ``log_prob`` takes the logarithm of these parameters, so is NaN where they are negative.
+#: Each ``log_prob`` takes the logarithm of these parameters, so is NaN where they are out of range.
 #: Testing them row by row would keep the compiler from summing a regression's data in advance.
-IMPLIED_POSITIVE = {
+IMPLIED = {
+    distributions.Uniform.log_prob: {"low", "high"},  # of their difference
     distributions.Normal.log_prob: {"scale"},
     distributions.Cauchy.log_prob: {"scale"},
     distributions.Laplace.log_prob: {"scale"},
@@ -27,21 +27,22 @@ IMPLIED_POSITIVE = {
 def ranged_parameters(fn: Any) -> Iterator[tuple[str, Tensor, Any]]:
     """The name, value and constraint of each parameter that ``log_prob`` does not itself test."""
     kind: Any = type(fn)
-    inherited, reads_properties = _declarations(kind)
+    inherited, is_declared_by_user = _declarations(kind)
     try:
         ranges = inherited | dict(fn.arg_constraints)
     except (AttributeError, NotImplementedError):
         ranges = inherited
-    implied = IMPLIED_POSITIVE.get(kind.log_prob, ())
+    implied = () if is_declared_by_user else IMPLIED.get(kind.log_prob, ())
     for name, constraint in ranges.items():
-        if (name in implied and constraint is constraints.positive) or not can_test(constraint):
+        if name in implied or not can_test(constraint):
             continue
         value = getattr(fn, "__dict__", {}).get(name)
-        if value is None and reads_properties:
+        if value is None and is_declared_by_user:
             is_lazy = isinstance(getattr(kind, name, None), lazy_property)
             value = None if is_lazy else getattr(fn, name, None)
         if isinstance(value, Tensor):
-            yield name, value, constraint
+            # Torch and Pyro factorise a matrix, which fails unless it is positive definite.
+            yield name, value, constraint if is_users(kind.log_prob) else form_of(constraint)
 
 
 @functools.lru_cache(maxsize=256)

@@ -102,6 +102,8 @@ def _undoes_biject_to(step: Any, following: Any, support: Any) -> bool:
 def _same_set(first: Any, second: Any) -> bool:
     if first is second:
         return True
+    if has_own_check(first):
+        return False
     limits = bounds(first) + bounds(second)
     if any(isinstance(bound, Tensor) for bound in limits):
         return False

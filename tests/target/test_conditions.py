@@ -1,5 +1,6 @@
 """Supports and parameter ranges are honoured, a user's own included."""
 
+import inspect
 import math
 
 import pyro
@@ -12,7 +13,7 @@ from torch import tensor
 
 from pyro_samplers import Langevin, MetropolisHastings, ModelError
 from pyro_samplers.target import ModelTarget
-from pyro_samplers.target.parameters import IMPLIED_POSITIVE
+from pyro_samplers.target.parameters import IMPLIED
 from tests.checks import assert_mean, assert_moments
 from tests.running import draws_of, each_driver, run
 from tests.target.models import Y, log_density, observing
@@ -74,6 +75,18 @@ def in_parts(join, x):
     return Flat(join([constraints.real, Under(x), constraints.greater_than(x - 2)], -1), 0.0, [3])
 
 
+def doubled(base):
+    return dist.TransformedDistribution(base, dist.transforms.AffineTransform(0.0, 2.0))
+
+
+class WithMatrix(Flat):
+    arg_constraints = {"matrix": constraints.positive_definite}
+
+    def __init__(self, matrix):
+        self.matrix = matrix
+        super().__init__(constraints.real)
+
+
 def ordinal(x):
     return dist.OrderedLogistic(Y, torch.stack([0 * x, x, x + 1]))
 
@@ -94,6 +107,8 @@ def ordinal(x):
         (lambda x: dist.Chi2(x), Y, 0.5, -0.5),
         (lambda x: dist.Gumbel(0.0, x), Y, 0.5, -0.5),
         (lambda x: dist.Poisson(torch.where(x > 9, -1.0, 1.0)), tensor(0.0), 0.0, 10.0),
+        (lambda x: doubled(Flat(Narrowed(0.0, x))), Y, 3.1, 2.9),
+        (lambda x: WithMatrix(torch.eye(2) + x * (1 - torch.eye(2))), Y, 0.9, 1.1),
         (ordinal, tensor([0, 3, 3]), 0.5, -0.5),
     ],
 )
@@ -103,12 +118,15 @@ def test_impossible_points_have_zero_density(make, data, inside, outside):
     assert log_density(model, outside) == -math.inf
 
 
-@pytest.mark.parametrize("log_prob", IMPLIED_POSITIVE, ids=lambda f: f.__qualname__)
+@pytest.mark.parametrize("log_prob", IMPLIED, ids=lambda f: f.__qualname__)
 def test_the_ranges_that_are_not_tested_are_implied(log_prob):
     family = getattr(torch.distributions, log_prob.__qualname__.partition(".")[0])
     grid = torch.arange(1, 41) / 4
-    for name in IMPLIED_POSITIVE[log_prob]:
-        parameters = dict.fromkeys(family.arg_constraints, 2.0) | {name: -grid[:, None]}
+    names = list(inspect.signature(family).parameters)[:-1]
+    for name in IMPLIED[log_prob]:
+        parameters = dict.fromkeys(names, 2.0) | {
+            name: (2 + grid if name == "low" else -grid)[:, None]
+        }
         with pyro.validation_enabled(False):
             assert not family(**parameters).log_prob(grid).isfinite().any()
 
@@ -148,9 +166,10 @@ def test_the_model_never_sees_a_value_that_a_users_check_refuses():
     assert_mean(draws_of(run(kernel), "k"), 1.5)
 
 
-def test_a_continuous_latent_keeps_to_a_users_check():
+@pytest.mark.parametrize("fn", [Flat(Narrowed(0.0, 2.0)), doubled(Flat(Narrowed(0.0, 1.0)))])
+def test_a_continuous_latent_keeps_to_a_users_check(fn):
     def model():
-        pyro.sample("x", Flat(Narrowed(0.0, 2.0)))
+        pyro.sample("x", fn)
 
     assert_moments(draws_of(run(Langevin(model, backend="native")), "x"), 0.5, 12**-0.5)
 
@@ -175,9 +194,10 @@ SKEW = tensor([[1.0, 0.9], [0.0, 1.0]])
     "make, data, message",
     [
         (lambda x: dist.MultivariateNormal(x * Y[:2], SKEW), Y[:2], "'covariance_matrix'.*'y'"),
-        (lambda x: dist.MultivariateNormal(Y[:2], x.exp() * SKEW), Y[:2], "'y'.*PositiveDefinite"),
+        (lambda x: dist.MultivariateNormal(Y[:2], x.exp() * SKEW), Y[:2], "'y'.*Symmetric"),
         (lambda x: dist.MultivariateNormal(x * Y[:2], scale_tril=SKEW), Y[:2], "'scale_tril'.*'y'"),
         (lambda x: dist.LKJCholesky(2, x.exp()), SKEW.T, "'y'.*CorrCholesky"),
+        (lambda x: dist.Wishart(3 + x.exp(), torch.eye(2)), 2 - torch.eye(2), "'y'.*Definite"),
         (lambda x: dist.Multinomial(4, logits=x * Y), Y, "'y'.*total_count=4"),
         (lambda x: dist.OneHotCategorical(logits=x * Y), torch.ones(3), "'y'.*OneHot"),
         (lambda x: dist.Binomial(2, logits=x), Y, "'y' have 1 value"),

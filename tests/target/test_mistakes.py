@@ -78,6 +78,15 @@ def test_data_may_repeat_where_that_is_declared_or_they_are_one_number():
     assert np.isfinite(log_density(model, 0.0))
 
 
+def test_a_users_log_prob_may_take_its_data_in_a_column():
+    class Columns(dist.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value[:, 0])
+
+    expected = log_density(observing(lambda x: dist.Normal(x * Y, 1.0), Y), 0.3)
+    assert log_density(observing(lambda x: Columns(x * Y, 1.0), Y[:, None]), 0.3) == expected
+
+
 def test_other_exceptions_keep_their_type():
     with pytest.raises(TypeError, match="has no len"):
         ModelTarget(observing(lambda x: len(3), Y))
