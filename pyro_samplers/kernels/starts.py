@@ -8,7 +8,7 @@ from torch import Tensor
 from ..target import ModelTarget, Target
 from ..target.mending import mended_starts
 
-_TRIES, _USUAL_TRIES = 100, 20
+_TRIES, _USUAL_TRIES, _SORTED_TRIES = 100, 20, 20
 
 
 def candidate_starts(target: Target, may_widen: bool) -> Iterator[Tensor]:
@@ -16,8 +16,20 @@ def candidate_starts(target: Target, may_widen: bool) -> Iterator[Tensor]:
     for attempt in range(_TRIES):
         is_wide = may_widen and attempt >= _USUAL_TRIES
         yield _wide_start(target, attempt) if is_wide else target.draw_start()
+    if may_widen and any(target.unconstrained.shapes.values()):
+        yield from (_sorted_start(target, attempt % 2 == 1) for attempt in range(_SORTED_TRIES))
     if isinstance(target, ModelTarget) and target.discrete:
         yield from mended_starts(target)
+
+
+def _sorted_start(target: Target, descending: bool) -> Tensor:
+    """With each vector in order, as cutpoints must be, which chance would hardly ever give."""
+    start, layout = target.draw_start(), target.unconstrained
+    for name, shape in layout.shapes.items():
+        if shape and name not in target.discrete:
+            values = start[layout.spans[name]].view(shape)
+            values.copy_(values.sort(descending=descending).values)
+    return start
 
 
 def _wide_start(target: Target, attempt: int) -> Tensor:

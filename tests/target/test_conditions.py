@@ -182,6 +182,17 @@ def test_data_that_only_some_discrete_values_allow_are_not_refused():
     assert math.isfinite(log_density(model, 1.0)) and log_density(model, 3.0) == -math.inf
 
 
+def test_cutpoints_with_plain_priors_start_and_stay_in_order():
+    predictor = torch.randn(100)
+    data = dist.OrderedLogistic(predictor, torch.linspace(-2, 2, 8)).sample()
+
+    def model():
+        cutpoints = pyro.sample("cutpoints", dist.Normal(0.0, 3.0).expand([8]).to_event(1))
+        pyro.sample("y", dist.OrderedLogistic(predictor, cutpoints), obs=data)
+
+    assert (draws_of(run(Langevin(model), draws=500), "cutpoints").diff() > 0).all()
+
+
 def test_masked_rows_may_have_any_parameters():
     model = observing(lambda x: dist.Weibull(x.exp() * (Y - 1.5), 1.0).mask(Y > 1), Y)
     assert math.isfinite(log_density(model, 0.0))
