@@ -103,9 +103,11 @@ class Gibbs(Kernel):
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
         if totals.divergences <= 0.002 * totals.tests:
             return []
+        is_given = any(not isinstance(update, Kernel) for _, update in self.blocks)
+        first = "Check the conditionals that you gave" if is_given else "Reparameterise"
         return [
             f"{totals.divergences / totals.tests:.1%} of updates diverged or drew an impossible "
-            "value. Check the conditionals that you gave, or raise a block's target_accept_prob."
+            f"value. {first}, or raise a block's target_accept_prob."
         ]
 
     def _assigned(self, plan: Plan) -> list[tuple[Names, Any]]:

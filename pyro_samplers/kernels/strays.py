@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from ..chains.chain import Chain
 from ..geometry import Diagonal, Fit, Metric
-from ..transitions import Cycle, Density
-from ..warmup.explore import Explorer
+from ..geometry.metric import MAX_DENSE_SIZE
+from ..transitions import Block, Conditional, Cycle, Density
+from ..warmup.explore import MOST_OUTLYING, Explorer, outlying
 
 if TYPE_CHECKING:
     from .run import ChainRun
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 _LEAST_DRAWS = 40
 _MOST_SCOUTED = 2
 _MOST_SCOUTING_DRAWS = 200
+_MOST_WEIGHED_WHOLE = 32  # coordinates
+_DRIFT = 3.0  # a chain that climbs out of a funnel's neck varies so much more in log density
 LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
 
@@ -30,16 +34,19 @@ def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     if not strays or len(runs[0].history.kept(count)) < _LEAST_DRAWS:
         return []
     draws = np.concatenate([run.history.positions(count) for run in runs])
-    spread, plan = Diagonal(draws.std(0)), runs[0].plan
-    density = plan.with_gradient or plan.density
-    unvisited = [stray for stray in strays if _is_beyond(stray[None], draws, spread)]
-    for stray in unvisited[:_MOST_SCOUTED]:
-        for there in fits_from(runs[0], density, plan.example.new_tensor(stray)):
-            if not _is_beyond(there.positions, draws, there.metric):
+    plan, current = runs[0].plan, runs[0].chain.state.position
+    whole, size = plan.with_gradient or plan.density, len(current)
+    differing = ((stray, _differing(stray, draws)) for stray in strays)
+    for stray, columns in islice((pair for pair in differing if len(pair[1])), _MOST_SCOUTED):
+        block = Block.where(np.isin(np.arange(size), columns))
+        density = whole if len(columns) == size else Conditional(whole, block, current)
+        for there in fits_from(runs[0], density, current.new_tensor(stray[columns])):
+            if not _is_beyond(there.positions, draws[:, columns], there.metric):
                 break
         else:
-            *_, home = fits_from(runs[0], density, runs[0].chain.state.position)
-            if there.log_mass() > home.log_mass() + math.log(LEAST_MASS):
+            *_, home = fits_from(runs[0], density, block.take(current))
+            drifts = there.log_densities.std() > _DRIFT * max(home.log_densities.std(), 1)
+            if not drifts and there.log_mass() > home.log_mass() + math.log(LEAST_MASS):
                 return [
                     "Warm-up saw another mode of comparable mass, which the draws never visit. Use "
                     "Tempered to weigh the modes. If they may be copies, as with a mixture's "
@@ -55,6 +62,14 @@ def fits_from(run: ChainRun, density: Density, position: Tensor) -> Iterator[Fit
     explorer = Explorer(chain, chain.run, density)
     yield (fit := explorer.scout(chain.state, budget=steps))
     yield explorer.refine(fit, [steps // 2, steps])
+
+
+def _differing(stray: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The coordinates to move in. The noise of many would drown a comparison of masses."""
+    few, size = outlying(stray, draws), len(stray)
+    if size > MAX_DENSE_SIZE or (size > _MOST_WEIGHED_WHOLE and 0 < len(few) < MOST_OUTLYING):
+        return few
+    return np.arange(size) if _is_beyond(stray[None], draws, Diagonal(draws.std(0))) else few
 
 
 def _is_beyond(points: np.ndarray, draws: np.ndarray, metric: Metric) -> bool:

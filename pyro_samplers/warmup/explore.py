@@ -30,6 +30,14 @@ NEGLIGIBLE_LOG_MASS = 5.0
 _MOST_BOUTS, _PATIENCE = 16, 5
 _WIDER_PEAK = 5.0  # in log density; a peak that is this much lower may yet hold more mass
 _NEARBY_PEAK = 200.0  # in log density; a lower rival has most likely not finished climbing
+_OUTLYING_DISTANCE, MOST_OUTLYING = 8.0, 8
+
+
+def outlying(position: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The few coordinates in which a position is farthest from the draws, of those that are far."""
+    distances = np.abs(position - draws.mean(0)) / draws.std(0)
+    farthest = np.argsort(-distances)[:MOST_OUTLYING]
+    return np.sort(farthest[distances[farthest] > _OUTLYING_DISTANCE])
 
 
 class Explorer:
@@ -82,6 +90,10 @@ class Explorer:
             # A Gaussian's peak leads by d/2. A poor mode's wide fit may reach over a better one.
             towers = leads > self.size / 2 + margin
             at_home = (np.square(offsets).sum(1) < 16 + 4 * self.size) & ~towers
+            # A mode that differs in a few coordinates may be lost in the sum over all of them.
+            if self.size > MOST_OUTLYING and not bout:
+                unseen = tops[(leads > 0) & (at_home | (not is_small))]
+                self.strays += [top for top in unseen if len(outlying(top, fit.positions))]
             leads[at_home] = -math.inf
             home, best = fit, leads.argmax()
             if is_small and leads[best] > -_WIDER_PEAK - 2 * self.size:  # if ten times as wide

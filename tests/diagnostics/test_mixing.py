@@ -68,6 +68,12 @@ def test_a_site_that_is_not_saved_is_watched():
         run(Langevin(group_means), draws=300, **options)
 
 
+@each_driver
+def test_a_lone_chain_is_told_of_a_second_mode_in_one_coordinate(driver):
+    with pytest.warns(SamplingWarning, match="another mode of comparable mass"):
+        run(Langevin(group_means), draws=100, driver=driver)
+
+
 def crawling(kernel_class):
     step = {"step_size": 1e-8, "adapt_step_size": False, "num_steps": 1}
     slow = Langevin(standard_normal, **step)
