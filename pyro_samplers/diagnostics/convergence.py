@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .estimator import Columns, estimate
@@ -26,6 +27,7 @@ def elements(draws: Mapping[str, Tensor]) -> Elements:
 
 def as_columns(value: Tensor) -> np.ndarray:
     """A site's draws in the shape (chain, draw, element)."""
+    value = value.float() if value.dtype is torch.bfloat16 else value  # which NumPy lacks
     return value.numpy(force=True).reshape(*value.shape[:2], value.shape[2:].numel())
 
 

@@ -16,7 +16,7 @@ _STALLED_BELOW = 0.02  # of the moves expected
 _TOLERATED_STALLS = 0.01  # a share of the stretches
 
 
-def stall_concerns(chains: Sequence[Stats], may_use_langevin: bool) -> list[str]:
+def stall_concerns(chains: Sequence[Stats], may_use_langevin: bool = False) -> list[str]:
     """Given each chain's statistics, with an entry for each draw."""
     stalled = np.concatenate([_stalled(stats) for stats in chains])
     if stalled.sum() <= max(_TOLERATED_STALLS * len(stalled), 1):

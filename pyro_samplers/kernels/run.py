@@ -116,7 +116,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     finds_modes = isinstance(transition, Ladder) or responds(plan.transition, "trained")
     for_modes = "more warmup_steps" if finds_modes else "Tempered"
     found = mixing_concerns(histories, count, plan.target.discrete, for_modes)
-    found = found or trap_concerns(runs, count) or stray_concerns(runs, count)
+    found = found or trap_concerns(runs, count) or stray_concerns(runs, count, for_modes)
     statistics = [run.history.statistics(count)[1] for run in runs]
     found = found or stall_concerns(statistics, may_use_langevin)
     found += rounding_concerns(plan.target, histories, count)

@@ -28,7 +28,7 @@ LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
 
 @np.errstate(all="ignore")
-def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
+def stray_concerns(runs: Sequence[ChainRun], count: int, for_modes: str) -> list[str]:
     """Start a chain where a rival stopped, and see whether it stays away with a like mass."""
     strays = [stray for run in runs for stray in run.warmup.strays]
     if not strays or len(runs[0].history.kept(count)) < _LEAST_DRAWS:
@@ -49,7 +49,7 @@ def stray_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
             if not drifts and there.log_mass() > home.log_mass() + math.log(LEAST_MASS):
                 return [
                     "Warm-up saw another mode of comparable mass, which the draws never visit. Use "
-                    "Tempered to weigh the modes. If they may be copies, as with a mixture's "
+                    f"{for_modes} to weigh the modes. If they may be copies, as with a mixture's "
                     "swapped labels, order the labels instead."
                 ]
     return []
