@@ -148,9 +148,11 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
     function is recorded at least twice more, to show that nothing varying got past the recorder.
     """
     # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
-    recording = _record_nested(function, examples[0])
+    recording = _record_nested(function, examples[0], recorder := Recorder())
     slot = _recording_slot(recording)
     if not slot:
+        for line in recorder.factorisations:
+            _refuse_catching(function, examples[0], line)
         for turn in range(1, max(len(examples), len(POISONS) + 1)):
             _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
         with _lock:
@@ -174,6 +176,19 @@ def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: in
         "it uses a varying value outside torch's dispatcher, as through DLPack, another thread, "
         "C++ or NumPy"
     )
+
+
+def _refuse_catching(function: Callable[..., Any], args: Any, line: str) -> None:
+    """Native code gives NaN where torch raises, so it would never take an ``except`` clause."""
+    recorder = Recorder()
+    recorder.failing_factorisation = line
+    try:
+        _record_nested(function, args, recorder)
+    except NotCompilable:
+        pass
+    except Exception:
+        return
+    raise NotCompilable(f"it catches the error of a factorisation that fails{line}")
 
 
 def run_compiled(

@@ -74,6 +74,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.entries: list[Entry] = []
         self.failure: str | None = None
+        self.factorisations: dict[str, None] = {}  #: the lines at which torch might have raised
+        self.failing_factorisation: str | None = None  #: one of them, which is to raise
         self.seen: set[int] = set()  #: the storages tracked or described since it was cleared
         self._storages: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._storage_count = self._operation_count = 0
@@ -164,7 +166,7 @@ class Recorder(TorchDispatchMode):
             with self:
                 return operator._op_dk(_COMPOSITE, *args, **kwargs)
         if name == "_linalg_check_errors" and not self.failure and self.varies(args):
-            return None  # native code gives NaN, and may succeed where float32 does not
+            return self._note_factorisation()
         if is_view or self.failure or name in SHAPE_ONLY:
             return self._call(is_random, operator, args, kwargs)
         if name in UNINITIALISED:
@@ -191,6 +193,13 @@ class Recorder(TorchDispatchMode):
         if self._operation_count > MAX_OPERATIONS:
             self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
         return result
+
+    def _note_factorisation(self) -> None:
+        """Raises only on request, as native code may succeed where float32 does not."""
+        line = _users_line()
+        self.factorisations[line] = None
+        if line == self.failing_factorisation:
+            raise torch.linalg.LinAlgError("A failure on request.")  # type: ignore[attr-defined]
 
     def _call(self, is_random: bool, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:

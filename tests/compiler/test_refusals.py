@@ -154,3 +154,15 @@ def test_a_recording_with_nan_equals_itself():
 
     x = normals(6)
     assert_same(compile_function(function, (-x,), (2 * x,))(x), function(x))
+
+
+def test_catching_a_failed_factorisation():
+    def with_jitter(x):
+        torch.linalg.cholesky(x)
+        try:
+            return torch.linalg.cholesky(x - 1)
+        except RuntimeError:
+            return torch.linalg.cholesky(x + torch.eye(2))
+
+    with pytest.raises(NotCompilable, match="catches the error of a factorisation.*test_refusals"):
+        compile_function(with_jitter, (5 * torch.eye(2),))
