@@ -1,16 +1,21 @@
 """Native density and gradient are Pyro's, and awkward tensors behave as in torch."""
 
+import math
+
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro import poutine
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 
-from pyro_samplers import Langevin, MetropolisHastings
-from pyro_samplers.chains.problem import Problem
+from pyro_samplers import Langevin, MetropolisHastings, ModelError
+from pyro_samplers.chains.problem import Problem, find_start
+from pyro_samplers.compiler import NotCompilable
 from pyro_samplers.target import ModelTarget
 from tests.checks import assert_moments
+from tests.proof.deciding_models import CHANCES, CONTAINERS, VALUES, Ramp, deciding_model
 from tests.proof.effort import sized
 from tests.proof.random_models import random_model
 from tests.running import draws_of, each_backend, run
@@ -30,6 +35,55 @@ def test_density_and_gradient_are_pyros(seed):
         close = {"rtol": 1e-8, "atol": 1e-8}
         torch.testing.assert_close(found.log_density, -energy, **close)
         torch.testing.assert_close(found.gradient, -target.unconstrained.pack(gradients), **close)
+
+
+def traced(model, values):
+    """The log density and its slope in ``x`` by Pyro's own trace, with its constraints checked."""
+    values["x"].requires_grad_()
+    trace = poutine.trace(poutine.condition(model, values)).get_trace()
+    sites = [site for site in trace.nodes.values() if site["type"] == "sample"]
+    for site in sites:
+        ranges = [(site["fn"].support, site["value"])]
+        ranges += [(Ramp.arg_constraints["rate"], site["fn"].rate)] if site["name"] == "y" else []
+        if not all(constraint.check(value).all() for constraint, value in ranges):
+            return -math.inf, None
+    total = sum(site["fn"].log_prob(site["value"]).sum().double() for site in sites)
+    return total.item(), torch.autograd.grad(total, values["x"])[0].item()
+
+
+def assert_follows_the_trace(model, *natives):
+    target = ModelTarget(model, allow_discrete=True)
+    example = find_start(target, (target.draw_start() for _ in range(100)))
+    densities = [Problem(target, example, native).density_and_gradient for native in natives]
+    for j, k in zip(torch.arange(VALUES), torch.randperm(VALUES), strict=True):
+        position = target.unconstrained.pack({"x": torch.randn(()), "j": j, "k": k})
+        expected, slope = traced(model, target.constrained.unpack(position.clone()))
+        for density in densities:
+            found = density(position)
+            close = {"rel": 1e-5, "abs": 1e-4}  # Pyro's is in part float32
+            assert found.log_density.item() == pytest.approx(expected, **close), position
+            gradient = found.gradient[target.unconstrained.spans["x"]].item()
+            assert slope is None or gradient == pytest.approx(slope, **close), position
+
+
+@pytest.mark.parametrize("seed", range(sized(8, 300)))
+def test_decisions_are_pyros(seed):
+    torch.set_default_dtype([torch.float32, torch.float64][seed % 2])
+    assert_follows_the_trace(deciding_model(seed), True, False)
+
+
+@pytest.mark.parametrize("seed", range(len(CONTAINERS) * sized(1, 5)))
+def test_a_latent_in_a_container_is_right_through_torch(seed):
+    model = deciding_model(seed, CONTAINERS)
+    with pytest.raises(NotCompilable, match="varying value"):
+        assert_follows_the_trace(model, True)
+    assert_follows_the_trace(model, False)
+
+
+@pytest.mark.parametrize("seed", range(len(CHANCES) * sized(1, 5)))
+def test_a_model_that_draws_is_refused(seed):
+    with pytest.raises(ModelError, match="random"):
+        run(MetropolisHastings(deciding_model(seed, CHANCES)), draws=10, warmup=0)
 
 
 @each_backend
