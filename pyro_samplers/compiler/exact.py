@@ -19,6 +19,7 @@ from .elementary import exp, libm, power, sqrt
 from .memory import MAX_SCALARS
 from .nodes import Node, apply, number, where
 from .operators import RULES
+from .operators.cumulative import running_total
 from .operators.pointwise import FORMULAS
 from .operators.reductions import Dims, axes_of, sum_
 
@@ -123,4 +124,10 @@ def _mean(
     return elementwise(lambda x: apply("div", round_(x), count), _sum(round_, x, dims, keepdim))
 
 
-_ON_ARRAYS: dict[str, Callable[..., Array]] = {"sum": _sum, "mean": _mean}
+_ON_ARRAYS: dict[str, Callable[..., Array]] = {
+    "sum": _sum,
+    "mean": _mean,
+    # Torch keeps a running total in float64, whatever the dtype.
+    "cumsum": lambda _, *args, **options: running_total("add", *args, **options, in_order=True),
+    "cumprod": lambda _, *args, **options: running_total("mul", *args, **options, in_order=True),
+}

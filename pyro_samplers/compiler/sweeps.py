@@ -126,7 +126,8 @@ class SweepEmitter:
             base = self.code.address(node.args[0], node.detail)
             vectors.values[node] = access.gather(base, self._indices(access, node))
         elif node.op == "running":
-            self.carried[node], vectors.values[node] = totals.running(
+            running = totals.running_in_order if node.args[1].detail else totals.running
+            self.carried[node], vectors.values[node] = running(
                 vectors, node.detail, self.carried[node], vectors.value(node.args[0])
             )
         elif node.op != "column":

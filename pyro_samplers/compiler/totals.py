@@ -56,3 +56,12 @@ def running(vectors: Vectors, combine: str, state: State, value: str) -> tuple[S
         value = vectors.compute(combine, value, vectors.shuffle(value, identity, sources))
     last = vectors.shuffle(value, "poison", [LANES - 1] * LANES)
     return update(vectors, combine, state, last), vectors.compute(combine, state[0], value)
+
+
+def running_in_order(vectors: Vectors, combine: str, state: State, value: str) -> tuple[State, str]:
+    """The same, rounded as by a plain loop."""
+    total = result = state[0]
+    for lane in range(LANES):
+        total = vectors.compute(combine, total, vectors.shuffle(value, "poison", [lane] * LANES))
+        result = vectors.shuffle(result, total, [i + LANES * (i == lane) for i in range(LANES)])
+    return [total], result

@@ -43,6 +43,10 @@ DECISIONS = {
     "bucketize": lambda z: torch.bucketize(z * 0.1, tenths(z)),
     "argmin": lambda z: (tenths(z) + 0.05 - z[..., None] / 10).abs().argmin(-1),
     "short sum": lambda z: torch.stack([z * 0.1, z * 0.2, z * 0.3], -1).sum(-1) > z * 0.6,
+    "running sum": lambda z: (z[..., None] / 10 + 0 * tenths(z, 19)).cumsum(-1)[..., -1] > z * 1.9,
+    "running product": lambda z: (
+        (z[..., None] / 10 + tenths(z, 9)).cumprod(-1).mul(1e9).floor() % 2
+    ),
     "mean": lambda z: torch.stack([z * 0.1] * 3, -1).mean(-1) == z * 0.1,
     "clamp": lambda z: z.clamp(max=0.7) * 3 >= 2.1,
     "mixed dtypes": lambda z: (z.float() / 10).double() >= z.double() / 10,

@@ -14,7 +14,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from pyro_samplers.compiler import NotCompilable, compile_function
+from pyro_samplers.compiler import CompilerFault, NotCompilable, compile_function
 from tests.compiler.agreement import assert_same, with_gradients
 
 DTYPES = torch.float64, torch.int64, torch.bool
@@ -69,6 +69,8 @@ def verdict(function, args):
         return "skipped"
     try:
         native = compile_function(function, others)
+    except CompilerFault:
+        raise
     except NotCompilable:
         return "refused"
     assert_same(native(*args), expected, witness.tolerance)

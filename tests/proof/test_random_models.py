@@ -55,9 +55,11 @@ def assert_follows_the_trace(model, *natives):
     target = ModelTarget(model, allow_discrete=True)
     example = find_start(target, (target.draw_start() for _ in range(100)))
     densities = [Problem(target, example, native).density_and_gradient for native in natives]
+    drawn = poutine.trace(model).get_trace().nodes  # for their dtypes
     for j, k in zip(torch.arange(VALUES), torch.randperm(VALUES), strict=True):
-        position = target.unconstrained.pack({"x": torch.randn(()), "j": j, "k": k})
-        expected, slope = traced(model, target.constrained.unpack(position.clone()))
+        values = {"x": torch.randn((), dtype=torch.float32), "j": j, "k": k}
+        position = target.unconstrained.pack(values)
+        expected, slope = traced(model, {n: x.to(drawn[n]["value"]) for n, x in values.items()})
         for density in densities:
             found = density(position)
             close = {"rel": 1e-5, "abs": 1e-4}  # Pyro's is in part float32

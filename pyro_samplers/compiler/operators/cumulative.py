@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ..arrays import Array, elementwise, loop_axes
 from ..elementary import log_add_exp
-from ..nodes import shared
+from ..nodes import apply, number, shared
 from .layout import cat
 from .reductions import PAIRWISE
 from .rules import rule
 
 
-def _running(combine: str, x: Array, dim: int) -> Array:
+def running_total(
+    combine: str, x: Array, dim: int, dtype: Any = None, in_order: bool = False
+) -> Array:
+    """``in_order`` takes in one element at a time, as torch does. That is slower."""
+    step = partial(apply, combine) if in_order else PAIRWISE[combine]
     if not x.ndim or not x.size:
         return x
     if dim % x.ndim not in loop_axes(x.shape):
         result, running = Array.dense(x.shape), x.select(dim, 0)
         for position in range(x.shape[dim]):
             if position:
-                running = elementwise(PAIRWISE[combine], running, x.select(dim, position))
+                running = elementwise(step, running, x.select(dim, position))
             result.select(dim, position).place(running.cells())
         return result
     loops = (*[axis for axis in loop_axes(x.shape) if axis != dim % x.ndim], dim % x.ndim)
     domain = tuple(x.shape[axis] for axis in loops)
-    cells = [shared("running", (cell,), combine, domain) for cell in x.cells(loops)]
+    cells = [shared("running", (c, number(in_order)), combine, domain) for c in x.cells(loops)]
     return Array.from_cells(x.shape, cells, loops)
 
 
 @rule("cumsum")
 def cumsum(x: Array, dim: int, dtype: Any = None) -> Array:
-    return _running("add", x, dim)
+    return running_total("add", x, dim)
 
 
 @rule("cumprod")
 def cumprod(x: Array, dim: int, dtype: Any = None) -> Array:
-    return _running("mul", x, dim)
+    return running_total("mul", x, dim)
 
 
 @rule("logcumsumexp")
