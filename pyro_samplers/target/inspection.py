@@ -27,7 +27,7 @@ class Inspection:
         self.stand_in = stand_in_for(site)
         try:
             self.terms = log_terms(site, self._note, self.stand_in)
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             if isinstance(site.value, Tensor):
                 raise
             raise ModelError(

@@ -9,11 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -25,6 +27,7 @@ from .program import PYRO_LOCK
 #: Runs the model at one point, and returns the terms of its log density.
 Run = Callable[[], list[Tensor]]
 
+_SAMPLERS = ("torch.distributions", "pyro.distributions")
 _ROUNDS = 8
 _LEAST_PAUSE = 0.005  # seconds, in which another thread that draws shows itself
 
@@ -103,10 +106,10 @@ def _moved_by(action: Callable[[], Any], generators: list[Any]) -> list[Any]:
     """``random.SystemRandom`` among the results stands for a generator with a fresh seed."""
     watched = [each for each in generators if each is not random.SystemRandom]
     before = [state_of(each) for each in watched]
-    with _noting_fresh_seeds() as fresh:
+    with _noting_fresh_seeds() as has_seeded:
         action()
     moved = [each for each, state in zip(watched, before, strict=True) if state_of(each) != state]
-    return moved + [random.SystemRandom] * bool(fresh)
+    return moved + [random.SystemRandom] * has_seeded()
 
 
 def _keep_moving(run: Run, generators: list[Any]) -> bool:
@@ -124,20 +127,24 @@ def _keep_moving(run: Run, generators: list[Any]) -> bool:
 
 
 @contextmanager
-def _noting_fresh_seeds() -> Iterator[list[int]]:
-    """Unseeded generators of NumPy's, and ``secrets``, get their entropy from this function."""
-    entropy, thread, requests = vars(random)["_urandom"], threading.get_ident(), list[int]()
+def _noting_fresh_seeds() -> Iterator[Callable[[], bool]]:
+    """Notes each generator that this thread seeds from the system, as ``default_rng()`` does."""
+    entropy, seed = vars(random)["_urandom"], random.Random.seed
+    thread, seeders = threading.get_ident(), set[int]()
 
-    def noted(size: int) -> bytes:
-        if threading.get_ident() == thread:
-            requests.append(size)
+    def noted_entropy(size: int) -> bytes:  # behind NumPy's seeds, and ``secrets``
+        seeders.add(threading.get_ident())
         return entropy(size)
 
-    vars(random)["_urandom"] = noted
+    def noted_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        seeders.add(threading.get_ident() if a is None else 0)
+        seed(generator, a, version)
+
+    vars(random)["_urandom"], random.Random.seed = noted_entropy, noted_seed  # type: ignore
     try:
-        yield requests
+        yield lambda: thread in seeders
     finally:
-        vars(random)["_urandom"] = entropy
+        vars(random)["_urandom"], random.Random.seed = entropy, seed  # type: ignore[method-assign]
 
 
 class _Influence(TorchDispatchMode):
@@ -153,9 +160,15 @@ class _Influence(TorchDispatchMode):
         return False  # skipping Dynamo imports it, which takes a second
 
     def reaches(self, run: Run) -> bool:
-        with self:
+        with self, _Exports(self.note_leaving):
             terms = run()
         return self._has_left_torch or self._is_random(terms)
+
+    def note_leaving(self, nest: Any) -> None:
+        """A distribution's own rejection loop does no harm, as its result is followed anyway."""
+        if self._is_random(nest):
+            modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
+            self._has_left_torch |= not any(name.startswith(_SAMPLERS) for name in modules)
 
     def _is_random(self, nest: Any) -> bool:
         return any(storage in self._random for storage in _storages(nest))
@@ -166,8 +179,24 @@ class _Influence(TorchDispatchMode):
         result = operator(*args, **(kwargs or {}))
         if torch.Tag.nondeterministic_seeded in operator.tags or self._is_random((args, kwargs)):
             self._random.update(_storages(result))
-            self._has_left_torch |= isinstance(result, int | float)
+            if isinstance(result, int | float):
+                self.note_leaving(args)
         return result
+
+
+class _Exports(TorchFunctionMode):
+    """Sees the ways out of torch that are no operators."""
+
+    def __init__(self, note: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._note = note
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            self._note(args)
+        return function(*args, **(kwargs or {}))
 
 
 def _storages(nest: Any) -> list[Any]:

@@ -32,6 +32,8 @@ SOURCES = {
     "python": random.random,
     "torch": lambda: torch.rand(()),
     "torch to python": lambda: torch.rand(()).item(),
+    "torch to a list": lambda: torch.rand(1).tolist()[0],
+    "fresh python": lambda: random.Random().random(),
     "own numpy": lambda: NUMPY.random(),
     "own python": PYTHON.random,
     "own torch": lambda: torch.rand((), generator=TORCH),
@@ -73,6 +75,13 @@ def test_draws_that_repeat_or_have_no_effect_are_allowed(shift, backend):
     mean = -float(shift().detach()) / 2
     kernel = MetropolisHastings(shifted_by(shift), proposal=Prior(), backend=backend, thinning=1)
     assert_moments(draws_of(run(kernel, draws=600, warmup=0), "x"), mean, 0.5**0.5)
+
+
+def test_a_model_may_return_simulated_data():
+    def model():
+        return dist.VonMises(pyro.sample("x", dist.Normal(0.0, 1.0)), 1.0).sample()
+
+    assert list(ModelTarget(model).constrained.shapes) == ["x"]
 
 
 def test_a_model_that_reseeds_leaves_the_chains_apart():
