@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -15,10 +15,11 @@ from ..transitions import State
 
 # A log density above this cannot resolve a change of 1. It comes of arithmetic that has broken
 # down, and would pass for a peak with all the mass.
-_OVERFLOW = 1 / torch.finfo(torch.float64).eps
+OVERFLOW = 1 / torch.finfo(torch.float64).eps
 
 
-class Evaluator(NamedTuple):
+@dataclass(frozen=True)
+class Evaluator:
     """Gives the state at a position. A log density that is NaN becomes minus infinity."""
 
     target: Target
@@ -66,7 +67,8 @@ class Evaluator(NamedTuple):
         return variable.sum(), (gradient, Evaluation(*[part.detach() for part in found]))
 
 
-class TorchDensity(NamedTuple):
+@dataclass(frozen=True)
+class TorchDensity:
     """The density of the torch back end. Where torch raises, it is zero, as in native code."""
 
     evaluator: Evaluator
@@ -100,6 +102,6 @@ def _has_broken_down(state: State) -> bool:
 def _cleaned(state: State) -> State:
     """Any function of the position can stand in for a gradient, since a test follows each move."""
     with ties_ignored():
-        log_density = torch.where(state.log_density < _OVERFLOW, state.log_density, -math.inf)
+        log_density = torch.where(state.log_density < OVERFLOW, state.log_density, -math.inf)
         gradient = state.gradient.nan_to_num(0.0, 0.0, 0.0)
     return state._replace(log_density=log_density, gradient=gradient)

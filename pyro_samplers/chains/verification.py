@@ -20,7 +20,7 @@ from torch import Tensor
 from ..compiler import CompilerFault, Native, as_if_precise, precisely
 from ..target import Target, listed
 from ..transitions import State
-from .evaluation import Evaluator
+from .evaluation import OVERFLOW, Evaluator
 
 TOLERANCE = 0.02  # in nats, and as a share of a gradient's or a value's usual size
 
@@ -141,7 +141,7 @@ class _Misfit:
         found = self.found[rows]
         columns = slice(found.shape[1])
         expected, noise = expected[:, columns], np.broadcast_to(noise, expected.shape)[:, columns]
-        ours, torchs = (np.where(x[:, 0] < math.inf, x[:, 0], -math.inf) for x in (found, expected))
+        ours, torchs = (np.where(x[:, 0] < OVERFLOW, x[:, 0], -math.inf) for x in (found, expected))
         allowed = TOLERANCE * self.sizes + 1e-5 * np.abs(expected) + 1e-12
         allowed[:, 0] = TOLERANCE + 1e-5 * np.abs(self.peak - ours)
         shares = np.abs(found - expected) / (allowed + np.nan_to_num(noise))

@@ -106,12 +106,25 @@ class _Float64Copies(TorchDispatchMode):
         stays = not (decides or ties.are_ignored) and gives_continuous(name, operands)
         repeated = outputs if is_kept else self._repeated(operator, args, kwargs, outputs, floats)
         for output, value in zip(outputs, repeated, strict=True):
-            copy, target = self.follow(output), self.copy_of(output)
             is_decided = can_tie and not output.is_floating_point()
-            target.copy_(output if is_decided or value.shape != output.shape else value)
+            copy = self._assign(
+                output, output if is_decided or value.shape != output.shape else value
+            )
             is_whole = output.numel() == len(copy.flat)
             copy.is_continuous = stays and (is_whole or copy.is_continuous)
         return result
+
+    def _assign(self, tensor: Tensor, value: Tensor) -> _Copy:
+        """Make ``value`` the copy of an operator's output."""
+        storage, size = tensor.untyped_storage(), tensor.numel()
+        is_new = value is not tensor and storage not in self._copies and not value.storage_offset()
+        is_alike = value.stride() == tensor.stride() and value.dtype == _widened(tensor.dtype)
+        if is_new and is_alike and storage.nbytes() == tensor.nbytes:  # which saves two passes
+            self._copies[storage] = _Copy(value.as_strided((size,), (1,)), tensor.dtype)
+        else:
+            self.follow(tensor)
+            self.copy_of(tensor).copy_(value)
+        return self._copies[storage]
 
     def _repeated(
         self, operator: Any, args: Any, kwargs: Any, outputs: list[Tensor], floats: list[Tensor]
