@@ -30,6 +30,7 @@ _LEAST_WORK = 3 * 10**8  # elements that torch may read and write, however short
 _SHARE_OF_RUN = 0.005
 _WORK_PER_OPERATOR = 15_000  # as elements
 _WORK_PER_BATCH = 2**24
+_COST_OF_FLOAT64 = 4  # over a plain evaluation
 _MOST_REEXAMINED = 3
 
 
@@ -50,15 +51,20 @@ def verify(
     for density in densities:
         found = _rows(density, points)
         misfit = _Misfit(found, expected, evaluator.target)
-        suspects = np.flatnonzero(misfit(slice(None), expected) > 1)
+        scores, most = misfit(slice(None), expected), budget / _COST_OF_FLOAT64 / native.elements
+        suspects = _worst(scores, max(int(most), 1))
         if not len(suspects):
             continue
         expected[suspects] = torch_rows.precise(points[suspects], expected[suspects])
-        scores = misfit(suspects, expected[suspects])
-        for row in suspects[np.argsort(-scores)][: min((scores > 1).sum(), _MOST_REEXAMINED)]:
+        for row in suspects[_worst(misfit(suspects, expected[suspects]), _MOST_REEXAMINED)]:
             reference, noise = torch_rows.with_noise(points[row])
             if misfit([row], reference, noise)[0] > 1:
                 raise CompilerFault(misfit.describe(row, reference, noise))
+
+
+def _worst(scores: np.ndarray, most: int) -> np.ndarray:
+    """The indices of the largest scores above 1."""
+    return np.argsort(-scores)[: min((scores > 1).sum(), most)]
 
 
 def spaced(draws: np.ndarray, count: int = _MOST_DRAWS) -> np.ndarray:
