@@ -27,11 +27,18 @@ def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
     return log_binomial(n.double(), k.double() if torch.is_tensor(k) else k, tol).to(dtype)
 
 
+def _positive_part(logits: Tensor) -> Tensor:
+    """Torch's formula adds and takes away half the total count in the gradient."""
+    return logits.maximum(logits.new_zeros(()))
+
+
 _FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_bernoulli".split()
 _BY_MODULE = [
     *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
     ("pyro.distributions.zero_inflated", "probs_to_logits", _logits),
     ("pyro.distributions.torch", "log_binomial", _log_binomial),
+    ("pyro.distributions.torch", "_clamp_by_zero", _positive_part),
+    ("torch.distributions.binomial", "_clamp_by_zero", _positive_part),
     ("pyro.distributions.conjugate", "log_binomial", _log_binomial),
     ("pyro.distributions.hmm", "matrix_and_mvn_to_gaussian", kalman.matrix_and_mvn_to_gaussian),
 ]

@@ -241,6 +241,13 @@ def test_a_tiny_probability_in_float32(make, seen):
     assert_moments(draws_of(run(Langevin(model)), "p") * 1e9, 6.0, math.sqrt(6))
 
 
+def test_float32_has_the_gradient_of_a_large_total_count():
+    target = ModelTarget(observing(lambda x: dist.Binomial(1e9, logits=x - 20), tensor(5.0)))
+    position = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(target.evaluate(position).log_density, position)
+    assert float(gradient) == pytest.approx(5 - 1e9 * math.exp(-20), rel=1e-4)
+
+
 def test_a_probability_of_all_but_one_in_float32():
     def model():
         failure = pyro.sample("failure", dist.Beta(1.0, 1.0))
