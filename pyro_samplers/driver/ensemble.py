@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..chains.problem import Restart
-from ..compiler import NotCompilable
+from ..compiler import NotCompilable, precisely
 from ..kernels import Kernel
 from ..kernels.base import check_saved
 from ..kernels.coverage import coverage_concerns
 from ..kernels.mark import Mark
 from ..kernels.run import ChainRun, concerns, verify
 from ..target import PYRO_LOCK, Layout
+from ..target.dtypes import DrawDtypes, narrowed
 from .turns import Turn
 from .vectorised import planned
 
@@ -37,6 +40,7 @@ class Recipe:
     fallback: str = ""  #: why native code was given up, if it was
     vectorize: bool | None = False  #: None to decide by the model and the number of chains
     remedies: tuple[str, ...] = ()  #: those that an earlier attempt found the model to need
+    transforms: Mapping[str, Any] = field(default_factory=dict)  #: of a potential_fn's draws
 
 
 class Ensemble:
@@ -60,9 +64,10 @@ class Ensemble:
             self.plan.recover(Restart(*missing))
         self.runs = [ChainRun(self.plan, start, recipe.warmup_steps) for start in recipe.starts]
         self.marks: list[Mark | None] = [None] * len(self.runs)
-        #: Of shape (chain, draw, ...), with room to spare.
-        self.kept = {name: self._empty(name, 0) for name in self.layout.shapes}
-        self._room, self._is_fresh, self._verified = 0, True, self.counts
+        #: The flat values, unrounded, by chain and draw and with room to spare.
+        self.kept = np.empty((len(self.runs), 0, self.layout.size))
+        self.verified = self.counts  #: those at the last check of native code
+        self._room, self._is_fresh = 0, True
 
     @staticmethod
     def replayed(recipe: Recipe) -> Ensemble:
@@ -81,9 +86,9 @@ class Ensemble:
 
     def verify(self) -> None:
         """Hold native code to torch at the draws so far, or raise ``CompilerFault``."""
-        if self._verified != self.counts:
+        if self.verified != self.counts:
             verify(self.plan.problem, [mark.history for mark in self.marks if mark])
-            self._verified = self.counts
+            self.verified = self.counts
 
     def count(self, chain: int) -> int:
         mark = self.marks[chain]
@@ -107,21 +112,15 @@ class Ensemble:
         """Make room for ``total`` draws in each chain."""
         if total <= self._room:
             return
-        kept, used = {name: self._empty(name, total) for name in self.kept}, max(self.counts)
-        for name in kept:
-            kept[name][:, :used] = self.kept[name][:, :used]
+        kept, used = np.empty((len(self.runs), total, self.layout.size)), max(self.counts)
+        kept[:, :used] = self.kept[:, :used]
         self.kept, self._room = kept, total
-
-    def _empty(self, name: str, draws: int) -> Tensor:
-        size = len(self.runs), draws, *self.layout.shapes[name]
-        return torch.empty(size, dtype=self.layout.dtypes[name], device="cpu")
 
     def accept(self, turn: Turn) -> None:
         end = turn.mark.history.count
-        rows, values = slice(end - len(turn.values), end), torch.from_numpy(turn.values)
-        for name, kept in self.kept.items():
-            draws = kept[turn.chain, rows]
-            draws.copy_(values[:, turn.layout.spans[name]].reshape(draws.shape))
+        rows = self.kept[turn.chain, end - len(turn.values) : end]
+        for name, span in self.layout.spans.items():
+            rows[:, span] = turn.values[:, turn.layout.spans[name]]
         self.marks[turn.chain] = turn.mark  # last, so that Ctrl-C takes all of a turn or none
 
     def rewind(self) -> None:
@@ -150,8 +149,31 @@ class Ensemble:
         gaps = (coverage_concerns(run, count) for run in probed)
         return found + next(filter(None, gaps), []) + concerns(self.runs, count)
 
+    def dtypes(self, count: int) -> DrawDtypes:
+        """As the first ``count`` draws call for."""
+        dtypes = DrawDtypes(self.layout, self.plan.target.discrete)
+        dtypes.note(self._values(count))
+        return dtypes
+
     def samples(self, count: int) -> dict[str, Tensor]:
         """The first ``count`` draws of the chains that are shown."""
-        chains = slice(None) if all(self.marks) else self.shown
-        device = self.layout.device
-        return {name: x[chains, :count].contiguous().to(device) for name, x in self.kept.items()}
+        sites = self.dtypes(count).split(self._values(count))
+        sites = {name: draws.to(self.layout.device) for name, draws in sites.items()}
+        return sites | self.transformed(self._values(count))
+
+    def transformed(self, values: np.ndarray) -> dict[str, Tensor]:
+        """The sites of a ``potential_fn`` that have transforms, mapped back through them."""
+        layout, transforms, sites = self.layout, self.recipe.transforms, {}
+        for name in layout.shapes.keys() & transforms.keys():
+            draws = torch.tensor(values[..., layout.spans[name]], device=layout.device)
+            draws = draws.reshape(*values.shape[:-1], *layout.shapes[name])
+            inverse = partial(_inverse, transforms[name], layout.dtypes[name])
+            sites[name] = precisely(inverse, draws)[1]
+        return narrowed(sites, layout.dtypes, values.ndim - 1)
+
+    def _values(self, count: int) -> np.ndarray:
+        return self.kept[slice(None) if all(self.marks) else self.shown, :count]
+
+
+def _inverse(transform: Any, dtype: torch.dtype, draws: Tensor) -> Tensor:
+    return transform.inv(draws.to(dtype)).double()

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import pyro.infer
@@ -26,7 +27,7 @@ from .arguments import (
     only_ours,
     starts_per_chain,
 )
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, results
 from .ensemble import Ensemble, Recipe
 from .goal import Goal
 from .progress import Hook, shown
@@ -130,6 +131,9 @@ class MCMC(pyro.infer.MCMC):
         starts = self._starts or [self.kernel.given_params] * self._all_chains
         settings = starts, self.warmup_steps, self._save_params, torch.get_rng_state()
         recipe = Recipe(self.kernel, args, kwargs, *settings, vectorize=self._vectorize)
+        if self.kernel.model is None:  # a model's draws are on its own scale already
+            transforms = self.kernel.transforms if self.transforms is None else self.transforms
+            recipe = replace(recipe, transforms=transforms)
         file = self._checkpoint
         ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
         self._reach(ensemble, self._goal)
@@ -142,6 +146,11 @@ class MCMC(pyro.infer.MCMC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint now. ``MCMC(..., checkpoint=path)`` continues from it."""
         Checkpoint(path).write(self._finished("save"))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> MCMC:
+        """The draws and diagnostics of a checkpoint, without its model. It cannot draw more."""
+        return _Loaded(path)
 
     def diagnostics(self) -> dict[str, Any]:
         """Each site's bulk ESS and rank-normalised R-hat, and the kernel's figures by chain."""
@@ -182,6 +191,9 @@ class MCMC(pyro.infer.MCMC):
                 ensemble.verify()
             except CompilerFault as fault:  # so no draw may be kept
                 ensemble = ensemble.restarted(fault) or ensemble
+            except BaseException:  # the rest wait for extend, which checks them
+                self._publish(ensemble, min(count, *ensemble.verified))
+                raise
             self._publish(ensemble, count)
             is_expected = isinstance(error, KeyboardInterrupt) and all(ensemble.counts)
             if self._checkpoint:
@@ -231,9 +243,23 @@ class MCMC(pyro.infer.MCMC):
         ensemble.rewind()  # they ran elsewhere, or were interrupted
         count, runs = min(most, ensemble.shortest), [ensemble.runs[i] for i in ensemble.shown]
         samples = ensemble.samples(count)
-        if self.kernel.model is None:  # a model's draws are on its own scale already
-            transforms = self.kernel.transforms if self.transforms is None else self.transforms
-            for name in samples.keys() & transforms.keys():
-                samples[name] = transforms[name].inv(samples[name])
         self._diagnostics = [run.report(count) for run in runs]
         self._samples, self.num_samples, self.num_chains = samples, count, len(runs)
+
+
+class _Loaded(MCMC):
+    """A run that was read from a file."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self.kernel = Checkpoint(path).path, None
+        self.sampler_name, self.warmup_steps, self._samples, self._diagnostics = results(self._path)
+        self.num_chains, self.num_samples = next(iter(self._samples.values())).shape[:2]
+
+    def run(self, *args: Any, **kwargs: Any) -> None:
+        self._finished("run")
+
+    def _finished(self, method: str) -> Ensemble:
+        raise RuntimeError(
+            f"{method} needs the model and its data, which a loaded run lacks. Call "
+            f"MCMC(kernel, num_samples, checkpoint={str(self._path)!r}, ...).run(...) to go on."
+        )

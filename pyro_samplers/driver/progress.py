@@ -8,6 +8,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from ..kernels.feed import as_dicts, warmup_dicts
+from ..target.dtypes import DrawDtypes
 from .ensemble import Ensemble
 from .turns import Turn
 
@@ -37,16 +38,21 @@ class Hook:
 
     def __init__(self, function: Callable[..., Any], ensemble: Ensemble) -> None:
         self._function, self._ensemble = function, ensemble
+        self._dtypes: DrawDtypes | None = None
         self.failed_at = 0  #: if it raised at a draw, the length of the chain with that draw
 
     def show(self, turn: Turn) -> None:
         runs, kernel = self._ensemble.runs, self._ensemble.recipe.kernel
         run, suffix = runs[turn.chain], f" [{turn.chain}]" if len(runs) > 1 else ""
         first = turn.mark.history.count - len(turn.values)
+        if self._dtypes is None:
+            self._dtypes = DrawDtypes(turn.layout, run.plan.target.discrete)
+            self._dtypes.wide |= self._ensemble.dtypes(self._ensemble.shortest).wide
         if first == 0 and run.history.count:  # an executor keeps the draws of warm-up to itself
-            for step, params in enumerate(warmup_dicts(run)):
+            for step, params in enumerate(warmup_dicts(run, self._dtypes)):
                 self._function(kernel, params, "Warmup" + suffix, step)
-        for step, params in enumerate(as_dicts(turn.layout, turn.values), first):
+        self._dtypes.note(turn.values)
+        for step, params in enumerate(as_dicts(self._dtypes, turn.values), first):
             self.failed_at = step + 1
             self._function(kernel, params, "Sample" + suffix, step)
         self.failed_at = 0

@@ -61,7 +61,9 @@ def to_arviz(
     if program is None:
         asked["log_likelihood"] = is_names(log_likelihood)
         if refused := [group for group, option in asked.items() if option]:
-            raise ValueError(f"{listed(refused)} needs a model, and this run had a potential_fn.")
+            raise ValueError(
+                f"{listed(refused)} needs a model, and this run had a potential_fn or was loaded."
+            )
         groups = {"posterior": {name: Variable.of(value, {}) for name, value in draws.items()}}
     else:
         with preserved_random_state(next(iter(draws.values())).device):
@@ -80,7 +82,8 @@ def _from_run(mcmc: Any) -> _Gathered:
     stats = _sample_stats(mcmc._diagnostics, *next(iter(draws.values())).shape[:2])
     model = getattr(mcmc.kernel, "model", None)
     program = None if model is None else Program(model, mcmc._args or (), mcmc._kwargs or {})
-    return draws, stats, program, {"sampler": type(mcmc.kernel).__name__}
+    sampler = getattr(mcmc, "sampler_name", type(mcmc.kernel).__name__)
+    return draws, stats, program, {"sampler": sampler}
 
 
 def _from_particles(result: Particles) -> _Gathered:

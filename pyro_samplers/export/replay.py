@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..compiler import precisely
+from ..target import Layout
 from ..target.choose_bijection import bijection_for
 from ..target.density import (
     Guard,
@@ -44,6 +46,7 @@ class Replay:
 
     Attributes:
         draws: The draws, each in its site's dtype, which Pyro's driver may have widened.
+            Those that it would round stay as they are.
         sites: Every site, at the first draw.
         missing: Latent sites that have no draws.
         deterministic: Deterministic sites.
@@ -58,11 +61,12 @@ class Replay:
         self.program = program
         self.draws = dict(draws)
         self.leading = next(iter(draws.values())).shape[:2]
+        self._rounded: dict[str, torch.dtype] = {}  # sites whose own dtype would change the draws
         try:
-            self.sites = self._probe(0, narrow=False)
-        except RuntimeError:  # as from multiplying float32 data by a widened draw
-            self.sites = self._probe(0, narrow=True)
-        self._last = self._probe(-1, narrow=False)
+            self.sites, self._last = self._probe(0, narrow=True), self._probe(-1, narrow=True)
+        except RuntimeError:  # as if NUTS ran in the float64 of its start, and the model needs that
+            self._rounded = {}
+            self.sites, self._last = self._probe(0, narrow=False), self._probe(-1, narrow=False)
         others = {name: site for name, site in self.sites.items() if name not in draws}
         self.missing = [name for name, site in others.items() if site.is_latent]
         self.deterministic = [name for name, site in others.items() if site.is_deterministic]
@@ -121,10 +125,18 @@ class Replay:
             sites[site.name] = site
             if site.is_latent and site.name in self.draws:
                 draws = self.draws[site.name]
+                if draws.shape[2:].numel() != site.shape.numel():
+                    raise ValueError(
+                        f"The draws of {site.name!r} have shape {tuple(draws.shape[2:])}, and the "
+                        f"site now has {tuple(site.shape)}, so the model or its data have changed "
+                        "since the run. To predict new groups, use ancestral_sample."
+                    )
                 restored = draws.to(value_dtype(site, draws.dtype))
-                if restored is draws or narrow or (restored == draws).all():
+                if restored is draws or (restored == draws).all():
                     self.draws[site.name] = restored
-                site.value = self.draws[site.name][index, index]
+                elif narrow:
+                    self._rounded[site.name] = restored.dtype
+                site.value = (restored if narrow else self.draws[site.name])[index, index]
             elif site.is_latent:
                 site.value = any_value(site)
 
@@ -173,6 +185,24 @@ class Replay:
         return ~kept.expand(terms.shape)
 
     def _evaluate_one(
+        self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """The model sees its own dtypes, and where they round a draw, it is repeated in float64."""
+        if not self._rounded:
+            return self._run(names, held, draw)
+        layout = Layout({name: draw[name].shape for name in self._rounded}, self._rounded)
+        dtypes: dict[str, torch.dtype] = {}
+
+        def widened(flat: Tensor) -> list[Tensor]:
+            results = self._run(names, held, {**draw, **layout.unpack(flat)})
+            dtypes.update({name: value.dtype for name, value in results.items()})
+            return [value.double() for value in results.values()]
+
+        exact = precisely(widened, layout.pack(draw))[1]
+        pairs = zip(dtypes.items(), exact, strict=True)
+        return {name: x if dtype.is_floating_point else x.to(dtype) for (name, dtype), x in pairs}
+
+    def _run(
         self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         results = {}

@@ -23,6 +23,7 @@ from .coverage import coverage_concerns
 from .feed import Feed, Sites
 from .plan import Params, Plan
 from .run import concerns, verify
+from .transforms import refuse_transforms, transforms_of_driver
 
 BACKENDS = ("auto", "native", "torch")
 
@@ -60,6 +61,7 @@ class Kernel(MCMCKernel, options.Configured):
     stretches = False
     #: Whether ``Gibbs`` may use it for some of the sites.
     fits_in_block = True
+    _driver_transforms: Mapping[str, Any] = {}  # in a process that Pyro has spawned
 
     def __init__(
         self,
@@ -156,7 +158,10 @@ class Kernel(MCMCKernel, options.Configured):
         warmup_steps = options.count("warmup_steps", warmup_steps, least=0)
         plan = Plan(self, args, kwargs, self.given_params)
         check_saved(self._save_params, plan.target.constrained)
-        self._feed = Feed(plan, self.given_params, warmup_steps)
+        feed = Feed(plan, self.given_params, warmup_steps)
+        if self.model is not None:
+            refuse_transforms(transforms_of_driver(self) or self._driver_transforms, feed.start)
+        self._feed = feed
 
     def sample(self, params: Params) -> Sites:
         """Move from ``params``, which are on the sites' own scale."""
@@ -184,7 +189,10 @@ class Kernel(MCMCKernel, options.Configured):
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code stays behind. Parameters go along, since a spawned process has none."""
-        return {**self.__dict__, "_feed": None, "_store": pyro.get_param_store().get_state()}
+        carried: dict[str, Any] = {"_store": pyro.get_param_store().get_state()}
+        if transforms := transforms_of_driver(self):
+            carried["_driver_transforms"] = transforms
+        return {**self.__dict__, "_feed": None, **carried}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         store, carried = pyro.get_param_store(), state.pop("_store")

@@ -5,32 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..chains.problem import Restart
 from ..compiler import NotCompilable
 from ..proposals.custom import Sites
-from ..target import Layout
+from ..target.dtypes import DrawDtypes
 from .plan import Params, Plan
 from .run import ChainRun, one_blas_thread
 
 _LONGEST_QUICK_LIST = 64
 
 
-def as_dicts(layout: Layout, values: np.ndarray) -> Iterator[Sites]:
-    sites = layout.unpack(torch.tensor(values, device=layout.device))
-    rows = zip(*[column.unbind() for column in sites.values()], strict=True)
+def as_dicts(dtypes: DrawDtypes, values: np.ndarray) -> Iterator[Sites]:
+    sites = dtypes.split(values)
+    rows = zip(*[x.to(dtypes.layout.device).unbind() for x in sites.values()], strict=True)
     return (dict(zip(sites, row, strict=True)) for row in rows)
 
 
-def warmup_dicts(run: ChainRun) -> Iterator[Sites]:
+def warmup_dicts(run: ChainRun, dtypes: DrawDtypes) -> Iterator[Sites]:
     """One draw for each step of warm-up, picked evenly from those that it made."""
     values = run.warmup.draws()
+    dtypes.note(values[len(values) * 3 // 4 :])
     rows = np.linspace(len(values) - 1, 0, run.warmup.steps).astype(int)[::-1]
     for start in range(0, len(rows), run.chain.capacity):
-        block = values[rows[start : start + run.chain.capacity]]
-        yield from as_dicts(run.plan.target.constrained, block)
+        yield from as_dicts(dtypes, values[rows[start : start + run.chain.capacity]])
 
 
 class Feed:
@@ -38,6 +37,7 @@ class Feed:
         self.run = ChainRun(plan, initial_params, warmup_steps)
         self.layout = plan.target.constrained
         self.start = self.layout.unpack(self.run.chain.state.values.clone())
+        self._dtypes = DrawDtypes(self.layout, plan.target.discrete)
         self.served = -warmup_steps  # so it counts the draws after warm-up
         self._initial_params = initial_params
         self._ahead: Iterator[Sites] = iter(())
@@ -66,12 +66,14 @@ class Feed:
         if not self._warm:
             self._warm_up()
             if self.served < 0:
-                return warmup_dicts(self.run)
+                return warmup_dicts(self.run, self._dtypes)
         if self.served < 0:
-            return as_dicts(self.layout, self.run.chain.run(1).states.values)
+            return as_dicts(self._dtypes, self.run.chain.run(1).states.values)
         # The driver does not say how many draws it wants, so blocks grow with what it has taken.
         ahead = min(self._streak, self.served) // 4 if self.run.plan.problem.native else 0
-        return as_dicts(self.layout, self.run.draw(min(1 + ahead, self.run.chain.capacity)))
+        values = self.run.draw(min(1 + ahead, self.run.chain.capacity))
+        self._dtypes.note(values)
+        return as_dicts(self._dtypes, values)
 
     def _warm_up(self) -> None:
         plan, values = self.run.plan, self.run.chain.state.values

@@ -70,33 +70,45 @@ class ChainRun:
 
     def report(self, count: int) -> dict[str, Any]:
         """The diagnostics of the first ``count`` draws, as plain numbers and arrays."""
-        log_density, stats = self.history.statistics(count)
-        sums: Any = stats
-        per_draw = {
-            "lp": log_density,
-            "acceptance_rate": sums.acceptance / sums.tests,
-            "diverging": sums.divergences > 0,
-            "n_steps": sums.evaluations.astype(np.int64),
-        }
-        report = {
-            "divergences": np.flatnonzero(sums.divergences).tolist(),
-            "acceptance rate": float(sums.acceptance.sum() / max(sums.tests.sum(), 1)),
+        return history_report(self.history, count, self.figures(self.chain.transition))
+
+    def figures(self, transition: Any) -> dict[str, Any]:
+        """The diagnostics that are not in the history."""
+        plan, kernel = self.plan, self.plan.kernel
+        figures = {
             "transitions per draw": self.chain.thinning,
-            "back end": self.plan.backend,
-            "vectorised": self.plan.is_vectorised,
-            "sample stats": per_draw,
+            "back end": plan.backend,
+            "vectorised": plan.is_vectorised,
         }
-        own = self.own_part
-        if own and (step_size := self.plan.kernel.step_size_of(own)) is not None:
-            report["step size"] = step_size
-            per_draw["step_size"] = np.full(len(log_density), step_size)
-        for name, column in ("energy", sums.energy), ("tree_depth", sums.depth.astype(np.int64)):
-            if column.any() and column.all():  # 0 marks a draw that has none
-                per_draw[name] = column
-        if sums.resamplings.any():
-            report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
-            per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
-        return report | self.plan.kernel.diagnostics_of(self.chain.transition)
+        own = own_part(transition, kernel, bool(plan.target.discrete))
+        if own and (step_size := kernel.step_size_of(own)) is not None:
+            figures["step size"] = step_size
+        return figures | kernel.diagnostics_of(transition)
+
+
+def history_report(history: History, count: int, figures: dict[str, Any]) -> dict[str, Any]:
+    log_density, stats = history.statistics(count)
+    sums: Any = stats
+    per_draw = {
+        "lp": log_density,
+        "acceptance_rate": sums.acceptance / sums.tests,
+        "diverging": sums.divergences > 0,
+        "n_steps": sums.evaluations.astype(np.int64),
+    }
+    report = {
+        "divergences": np.flatnonzero(sums.divergences).tolist(),
+        "acceptance rate": float(sums.acceptance.sum() / max(sums.tests.sum(), 1)),
+        "sample stats": per_draw,
+    }
+    if "step size" in figures:
+        per_draw["step_size"] = np.full(len(log_density), figures["step size"])
+    for name, column in ("energy", sums.energy), ("tree_depth", sums.depth.astype(np.int64)):
+        if column.any() and column.all():  # 0 marks a draw that has none
+            per_draw[name] = column
+    if sums.resamplings.any():
+        report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
+        per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
+    return report | figures
 
 
 def verify(problem: Problem, histories: Sequence[History]) -> None:

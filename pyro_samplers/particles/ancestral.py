@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .. import options
 from ..proposals.lkj import exact_lkj_draws
 from ..proposals.randomness import REPLAYS, draws_only_from_torch
 from ..target import PYRO_LOCK, ModelError, as_tensor, listed
+from ..target.dtypes import narrowed
 from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
@@ -53,9 +54,20 @@ def ancestral_sample(
         raise ValueError(f"model must be callable, not {model!r}.")
     rows, count = _rows(given, num_samples)
     wanted = [return_sites] if isinstance(return_sites, str) else return_sites
-    forward = _Forward(Program(model, args, kwargs), None if wanted is None else list(wanted))
+    make = functools.partial(
+        _Forward, Program(model, args, kwargs), None if wanted is None else list(wanted)
+    )
+    doubles = {name: value for name, value in rows.items() if value.dtype == torch.float64}
+    singles = narrowed(doubles, dict.fromkeys(doubles, torch.float32), leading=1)
+    forward = make([name for name, value in singles.items() if value.dtype == torch.float64])
     with PYRO_LOCK, torch.no_grad(), exact_lkj_draws():
-        draws = _in_batches(forward, rows, count) or _one_by_one(forward, rows, count)
+        try:
+            draws = _in_batches(forward, rows, count) or _one_by_one(forward, rows, count)
+        except RuntimeError:  # as from a product of float32 data with a float64 draw
+            if not forward.wide:
+                raise
+            forward = make(())
+            draws = _in_batches(forward, rows, count) or _one_by_one(forward, rows, count)
     for what, names in ("given", rows), ("return_sites", forward.wanted or ()):
         if unknown := [name for name in names if name not in forward.sizes]:
             raise ValueError(
@@ -84,8 +96,9 @@ def _rows(given: Mapping[str, Any] | None, num_samples: int | None) -> tuple[Sit
 class _Forward(Messenger):
     """One run of the model. ``sizes`` gathers the number of elements of every site seen."""
 
-    def __init__(self, program: Program, wanted: list[str] | None) -> None:
+    def __init__(self, program: Program, wanted: list[str] | None, wide: Collection[str]) -> None:
         self._program, self.wanted = program, wanted
+        self.wide = wide  #: the given sites that keep float64, whatever the model's dtype
         self.sizes: dict[str, int] = {}
         self._drawn: Sites = {}
         self._dtypes: dict[str, torch.dtype] = {}
@@ -118,12 +131,21 @@ class _Forward(Messenger):
 
     def _adopt(self, site: Site, value: Tensor) -> Tensor:
         if value.shape != site.shape:
+            is_grouped = value.dim() and value.shape[1:] == site.shape
             raise ValueError(
                 f"given[{site.name!r}] has draws of shape {tuple(value.shape)}, and the site has "
-                f"shape {tuple(site.shape)}. Give one draw in each row, not grouped by chain."
+                f"shape {tuple(site.shape)}. "
+                + (
+                    "Give one draw in each row, not grouped by chain."
+                    if is_grouped
+                    else "The draws belong to other groups or rows than these arguments have. For "
+                    f"new ones, leave {site.name!r} out of given, so that it is drawn afresh."
+                )
             )
         if site.name not in self._dtypes:
-            self._dtypes[site.name] = value_dtype(site, value.dtype)
+            dtype = value_dtype(site, value.dtype)
+            is_kept = site.name in self.wide and dtype.is_floating_point
+            self._dtypes[site.name] = value.dtype if is_kept else dtype
         return value.to(self._dtypes[site.name], copy=True)
 
     def _sample(self, site: Site, zero: Tensor | None) -> Tensor:

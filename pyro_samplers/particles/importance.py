@@ -16,12 +16,13 @@ from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
+from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .coverage import Coverage
 from .defence import defended
 from .modes import find_modes
-from .result import Particles
+from .result import Particles, particle_sites
 from .weights import is_uneven
 
 #: For an ESS above each share of the particles. The fewer count, the less k sees of the tail.
@@ -81,11 +82,13 @@ def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Te
     layout = problem.target.constrained
     examples = problem.target.as_given(layout.unpack(weighing.importance.reference.values))
     sites = {name: value.new_empty((count, *value.shape)) for name, value in examples.items()}
+    dtypes = DrawDtypes(layout, problem.target.discrete)
     log_weights = torch.empty(count, dtype=torch.float64, device=layout.device)
     done, first, verified = 0, [], False
     for states, weights in weighing.draw(count):
         rows = slice(done, done + len(weights))
-        for name, values in layout.unpack(states.values).items():
+        for name, values in particle_sites(problem.target, dtypes, states.values, weights).items():
+            sites[name] = sites[name].to(torch.promote_types(sites[name].dtype, values.dtype))
             sites[name][rows] = values
         log_weights[rows] = weights
         if done < _POSITIONS_KEPT:

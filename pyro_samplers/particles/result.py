@@ -12,12 +12,25 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..target import as_tensor, listed
+from ..target import Target, as_tensor, listed
+from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .weights import ancestors, effective_size, log_mean, pareto_smoothed
 
 Sites = dict[str, Tensor]
 _MOST_DRAWS_EXPORTED = 4000
+_NEGLIGIBLE = 10.0  # in log weight, below the heaviest
+
+
+def particle_sites(
+    target: Target, dtypes: DrawDtypes, values: Tensor, log_weights: Tensor
+) -> Sites:
+    """Flat values by site, in dtypes that suit the particles that have some weight."""
+    rows = values.numpy(force=True)
+    dtypes.note(rows[(log_weights > log_weights.max() - _NEGLIGIBLE).numpy(force=True)])
+    sites = {name: x.to(values.device) for name, x in dtypes.split(rows).items()}
+    integers = {name for name, kind in target.discrete.items() if not kind.dtype.is_floating_point}
+    return {n: x.to(target.discrete[n].dtype) if n in integers else x for n, x in sites.items()}
 
 
 class Estimate(NamedTuple):

@@ -20,6 +20,7 @@ from ..kernels.weighing import Weighing
 from ..proposals import Fitted, Prior
 from ..proposals.source import independent_proposal
 from ..target import ModelError, listed
+from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from ..transitions import scalar
 from ..transitions.modes import Mode
@@ -29,7 +30,7 @@ from .coverage import Coverage
 from .defence import mixture_of
 from .modes import covering_sources
 from .moves import MOST_MOVES, Cloud, Moves
-from .result import Particles
+from .result import Particles, particle_sites
 from .weights import ancestors, ancestors_by_island, effective_size
 
 _ISLANDS = 16
@@ -144,7 +145,8 @@ class _Population:
     def _result(self, program: Program) -> Particles:
         problem = self._plan.problem
         check_particles(problem, self._cloud.positions, self._log_weights)
-        sites = problem.target.as_given(problem.target.constrained.unpack(self._cloud.values))
+        dtypes = DrawDtypes(problem.target.constrained, problem.target.discrete)
+        sites = particle_sites(problem.target, dtypes, self._cloud.values, self._log_weights)
         stages = {"inverse temperatures": self._betas, "moves": self._moves_made}
         result = Particles(
             {name: values.contiguous() for name, values in sites.items()},

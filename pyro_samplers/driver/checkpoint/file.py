@@ -73,6 +73,14 @@ def plain(nest: Any) -> Any:
     return nest
 
 
+def is_plain(nest: Any) -> bool:
+    if isinstance(nest, dict):
+        return is_plain(list(nest.items()))
+    if isinstance(nest, list | tuple):
+        return all(map(is_plain, nest))
+    return nest is None or isinstance(nest, int | float | str | torch.Tensor)
+
+
 def digest(nest: Any) -> str:
     """Of arrays and plain values in dicts and lists. Other objects count for nothing."""
     sha = hashlib.sha256()

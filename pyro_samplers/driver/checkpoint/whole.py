@@ -15,6 +15,7 @@ from ...kernels.run import one_blas_thread
 from ..ensemble import Ensemble, Recipe
 from . import file
 from .chains import chain_record, mark_from, retuned_mark
+from .draws import draws_record, values_from
 from .file import CheckpointError
 from .fingerprint import Fingerprint, misfit_of_fingerprint
 from .identity import density_probes, identity, misfit_of_densities, misfit_of_identity
@@ -97,8 +98,7 @@ class Checkpoint:
         )
         retuned = False
         for chain, record in started.items():
-            for name, draws in record["draws"].items():
-                ensemble.kept[name][chain, : len(draws)] = draws
+            ensemble.kept[chain, : record["history"]["count"]] = values_from(record)
             try:
                 ensemble.marks[chain] = mark_from(record, ensemble.runs[chain])
             except TuningMisfit:
@@ -125,10 +125,12 @@ def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
 
 def _record(ensemble: Ensemble) -> dict[str, Any]:
     chains: list[Any] = [None] * len(ensemble.runs)
+    dtypes = ensemble.dtypes(ensemble.shortest)
     for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
         if mark:
-            draws = {n: x[chain, : mark.history.count].clone() for n, x in ensemble.kept.items()}
-            chains[chain] = chain_record(mark, run.plan) | {"draws": draws}
+            chains[chain] = chain_record(mark, run.plan) | draws_record(ensemble, chain, dtypes)
+            figures = file.plain(run.figures(mark.transition))
+            chains[chain]["figures"] = {key: x for key, x in figures.items() if file.is_plain(x)}
     plan, states = ensemble.plan, [mark.state for mark in ensemble.marks if mark][:_CHAINS_PROBED]
     positions = [*plan.problem.examples, *[state.position for state in states]]
     if ensemble not in _FINGERPRINTS:
