@@ -49,6 +49,16 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
 
 
 @contextmanager
+def unreplaced() -> Iterator[None]:
+    """Torch's own scores, which the first checkpoints hold. The caller must hold Pyro's lock."""
+    all_of_them, _REPLACEMENTS[:] = _REPLACEMENTS[:], []
+    try:
+        yield
+    finally:
+        _REPLACEMENTS[:] = all_of_them
+
+
+@contextmanager
 def rounding_less() -> Iterator[None]:
     """Replacing the functions reaches distributions inside others, and inside a ``pyro.factor``."""
     before = [getattr(owner, name) for owner, name, _ in _REPLACEMENTS]

@@ -16,6 +16,7 @@ from pyro_samplers import (
     ancestral_sample,
     importance_sample,
     smc,
+    to_arviz,
 )
 from pyro_samplers.target import Layout
 from pyro_samplers.target.dtypes import DrawDtypes
@@ -81,7 +82,7 @@ def test_whole_numbers_edges_and_infinities():
     assert rounded(np.r_[NOISE, math.inf]).isfinite().all()
 
 
-TIMES = torch.tensor(1.7e9 + 30 * NOISE[:100])
+TIMES = torch.tensor(1.7e9 + 50 + 30 * NOISE[:100])
 EPOCH = {"t": (TIMES.mean().item(), 3.0)}
 
 
@@ -100,7 +101,7 @@ def test_times_keep_their_spread_in_draws_and_hooks(driver):
     def hook(kernel, params, stage, step):
         seen.extend([params] * (stage == "Sample"))
 
-    mcmc = run(Langevin(epoch, backend="native"), TIMES, draws=1000, driver=driver, hook_fn=hook)
+    mcmc = run(Langevin(epoch), TIMES, draws=1000, driver=driver, hook_fn=hook)
     assert_posterior(mcmc, EPOCH)
     assert [params["t"].item() for params in seen] == mcmc.get_samples()["t"].tolist()
     assert seen[-1]["other"].dtype == torch.float32
@@ -108,15 +109,13 @@ def test_times_keep_their_spread_in_draws_and_hooks(driver):
 
 def test_times_are_the_same_however_the_run_is_split(tmp_path):
     path, seen = tmp_path / "run.pt", []
-    seeded(
-        Langevin(epoch, backend="native"), TIMES, draws=1, num_chains=1, checkpoint=path
-    )  # too few to tell
+    seeded(Langevin(epoch), TIMES, draws=1, num_chains=1, checkpoint=path)  # too few to tell
     with ThreadPoolExecutor(1) as pool:
         options = {"num_chains": 1, "checkpoint": path, "executor": pool}
-        mcmc = seeded(Langevin(epoch, backend="native"), TIMES, draws=50, **options)
+        mcmc = seeded(Langevin(epoch), TIMES, draws=50, **options)
     mcmc.executor, mcmc.sampler.hook = None, lambda *call: seen.append(call[1]["t"].item())
     mcmc.extend(50)
-    assert_same_run(mcmc, seeded(Langevin(epoch, backend="native"), TIMES, draws=100, num_chains=1))
+    assert_same_run(mcmc, seeded(Langevin(epoch), TIMES, draws=100, num_chains=1))
     assert_same_run(mcmc, MCMC.load(path))
     assert seen == mcmc.get_samples()["t"][50:].tolist()
     assert mcmc.get_samples()["other"].dtype == torch.float32
@@ -143,9 +142,42 @@ def test_large_counts_stay_whole(driver):
 
 @pytest.mark.parametrize("sampler", [importance_sample, smc])
 def test_particles_and_their_predictions(sampler):
-    result = sampler(epoch, TIMES, num_particles=2000, backend="native")
+    result = sampler(epoch, TIMES, num_particles=2000)
     spread = result.expectation(lambda sites: (sites["t"] - EPOCH["t"][0]) ** 2)
     assert abs(spread.mean - 9) < 5 * spread.standard_error < 9
     assert result.particles["other"].dtype == torch.float32
     given = result.resample(50)
     assert torch.equal(ancestral_sample(epoch, TIMES, given=given)["since"], given["t"] - 1.7e9)
+
+
+@each_driver
+def test_the_export_is_computed_from_unrounded_draws(driver):
+    def model(times):
+        epoch(times)
+        shift = pyro.sample("shift", dist.Normal(1e6, 0.01).expand([2]).to_event(1))
+        pyro.deterministic("gap", torch.tensor([[1.0, -1.0]]) @ shift)
+        pyro.deterministic("is_later", shift[0] > shift[1])
+
+    mcmc = run(Langevin(model), TIMES, draws=50, driver=driver)
+    draws, data = mcmc.get_samples(group_by_chain=True), to_arviz(mcmc)
+    gap = draws["shift"][..., :1] - draws["shift"][..., 1:]
+    expected = dist.Normal(draws["t"][..., None], 30.0).log_prob(TIMES)
+    np.testing.assert_allclose(data["log_likelihood"]["y"], expected, atol=1e-6)
+    np.testing.assert_allclose(data["posterior"]["since"], draws["t"] - 1.7e9, atol=1e-6)
+    np.testing.assert_allclose(data["posterior"]["gap"], gap, atol=1e-9)
+    np.testing.assert_array_equal(data["posterior"]["is_later"], gap[..., 0] > 0)
+    assert data["posterior"]["other"].dtype == np.float32
+
+
+def test_a_probability_within_rounding_of_one():
+    kernel = Langevin(lambda: pyro.sample("p", dist.Beta(1e9, 2.0)))
+    assert_posterior(run(kernel, draws=1000), {"p": (1 - 2e-9, math.sqrt(2) * 1e-9)})
+
+
+def test_a_potentials_transform_does_not_overflow():
+    kernel = Langevin(
+        potential_fn=lambda params: (params["x"] - 100) ** 2 / 2,
+        transforms={"x": dist.transforms.ExpTransform().inv},
+    )
+    draws = draws_of(run(kernel, draws=10, initial_params={"x": torch.tensor(100.0)}), "x")
+    assert (draws.log() - 100).abs().max() < 6

@@ -154,7 +154,7 @@ def test_a_turn_that_fails_is_made_again(owner, name, backend, monkeypatch):
 
 def test_too_many_draws_to_hold():
     mcmc = seeded(walk(), Y, draws=10, warmup=0)
-    with pytest.raises(RuntimeError, match="alloc"):
+    with pytest.raises(MemoryError):
         mcmc.extend(2**56)
     assert mcmc.num_samples == 10
     assert_goes_on(mcmc, walk(), 20)

@@ -11,12 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...compiler import precisely
 from ...kernels import Plan
-from ...target import FAILED_EVALUATION, listed
+from ...target import FAILED_EVALUATION, PYRO_LOCK, listed
+from ...target.replacements import unreplaced
 from ..ensemble import Ensemble
 from .file import digest, plain
 from .settings import chosen_settings, given_paths, settings_of
 
+_STARTS = 2  # the first of a file's probes, after which come the chains' positions
 _RENAMED = {"NutsBlock": "NUTS"}  # kernels, by the names that earlier releases stored
 
 
@@ -60,7 +63,7 @@ def density_probes(plan: Plan, positions: Sequence[Tensor]) -> dict[str, Any]:
     found = []
     for position in positions:
         with suppress(Exception):  # the draws of a model that has begun to fail are still saved
-            found.append((position, _log_density(plan, position, plan.backend)))
+            found.append((position, float(plan.density(position).log_density)))
     return {
         "positions": torch.stack([plan.example, *[x for x, _ in found]])[1:].cpu(),
         "log_densities": [log_density for _, log_density in found],
@@ -68,34 +71,46 @@ def density_probes(plan: Plan, positions: Sequence[Tensor]) -> dict[str, Any]:
     }
 
 
-def misfit_of_densities(probes: Mapping[str, Any], plan: Plan, is_strict: bool) -> str:
-    """Even native code has constants that were rounded to the model's dtype by some processor."""
-    positions, precision = probes["positions"].to(plan.target.device), plan.problem.precision
-    if positions.shape[1] != len(plan.example):
-        return "the supports of its sites differ"
-    is_strict = is_strict and probes["backend"] in ("torch", plan.backend)
-    rounding, shifts = max(precision, 1e-11) * (1 if is_strict else 1000), []
+def misfit_of_densities(probes: Mapping[str, Any], plan: Plan) -> str:
+    """Loosely, since a fingerprint has been compared already."""
+    positions, rounding = probes["positions"].to(plan.target.device), 1000 * _rounding(plan)
     for position, stored in zip(positions, probes["log_densities"], strict=True):
-        found = _log_density(plan, position, probes["backend"])
-        floor = 16 * rounding * min(1 + abs(stored), 1000) if is_strict else rounding
-        if not math.isclose(found, stored, rel_tol=rounding, abs_tol=floor):
+        found = float(plan.density(position).log_density)
+        if not math.isclose(found, stored, rel_tol=rounding, abs_tol=rounding):
             return f"a log density that was {stored:.9g} is now {found:.9g}"
-        shifts += [(position, found - stored)] if math.isfinite(stored) else []
-    # Between two points, the rounding of constants cancels, and a change in a prior does not.
-    for (here, shift), (there, other) in pairwise(shifts):
-        if is_strict and probes["backend"] == "native" and abs(shift - other) > 1000 * rounding:
-            with torch.no_grad():
-                moved = (plan.target.terms(here) - plan.target.terms(there)).abs().sum()
-            if abs(shift - other) > rounding * moved:
-                return f"the log density has changed by {shift - other:.3g} between two points"
     return ""
 
 
-def _log_density(plan: Plan, position: Tensor, backend: str) -> float:
-    """With the rounding of that back end, if it is at hand."""
-    if backend == "native":
-        return float(plan.density(position).log_density)
-    with torch.no_grad(), suppress(*FAILED_EVALUATION):
-        found = float(plan.target.evaluate(position).log_density)
-        return found if found < math.inf else -math.inf
-    return -math.inf
+def misfit_of_first_densities(probes: Mapping[str, Any], plan: Plan) -> str:
+    """For a file with no fingerprint. Even native code has constants in the model's dtype."""
+    positions, rounding, shifts = probes["positions"].to(plan.target.device), _rounding(plan), []
+    if positions.shape[1] != len(plan.example):
+        return "the supports of its sites differ"
+    for index, stored in enumerate(probes["log_densities"]):
+        terms = _first_terms(plan, positions[index], probes["backend"])
+        found = float(terms.sum())
+        # A start may lie where the density is now known to be zero.
+        if not math.isfinite(stored) or (index < _STARTS and not math.isfinite(found)):
+            continue
+        floor = 16 * rounding * min(1 + abs(stored), 1000)
+        if not math.isclose(found, stored, rel_tol=rounding, abs_tol=floor):
+            return f"a log density that was {stored:.9g} is now {found:.9g}"
+        shifts.append((terms, found - stored))
+    # Between two points, the rounding of constants cancels, and a change in a prior does not.
+    for (here, shift), (there, other) in pairwise(shifts if probes["backend"] == "native" else []):
+        if abs(shift - other) > rounding * (1000 + (here - there).abs().sum()):
+            return f"the log density has changed by {shift - other:.3g} between two points"
+    return ""
+
+
+def _rounding(plan: Plan) -> float:
+    return max(plan.problem.precision, 1e-11)
+
+
+def _first_terms(plan: Plan, position: Tensor, backend: str) -> Tensor:
+    """The terms of the log density, rounded as that back end then did."""
+    with PYRO_LOCK, unreplaced(), torch.no_grad(), suppress(*FAILED_EVALUATION):
+        if backend == "native":
+            return precisely(plan.target.terms, position)[1]
+        return plan.target.terms(position)
+    return position.new_full((1,), math.nan)

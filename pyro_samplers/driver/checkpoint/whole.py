@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from dataclasses import replace
@@ -9,6 +10,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
+
+from ...chains.problem import Restart
+from ...compiler import NotCompilable
 from ...diagnostics.warning import warn
 from ...kernels import Plan
 from ...kernels.run import one_blas_thread
@@ -18,10 +23,17 @@ from .chains import chain_record, mark_from, retuned_mark
 from .draws import draws_record, values_from
 from .file import CheckpointError
 from .fingerprint import Fingerprint, misfit_of_fingerprint
-from .identity import density_probes, identity, misfit_of_densities, misfit_of_identity
+from .identity import (
+    density_probes,
+    identity,
+    misfit_of_densities,
+    misfit_of_first_densities,
+    misfit_of_identity,
+)
 from .tuning import TuningMisfit
 
 _CHAINS_PROBED = 4
+_STALE = 0.01  # nats, by which a stored log density may be off
 _FINGERPRINTS: WeakKeyDictionary[Ensemble, Fingerprint] = WeakKeyDictionary()
 
 
@@ -87,7 +99,19 @@ class Checkpoint:
             raise CheckpointError.at(self.path, misfit)
         if misfit := _misfit_of_model(stored, ensemble.plan):
             raise CheckpointError.at(self.path, f"the model or its data have changed, as {misfit}")
-        self._restore(ensemble, stored["chains"])
+        while True:
+            try:
+                self._restore(ensemble, stored["chains"])
+                if (
+                    "fingerprint" not in stored
+                    or stored["probes"]["backend"] != ensemble.plan.backend
+                ):
+                    _adopt_density(ensemble)
+                break
+            except (NotCompilable, Restart) as error:
+                if (again := ensemble.restarted(error)) is None:
+                    raise
+                ensemble = again
         self._tried, self._counts = time.monotonic(), ensemble.counts
         return ensemble
 
@@ -113,13 +137,26 @@ class Checkpoint:
             warn([message])
 
 
+def _adopt_density(ensemble: Ensemble) -> None:
+    """For chains of another back end or of the first release, whose density rounded otherwise."""
+    plan, positions = ensemble.plan, []
+    for chain, mark in enumerate(ensemble.marks):
+        if mark:
+            positions.append(mark.state.position)
+            state = plan.density(mark.state.position)
+            if _STALE < abs(state.log_density - mark.state.log_density) < math.inf:
+                ensemble.marks[chain] = mark._replace(state=state)  # or it might never move
+    if positions:
+        plan.problem.check_rounding(torch.stack(positions))
+
+
 def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
     if "fingerprint" not in stored:
-        return misfit_of_densities(stored["probes"], plan, is_strict=True)
+        return misfit_of_first_densities(stored["probes"], plan)
     # Native code also knows the model as it was, if a global changed between run and save.
     is_native = stored["probes"]["backend"] == plan.backend == "native"
     return misfit_of_fingerprint(stored["fingerprint"], plan) or (
-        misfit_of_densities(stored["probes"], plan, is_strict=False) if is_native else ""
+        misfit_of_densities(stored["probes"], plan) if is_native else ""
     )
 
 
