@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import precisely
+from ..compiler import continuous, precisely
 from ..target import Layout
 from ..target.choose_bijection import bijection_for
 from ..target.density import (
@@ -193,10 +193,10 @@ class Replay:
         layout = Layout({name: draw[name].shape for name in self._rounded}, self._rounded)
         dtypes: dict[str, torch.dtype] = {}
 
-        def widened(flat: Tensor) -> list[Tensor]:
-            results = self._run(names, held, {**draw, **layout.unpack(flat)})
+        def widened(flat: Tensor) -> tuple[Tensor, ...]:
+            results = self._run(names, held, {**draw, **layout.unpack(continuous(flat))})
             dtypes.update({name: value.dtype for name, value in results.items()})
-            return [value.double() for value in results.values()]
+            return tuple(value.double() for value in results.values())
 
         exact = precisely(widened, layout.pack(draw))[1]
         pairs = zip(dtypes.items(), exact, strict=True)

@@ -1,6 +1,7 @@
 """A checkpoint is refused for any other model, and never for the same one."""
 
 import shutil
+import time
 from functools import partial
 
 import numpy as np
@@ -21,6 +22,7 @@ from pyro_samplers import (
 from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.kernels import metropolis_hastings
 from pyro_samplers.proposals import Fitted, RandomWalk
+from pyro_samplers.target.replacements import unreplaced
 from tests.running import normal_mean
 from tests.workflow import stored_runs
 from tests.workflow.splitting import seeded
@@ -181,6 +183,32 @@ def test_an_old_file_is_held_to_its_native_log_densities(sd, path):
     edit(path, as_first_released)
     with pytest.raises(CheckpointError, match="model or its data have changed"):
         seeded(Langevin(partial(many_rows, sd)), **options)
+
+
+def test_an_old_file_with_clamped_probabilities_goes_on(path):
+    def model():
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        pyro.sample(
+            "y", dist.Bernoulli((slope * torch.tensor(100.0)).sigmoid()), obs=torch.zeros(())
+        )
+
+    options = {"num_chains": 1, "initial_params": {"slope": torch.tensor(1.0)}}
+    with unreplaced():
+        resume(path, walk(model), **options)
+    edit(path, as_first_released)
+    draws = resume(path, walk(model), draws=20, **options).get_samples()["slope"]
+    assert len(draws.unique()) > 5  # the stored log density is far above any that is now reached
+
+
+def test_a_model_that_is_slow_far_out_is_not_followed_there(path):
+    def model():
+        x = pyro.sample("x", dist.Normal(0.0, 1.0))
+        reached.append(abs(x.item()))
+        time.sleep(0.2 * (reached[-1] > 15))
+
+    reached = []
+    resume(path, walk(model))
+    assert 15 < max(reached) < 100
 
 
 def stored_copy(name, tmp_path):

@@ -7,6 +7,7 @@ site is compared by itself, since a change in a prior would drown in the total o
 from __future__ import annotations
 
 import math
+import time
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -25,11 +26,12 @@ from ...target.site import Site
 from .constants import arithmetic, constants_of
 
 _NEAR = (0.3, 1.0)  # distances from the example, on the unconstrained scale
-_FAR = (3.0, 10.0, 30.0, 1e2, 1e3, 1e6)
+_FAR = (3.0, 5.0, 8.0, 13.0, 20.0, 40.0, 1e2, 1e3, 1e6)
 _MOST_DISCRETE_VALUES = 64
 _SUMS = 16  # that stand for the terms of a site
 _ROUNDINGS = 64  # by which a term may differ, even if it does not respond to rounded latents
 _JITTERS = 4
+_LEAST_PATIENCE = 0.2  # in seconds, for one far point
 
 Sketch = dict[
     str, Tensor
@@ -43,8 +45,10 @@ class Fingerprint:
         self._plan, self._record = plan, dict[str, Any](constants=None)
         with one_blas_thread():
             self._record["arithmetic"] = arithmetic(plan.target.device)
+            start = time.perf_counter()
             self._record["near"] = self._probes(_values(plan, _near(plan)))
-            self._record["far"] = self._probes(_values(plan, _far(plan) if is_thorough else []))
+            patience = _LEAST_PATIENCE + 10 * (time.perf_counter() - start)
+            self._record["far"] = self._far_probes(patience) if is_thorough else []
             for probe in self._record["near"][:1]:
                 self._record["constants"] = _constants(plan, probe["values"])
 
@@ -52,6 +56,17 @@ class Fingerprint:
         """As tensors and plain values, also at the values that chains have ``reached``."""
         with one_blas_thread():
             return self._record | {"near": self._record["near"] + self._probes(reached)}
+
+    def _far_probes(self, patience: float) -> list[dict[str, Any]]:
+        """Into both tails, until the model slows down, as an adaptive solver may without limit."""
+        plan = self._plan
+        probes = self._probes(_values(plan, _discrete(plan)))
+        for position in _spread(plan, _FAR):
+            start = time.perf_counter()
+            probes += self._probes(_values(plan, [position]))
+            if time.perf_counter() - start > patience:
+                break
+        return probes
 
     def _probes(self, points: Iterable[Tensor]) -> list[dict[str, Any]]:
         probes = []
@@ -82,11 +97,11 @@ def _near(plan: Plan) -> list[Tensor]:
     return [plan.example, *_spread(plan, _NEAR)]
 
 
-def _far(plan: Plan) -> list[Tensor]:
-    """Every coordinate goes into both its tails, and a discrete one through its values."""
+def _discrete(plan: Plan) -> list[Tensor]:
+    """Every discrete coordinate goes through its values."""
     lattices = {name: kind for name, kind in plan.target.discrete.items() if kind.row == 1}
     sizes = {name: kind.size or _MOST_DISCRETE_VALUES for name, kind in lattices.items()}
-    positions, random, offsets = _spread(plan, _FAR), np.random.default_rng(0), {}
+    positions, random, offsets = list[Tensor](), np.random.default_rng(0), {}
     for step in range(min(4 * max(sizes.values(), default=0), _MOST_DISCRETE_VALUES)):
         positions.append(position := plan.example.clone())
         for name, size in sizes.items():

@@ -98,7 +98,8 @@ def misfit_of_first_densities(probes: Mapping[str, Any], plan: Plan) -> str:
         shifts.append((terms, found - stored))
     # Between two points, the rounding of constants cancels, and a change in a prior does not.
     for (here, shift), (there, other) in pairwise(shifts if probes["backend"] == "native" else []):
-        if abs(shift - other) > rounding * (1000 + (here - there).abs().sum()):
+        sums = 1e-13 * (here.abs().sum() + there.abs().sum())  # their own rounding, in float64
+        if abs(shift - other) > sums + rounding * (1000 + (here - there).abs().sum()):
             return f"the log density has changed by {shift - other:.3g} between two points"
     return ""
 
