@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LEAST_DRAWS = 40
 _MOST_SCOUTED = 2
 _MOST_SCOUTING_DRAWS = 200
-_MOST_WEIGHED_WHOLE = 32  # coordinates
+MOST_WEIGHED_WHOLE = 32  # coordinates
 _DRIFT = 3.0  # a chain that climbs out of a funnel's neck varies so much more in log density
 LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
@@ -67,7 +67,7 @@ def fits_from(run: ChainRun, density: Density, position: Tensor) -> Iterator[Fit
 def _differing(stray: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The coordinates to move in. The noise of many would drown a comparison of masses."""
     few, size = outlying(stray, draws), len(stray)
-    if size > MAX_DENSE_SIZE or (size > _MOST_WEIGHED_WHOLE and 0 < len(few) < MOST_OUTLYING):
+    if size > MAX_DENSE_SIZE or (size > MOST_WEIGHED_WHOLE and 0 < len(few) < MOST_OUTLYING):
         return few
     return np.arange(size) if _is_beyond(stray[None], draws, Diagonal(draws.std(0))) else few
 

@@ -16,7 +16,7 @@ from ..target import listed
 from ..transitions import Block, Conditional
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
-from .strays import LEAST_MASS, fits_from
+from .strays import LEAST_MASS, MOST_WEIGHED_WHOLE, fits_from
 
 if TYPE_CHECKING:
     from .run import ChainRun
@@ -76,15 +76,22 @@ def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -
     plan, home = run.plan, run.chain.state.position
     density, is_continuous = plan.with_gradient or plan.problem.density, ~plan.target.is_discrete
     here = density(home)
-    others = ((name, density(position)) for name, position in _one_change_away(run, resting))
-    valid = ((name, there) for name, there in others if there.log_density > -math.inf)
-    for name, there in islice(valid, _MOST_WEIGHED if is_continuous.any() else 0):
+    others = islice(_one_change_away(run, resting), _MOST_WEIGHED if is_continuous.any() else 0)
+    for name, position in others:
+        there = density(position)
+        is_possible = there.log_density > -math.inf
         # The other coordinates stand still, as their noise would drown the comparison.
-        is_tied = is_continuous & (there.gradient != here.gradient if plan.with_gradient else True)
+        knows_ties = plan.with_gradient and is_possible
+        is_tied = is_continuous & (there.gradient != here.gradient if knows_ties else True)
         if not is_tied.any():
             continue
         block = Block.where(is_tied.numpy(force=True))
-        if plan.with_gradient:  # most certain sites are plainly so, which saves weighing
+        if not is_possible:
+            nearby = map(density, _scattered(position, block))
+            there = next((state for state in nearby if state.log_density > -math.inf), there)
+            if there.log_density == -math.inf:
+                continue
+        if knows_ties:  # most certain sites are plainly so, which saves weighing
             slopes = block.take(there.gradient).numpy(force=True) * draws[:, block.columns].std(0)
             # A Newton step would regain half of the squared slope.
             regained = 2 * slopes @ slopes + _MOST_LOG_WIDENING * len(slopes)
@@ -111,9 +118,17 @@ def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -
 def _one_change_away(run: ChainRun, resting: np.ndarray) -> Iterator[tuple[str, Tensor]]:
     """Positions that differ in the first element of a site of which no element ever moved."""
     target = run.plan.target
-    for name in target.discrete:
+    for name, lattice in target.discrete.items():
         span = target.unconstrained.spans[name]
         for step in (1, -1) if span.stop > span.start and resting[span].all() else ():
             position = run.chain.state.position.clone()
             position[span.start] += step
-            yield name, position
+            if 0 <= position[span.start] - lattice.low < (lattice.size or math.inf):
+                yield name, position
+
+
+def _scattered(position: Tensor, block: Block) -> Iterator[Tensor]:
+    """Random changes of a block, each larger than the last. A large block is not worth trying."""
+    part, random = block.take(position), np.random.default_rng(0)
+    for scale in np.geomspace(0.1, 10, _STARTS_TRIED) if len(part) <= MOST_WEIGHED_WHOLE else ():
+        yield block.put(position, part + part.new_tensor(random.normal(0, scale, len(part))))

@@ -10,6 +10,8 @@ import torch
 from ..chains.problem import Problem
 from ..target.switches import Switches
 from ..transitions import Block, Cycle
+from ..transitions.state import parts_of
+from ..transitions.sweep import Sweep
 from ..transitions.tailored import ChartDensity, ChartTerms, InChart
 from ..transitions.windows import Continuous
 from .discrete import default_sweeps, sweep_of
@@ -33,6 +35,7 @@ def standardised_sweeps(
     if continuous:
         block = Block.of(problem.target.unconstrained.spans, continuous)
         sweeps += (sweep_of(view, list(continuous), Continuous.learning(block.take(start)), row=1),)
-    elif not switches.spiked and sum(sweep.singles for sweep in sweeps) > _MOST_UPDATED_SINGLY:
+    singles = sum(sweep.singles for sweep in parts_of(sweeps, Sweep))
+    if singles > _MOST_UPDATED_SINGLY and not switches.spiked:
         return None
     return InChart(chart, density, Cycle(sweeps))

@@ -44,7 +44,8 @@ class Switches(Standardised):
 
     def _contrasts(self, position: Tensor) -> dict[str, float]:
         """For each site that the discrete values change, its widest scale over its narrowest."""
-        here, found = self._standards(position), {}
+        here = self._standards(position)
+        found: dict[str, float] = {}
         for other in self._with_other_values(position) if here else ():
             there = self._standards(other)
             if changed := [n for n in here if n in there and _contrast(here[n], there[n])]:
@@ -81,7 +82,7 @@ class Switches(Standardised):
     def _with_other_values(self, position: Tensor) -> Iterator[Tensor]:
         """The least discrete values, the greatest, and two random sets."""
         low = position.numpy(force=True).copy()
-        sizes = np.ones(len(low))
+        sizes = np.ones(len(low), dtype=np.int64)
         for name, lattice in self._target.discrete.items():
             span = self._target.unconstrained.spans[name]
             sizes[span] = lattice.size or np.maximum(low[span] - lattice.low, 0) + 2

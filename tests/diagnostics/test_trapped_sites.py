@@ -122,6 +122,16 @@ def test_a_site_that_is_still_trapped_is_warned_of(driver, model, given):
         run(Langevin(model), given, draws=200, driver=driver)
 
 
+def test_values_whose_supports_do_not_meet_are_warned_of():
+    def model():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        centre = pyro.sample("b", dist.Normal(0.0, 3.0)) + 4 * z - 2
+        pyro.sample("y", dist.Uniform(centre - 1, centre + 1), obs=HALF)
+
+    with pytest.warns(SamplingWarning, match="The draws of 'z' are trapped"):
+        run(MetropolisHastings(model), draws=200)
+
+
 def test_a_site_that_is_certain_is_not_warned_of():
     assert draws_of(run(Langevin(unknown_sign), 3.0, draws=200), "z").all()
     assert draws_of(run(Langevin(spike_and_slab), torch.tensor([9.0]), draws=200), "z").all()
