@@ -1,7 +1,10 @@
 """The text of one LLVM function, with its frame of buffers and its constant data.
 
-The function is ``void run(double *frame, Context *context)``. LLVM parses text several times
-faster than llvmlite's object layer builds it.
+The function is ``void run(double *io, double *frame, Context *context, Link *link)``. Its inputs
+and outputs lie in ``io``, and all else in ``frame``. A link holds a function's address and then a
+pointer to the link of each function that it calls. These take turns in the memory after its frame.
+
+LLVM parses text several times faster than llvmlite's object layer builds it.
 """
 
 from __future__ import annotations
@@ -38,23 +41,28 @@ def pointer(address: int) -> str:
     return f"inttoptr (i64 {address} to ptr)"
 
 
-def aligned_zeros(size: int) -> np.ndarray:
-    """Doubles that start on a cache line, with room for a vector to overrun the end."""
+def aligned_zeros(size: int) -> tuple[np.ndarray, int]:
+    """Doubles that start on a cache line, and their address. A vector may overrun their end."""
     spare = np.zeros(size + 2 * LANES)
-    return spare[-spare.ctypes.data // 8 % LANES :]
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))
+    skipped = -address // 8 % LANES
+    return spare[skipped:], address + 8 * skipped
 
 
 class Assembly:
-    def __init__(self) -> None:
+    def __init__(self, interface: Node) -> None:
         self.lines: list[str] = []
         self.frame_size = 0
         self.data: list[np.ndarray] = []  # the code holds their addresses
         self._declarations: dict[str, str] = {}
         self._names = itertools.count()
-        self._buffers: dict[Node, str | int] = {}
+        self._buffers: dict[Node, str | int] = {interface: "%io"}
 
     def text(self) -> str:
-        head = "define void @run(ptr noalias %frame, ptr %context) nounwind {"
+        head = (
+            "define void @run(ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link) "
+            f"nounwind {{\n%rest = getelementptr double, ptr %frame, i64 {self.frame_size}"
+        )
         return "\n".join([*self._declarations.values(), head, *self.lines, "ret void", "}"])
 
     def name(self) -> str:
@@ -107,15 +115,22 @@ class Assembly:
     def context_field(self, name: str) -> str:
         return self.offset("%context", getattr(Context, name).offset // 8)
 
+    def call_linked(self, callee: int, io: str) -> None:
+        """Call the function with this number, whichever the link names at run time."""
+        link = self.let(f"load ptr, ptr {self.offset('%link', 1 + callee, 'ptr')}")
+        address = self.let(f"load ptr, ptr {link}")
+        self.do(f"call void {address}(ptr {io}, ptr %rest, ptr %context, ptr {link})")
+
     def reserve(self, size: int) -> int:
         start = self.frame_size
         self.frame_size += size + -size % LANES
         return start
 
     def embed(self, values: np.ndarray) -> str:
-        self.data.append(aligned_zeros(values.nbytes // 8))
-        self.data[-1].view(values.dtype)[: values.size].reshape(values.shape)[...] = values
-        return pointer(self.data[-1].ctypes.data)
+        copy, address = aligned_zeros(values.nbytes // 8)
+        copy.view(values.dtype)[: values.size].reshape(values.shape)[...] = values
+        self.data.append(copy)
+        return pointer(address)
 
     def address(self, version: Node, offset: int = 0) -> str:
         """A pointer into the buffer that a node is a version of."""

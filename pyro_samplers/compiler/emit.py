@@ -8,7 +8,7 @@ from .access import store_scalar
 from .assembly import Assembly, pointer
 from .collector import collector_paused
 from .instructions import Scalars
-from .memory import CONTEXT, GENERATOR, Address
+from .memory import GENERATOR, Address
 from .nodes import Node
 from .schedule import Block, Schedule, Step, Sweep
 from .sweeps import SweepEmitter
@@ -22,15 +22,14 @@ _STEPS_SCHEDULED_TOGETHER = 1000  # LLVM orders a stretch without calls in cubic
 @collector_paused()
 def emit(program: Program) -> Assembly:
     schedule = Schedule(program.roots)
-    emitter = _Emitter(schedule)
-    emitter.code.address(program.interface)  # first in the frame
+    emitter = _Emitter(schedule, Assembly(program.interface))
     emitter.steps(schedule.steps, kept={})
     return emitter.code
 
 
 class _Emitter:
-    def __init__(self, schedule: Schedule) -> None:
-        self.code = Assembly()
+    def __init__(self, schedule: Schedule, code: Assembly) -> None:
+        self.code = code
         self.scalars = Scalars(self.code)
         self.users = schedule.users
         self.emitted: set[Node] = set()
@@ -57,6 +56,8 @@ class _Emitter:
             address, arguments = node.detail
             operands = ", ".join(self._argument(node, argument) for argument in arguments)
             code.do(f"call void {pointer(address)}({operands})")
+        elif node.op == "linked":
+            code.call_linked(node.detail, code.address(node))
         elif node.op == "draws":
             if node.detail.size:
                 self._draws(node)
@@ -89,7 +90,7 @@ class _Emitter:
             return f"ptr {self.code.embed(np.frombuffer(argument.ljust(8, bytes(1))))}"
         if argument == GENERATOR:
             return f"ptr {self.scalars.generator()}"
-        return "ptr %context" if argument == CONTEXT else f"i64 {argument}"
+        return f"i64 {argument}"
 
     def _draws(self, node: Node) -> None:
         code, (address, size, (result, *kinds), offsets) = self.code, node.detail

@@ -59,7 +59,7 @@ class Draws(NamedTuple):
     offsets: tuple[int, ...]  # of the parameters in their buffers
 
 
-CONTEXT, GENERATOR = "context", "generator"  # pointers that every native function is handed
+GENERATOR = "generator"  # a pointer that every native function is handed
 
 
 def whole(size: int) -> Window:
@@ -111,7 +111,7 @@ def join(memory: Node, writes: Iterable[Node]) -> Node:
 def call(address: int, operands: tuple[Node, ...], *arguments: object) -> Node:
     """Call a C function that writes to its first operand.
 
-    An argument is an ``Address``, ``CONTEXT``, ``GENERATOR``, an int passed by value, or bytes
-    passed by reference, as Fortran wants them.
+    An argument is an ``Address``, ``GENERATOR``, an int passed by value, or bytes passed by
+    reference, as Fortran wants them.
     """
     return Node("call", operands, (address, arguments))

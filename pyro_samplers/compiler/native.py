@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import inspect
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,21 +17,17 @@ import torch
 from torch import Tensor
 
 from .assembly import Context, aligned_zeros
-from .emit import emit
+from .code import Code, Signature
 from .exponential import matrix_exp
-from .machine import MachineCode
-from .nests import flatten, rebuild
+from .nests import flatten, map_statics, rebuild
 from .poison import POISONS, PoisoningRecorder
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
-from .stack import BYTES_PER_INSTRUCTION, LIBRARY_BYTES, thread_stack
-from .tape import Call, CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
-from .translate import translate
+from .stack import LIBRARY_BYTES, thread_stack
+from .tape import Call, NotCompilable, Tape
 
 MAX_FRAME_BYTES = 2**30
 CACHED_FUNCTIONS = 64
 
-# A call releases the GIL.
-_Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(Context), ctypes.c_void_p)
 _lock = threading.RLock()
 
 DECOMPOSITIONS[torch.ops.aten.linalg_matrix_exp.default] = matrix_exp
@@ -51,105 +46,112 @@ class Stream:
         self.context.owner = self.generator  # of the memory that it points to
 
     def stop(self) -> None:
-        """May be called from any thread."""
+        """End the loops that run on this stream. It may be called from any thread."""
         self.context.stop = 1
 
 
 class Native:
-    """Computes in float64, and returns the dtypes of the recording."""
+    """A compiled function: machine code, linked to the compiled functions that it calls.
 
-    def __init__(self, tape: Tape, skeleton: Any) -> None:
-        try:
-            self._compile(tape)
-        except NotCompilable:
-            raise
-        except Exception as error:
-            raise CompilerFault(f"the compiler failed with {error!r}") from error
-        self._skeleton = skeleton
-        #: What a call costs in torch: its operators, and the elements that they read and write.
-        self.operators, self.elements = len(tape.entries), _elements(tape)
+    It computes in float64, and returns the dtypes of the recording.
+    """
 
-    def _compile(self, tape: Tape) -> None:
-        program = translate(tape)
-        assembly = emit(program)
-        if 8 * assembly.frame_size > MAX_FRAME_BYTES:
+    def __init__(self, code: Code, skeleton: Any, callees: tuple[Native, ...]) -> None:
+        self._code, self._skeleton, self._callees = code, skeleton, callees
+        self.frame_size: int = code.frame_size + max([f.frame_size for f in callees], default=0)
+        if 8 * (code.interface_size + self.frame_size) > MAX_FRAME_BYTES:
             raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
-        #: The least that a native call costs: the doubles that it touches.
-        self.cells = assembly.frame_size + sum(map(len, assembly.data))
-        self.input_offsets, self.output_offsets = program.input_offsets, program.output_offsets
-        self.frame_size = assembly.frame_size
-        self._code = MachineCode(assembly.text())
-        callees = list(_callees(tape.entries))
-        self._referenced = assembly.data, callees  # the code holds their addresses
         deepest = max([callee.stack_bytes for callee in callees], default=LIBRARY_BYTES)
-        self.stack_bytes: int = BYTES_PER_INSTRUCTION * len(assembly.lines) + deepest
-        self.address = self._code.address
-        self._run = _Signature(self._code.entry)
-        self._input_shapes = [view.shape for view in tape.inputs]
-        self._outputs = [(output.shape, _numpy_dtype(output)) for output in tape.outputs]
-        self._input_spans = _spans(self.input_offsets, tape.inputs)
-        self._output_spans = _spans(self.output_offsets, tape.outputs)
+        self.stack_bytes: int = code.stack_bytes + deepest
+        #: The least that a native call costs: the doubles that it touches.
+        self.cells = code.interface_size + self.frame_size + code.data_size
+        #: What a call costs in torch: its operators, and the elements that they read and write.
+        self.operators, self.elements = code.operators, code.elements
+        self._link = np.array([code.address, *[f._link_address for f in callees]], np.uintp)
+        self._link_address: int = self._link.ctypes.data
 
     def __call__(self, *args: Any, stream: Stream | None = None) -> Any:
         leaves, _ = flatten(args)
-        if [leaf.shape for leaf in leaves] != self._input_shapes:
-            raise ValueError(f"The function was compiled for the shapes {self._input_shapes}.")
-        recorder = active_recorder()
-        outputs = self._note(recorder, leaves) if recorder else self._execute(leaves, stream)
-        return rebuild(self._skeleton, outputs)
+        self._code.signature.check(leaves)
+        if active_recorder():
+            return rebuild(self._skeleton, _note_call(self, self._code.signature, leaves))
+        return self._execute(leaves, stream)
 
     def each(self, rows: np.ndarray) -> Any:
         """The results for each row, stacked as NumPy arrays. An index out of range gives NaN."""
-        frame, stack, stream = (
-            aligned_zeros(self.frame_size),
-            thread_stack(self.stack_bytes),
-            Stream(0),
-        )
-        (given,), end = self._input_spans, max(span.stop for span in self._output_spans)
-        address, found = frame.ctypes.data, np.empty((len(rows), end))
+        code, context = self._code, Stream(0).context
+        (given,), end = code.input_spans, code.interface_size
+        (memory, arguments), found = self._workspace(context), np.empty((len(rows), end))
+        stack = thread_stack(self.stack_bytes)
         for row, results in zip(rows, found, strict=True):
-            frame[given], stream.context.bad_index = row, 0
-            self._run(address, stream.context, stack.top)
-            results[:] = math.nan if stream.context.bad_index else frame[:end]
-        pairs = zip(self._output_spans, self._outputs, strict=True)
+            memory[given], context.bad_index = row, 0
+            code.run(*arguments, stack.top)
+            results[:] = math.nan if context.bad_index else memory[:end]
+        pairs = zip(code.output_spans, code.signature.outputs, strict=True)
         leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
         return rebuild(self._skeleton, leaves)
 
-    def _execute(self, leaves: list[Tensor], stream: Stream | None) -> list[Tensor]:
-        context = (stream or Stream(0)).context
-        frame = aligned_zeros(self.frame_size)
-        for leaf, span in zip(leaves, self._input_spans, strict=True):
-            frame[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
+    def _workspace(self, context: Context) -> tuple[np.ndarray, tuple[Any, ...]]:
+        """Memory that starts with the inputs and outputs, and the arguments of a call in it."""
+        size = self._code.interface_size
+        memory, address = aligned_zeros(size + self.frame_size)
+        return memory, (address, address + 8 * size, context, self._link_address)
+
+    def _execute(self, leaves: list[Tensor], stream: Stream | None) -> Any:
+        code, context = self._code, (stream or Stream(0)).context
+        memory, arguments = self._workspace(context)
+        code.write_inputs(leaves, memory)
         stack = thread_stack(self.stack_bytes)
-        self._run(frame.ctypes.data, context, stack.top)
+        code.run(*arguments, stack.top)
         if context.stop:
             raise Stopped
         if context.bad_index:
             context.bad_index = 0
             raise IndexError("An index that depends on a varying value is out of range.")
-        return [
-            torch.from_numpy(frame[span].reshape(shape).astype(dtype))
-            for span, (shape, dtype) in zip(self._output_spans, self._outputs, strict=True)
-        ]
+        return rebuild(self._skeleton, code.read_outputs(memory))
 
-    def _note(self, recorder: Recorder, leaves: list[Tensor]) -> list[Tensor]:
-        """Become one entry of the recording under way, with ones standing in for the results."""
-        with unrecorded():
-            outputs = [torch.from_numpy(np.ones(shape, dtype)) for shape, dtype in self._outputs]
-            entry = Call(self, recorder.describe(leaves), tuple(map(recorder.track, outputs)))
-        recorder.entries.append(entry)
-        return outputs
+
+@dataclasses.dataclass(frozen=True)
+class _Pointer:
+    """Stands for a compiled function among the arguments, and knows only how it is called."""
+
+    number: int
+    signature: Signature
+    skeleton: Any
+
+    def __call__(self, *args: Any) -> Any:
+        leaves, _ = flatten(args)
+        self.signature.check(leaves)
+        return rebuild(self.skeleton, _note_call(self, self.signature, leaves))
+
+
+class _Recording(NamedTuple):
+    tape: Tape
+    skeleton: Any  # of the result
+    callees: tuple[Any, ...]  # in the order of their numbers on the tape
+
+
+def _note_call(callee: Native | _Pointer, signature: Signature, leaves: list[Tensor]) -> Any:
+    """Add a call to the recording under way, with ones standing in for the results."""
+    recorder = active_recorder()
+    assert recorder, "A function's pointer was kept beyond the recording."
+    number = recorder.callees.setdefault(callee, len(recorder.callees))
+    with unrecorded():
+        outputs = [torch.from_numpy(np.ones(shape, dtype)) for shape, dtype in signature.outputs]
+        entry = Call(number, recorder.describe(leaves), tuple(map(recorder.track, outputs)))
+    recorder.entries.append(entry)
+    return outputs
 
 
 def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
-    Code is reused only for an equal recording, data included. Before anything new is compiled, the
+    Code is reused only for an equal tape, data included. Before anything new is compiled, the
     function is recorded at least twice more, to show that nothing varying got past the recorder.
     """
     # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
     recording = _record_nested(function, examples[0], recorder := Recorder())
-    slot = _recording_slot(recording)
+    slot = _tape_slot(recording.tape)
     if not slot:
         for line in recorder.factorisations:
             _refuse_catching(function, examples[0], line)
@@ -157,8 +159,8 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
             _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
         with _lock:
             if not slot:
-                slot.append(Native(*recording))
-    return slot[0]
+                slot.append(Code(recording.tape))
+    return _linked(slot[0], recording.skeleton, recording.callees)
 
 
 def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: int) -> None:
@@ -179,7 +181,10 @@ def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: in
 
 
 def _refuse_catching(function: Callable[..., Any], args: Any, line: str) -> None:
-    """Native code gives NaN where torch raises, so it would never take an ``except`` clause."""
+    """Raise if the function catches the error of the factorisation at a line.
+
+    Native code gives NaN where torch raises, so it would never take the ``except`` clause.
+    """
     recorder = Recorder()
     recorder.failing_factorisation = line
     try:
@@ -196,27 +201,57 @@ def run_compiled(
 ) -> Any:
     """Call a function natively, recording it once for each set of shapes.
 
-    Arguments other than tensors must be hashable, and are compiled in. Code from outside this
+    Arguments other than tensors must be hashable. A ``Native`` is called through a pointer, so the
+    code serves any other of the same signature; the rest are compiled in. Code from outside this
     package may read globals, so it is recorded again for each ``scope``, by default the stream.
     """
     leaves, skeleton = flatten(args)
-    slots = _slots(function, skeleton, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+    types = tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
+    slots = _slots(function, skeleton, types)
     if isinstance(slots, WeakKeyDictionary):
         native = slots.get(scope or stream)
         native = native or slots.setdefault(scope or stream, compile_function(function, args))
     else:
         if not slots:
-            with _lock:
-                if not slots:
-                    slots.append(Native(*_record_nested(function, args)))
+            slots.append(_compile_fixed(function, skeleton, leaves, types))
         native = slots[0]
-    return rebuild(native._skeleton, native._execute(leaves, stream))
+    return native._execute(leaves, stream)
+
+
+def _compile_fixed(function: Any, skeleton: Any, leaves: list[Tensor], types: Any) -> Native:
+    """Link the code of one of the package's functions to the ``Native``s among its arguments."""
+    pointers: dict[Native, _Pointer] = {}
+
+    def to_pointer(static: Any) -> Any:
+        if not isinstance(static, Native):
+            return static
+        pointer = _Pointer(len(pointers), static._code.signature, static._skeleton)
+        return pointers.setdefault(static, pointer)
+
+    def to_native(static: Any) -> Any:
+        return list(pointers)[static.number] if isinstance(static, _Pointer) else static
+
+    skeleton = map_statics(to_pointer, skeleton)
+    slot = _signature_slot(function, skeleton, types, torch.get_default_dtype())
+    if not slot:
+        with _lock:
+            if not slot:
+                tape, *rest = _record_nested(function, rebuild(skeleton, leaves))
+                slot.append((Code(tape), tuple(rest)))
+    code, rest = slot[0]
+    return Native(code, *map_statics(to_native, rest))
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS)
-def _slots(function: Any, skeleton: Any, *shapes: Any) -> list[Native] | WeakKeyDictionary:
+def _slots(function: Any, skeleton: Any, types: Any) -> list[Native] | WeakKeyDictionary:
     """A place for one compiled function, or for one in each scope."""
     return [] if _is_fixed((function, skeleton)) else WeakKeyDictionary()
+
+
+@lru_cache(maxsize=CACHED_FUNCTIONS)
+def _signature_slot(function: Any, skeleton: Any, *types: Any) -> list[tuple[Code, Any]]:
+    """A place for a function's code, with its result's skeleton and its callees as pointers."""
+    return []
 
 
 def _is_fixed(static: Any) -> bool:
@@ -233,13 +268,16 @@ def _is_fixed(static: Any) -> bool:
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS // 4)
-def _recording_slot(recording: tuple[Tape, Any]) -> list[Native]:
+def _tape_slot(tape: Tape) -> list[Code]:
     return []
+
+
+_linked = lru_cache(maxsize=CACHED_FUNCTIONS // 4)(Native)  # so an equal recording gives the same
 
 
 def _record_nested(
     function: Callable[..., Any], args: tuple[Any, ...], recorder: Recorder | None = None
-) -> tuple[Tape, Any]:
+) -> _Recording:
     leaves, skeleton = flatten(args)
     skeletons = []
 
@@ -248,28 +286,5 @@ def _record_nested(
         skeletons.append(output_skeleton)
         return outputs
 
-    return record(on_leaves, leaves, recorder or Recorder()), skeletons[0]
-
-
-def _spans(offsets: list[int], tensors: Any) -> list[slice]:
-    sizes = [math.prod(tensor.shape) for tensor in tensors]
-    return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
-
-
-def _elements(tape: Tape) -> int:
-    operations = [entry for entry in tape.entries if isinstance(entry, Operation)]
-    tensors = [x for entry in operations for x in (*entry.args, *entry.outputs)]
-    return 1 + sum(math.prod(x.shape) for x in tensors if isinstance(x, View | Data))
-
-
-def _numpy_dtype(output: Any) -> np.dtype:
-    name = output.dtype if isinstance(output, Data) else str(output.dtype).removeprefix("torch.")
-    return np.dtype(name)
-
-
-def _callees(entries: tuple[Any, ...]) -> Iterator[Native]:
-    for entry in entries:
-        if isinstance(entry, Call):
-            yield entry.function
-        elif isinstance(entry, Loop):
-            yield from _callees(entry.body)
+    recorder = recorder or Recorder()
+    return _Recording(record(on_leaves, leaves, recorder), skeletons[0], tuple(recorder.callees))

@@ -25,6 +25,13 @@ def map_leaves(function: Callable[..., Tensor], nest: Nest, *others: Nest) -> Ne
     return rebuild(skeleton, map(function, leaves, *[flatten(other)[0] for other in others]))
 
 
+def map_statics(function: Callable[[Any], Any], skeleton: Any) -> Any:
+    """The skeleton with ``function`` applied to each of its parts that is not a tuple."""
+    if isinstance(skeleton, tuple):
+        return tuple([map_statics(function, item) for item in skeleton])
+    return function(skeleton)
+
+
 def _skeleton(nest: Any, leaves: list[Tensor]) -> Any:
     if isinstance(nest, Tensor):
         leaves.append(nest)

@@ -73,6 +73,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[Entry] = []
+        self.callees: dict[Any, int] = {}  #: the compiled functions called, with their numbers
         self.failure: str | None = None
         self.factorisations: dict[str, None] = {}  #: the lines at which torch might have raised
         self.failing_factorisation: str | None = None  #: one of them, which is to raise

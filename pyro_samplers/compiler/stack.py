@@ -14,14 +14,15 @@ import threading
 ENTRY = """
 declare ptr @llvm.stacksave.p0()
 declare void @llvm.stackrestore.p0(ptr)
-define void @enter(ptr %frame, ptr %context, ptr %top) nounwind noinline optnone {
+define void @enter(ptr %io, ptr %frame, ptr %context, ptr %link, ptr %top)
+nounwind noinline optnone {
 br label %switch
 switch:
 %anchor = alloca i8
 store volatile i8 0, ptr %anchor
 %callers = call ptr @llvm.stacksave.p0()
 call void @llvm.stackrestore.p0(ptr %top)
-call void @run(ptr %frame, ptr %context)
+call void @run(ptr %io, ptr %frame, ptr %context, ptr %link)
 call void @llvm.stackrestore.p0(ptr %callers)
 ret void
 }"""

@@ -95,9 +95,9 @@ class Continuous(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A call of a function that is compiled already."""
+    """A call of a function that is compiled already. The tape knows it only by a number."""
 
-    function: Any
+    callee: int
     args: tuple[View | Data, ...]
     outputs: tuple[View, ...]
 

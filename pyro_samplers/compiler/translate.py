@@ -27,11 +27,9 @@ _MAY_YIELD_FRACTIONS = {*"_to_copy copy fill masked_fill scatter constant_pad_nd
 
 
 class Program(NamedTuple):
-    """Inputs and outputs lie at the start of the function's frame, ``interface``."""
+    """A function's expression graph, and the buffer that holds its inputs and outputs."""
 
     interface: Node
-    input_offsets: list[int]
-    output_offsets: list[int]
     roots: list[Node]
 
 
@@ -47,15 +45,21 @@ class Body(NamedTuple):
 
 @collector_paused()
 def translate(tape: Tape) -> Program:
-    sizes = [math.prod(tensor.shape) for tensor in (*tape.inputs, *tape.outputs)]
-    offsets, size = memory.pack(sizes)
-    input_offsets, output_offsets = offsets[: len(tape.inputs)], offsets[len(tape.inputs) :]
+    input_offsets, output_offsets, size = interface_layout(tape.inputs, tape.outputs)
     interface = memory.allocate(size, depth=0)
     translator = _Translator(Decisions(tape.entries))
     translator.bind_regions(tape.inputs, interface, input_offsets)
     translator.run(tape.entries)
     written = _store_all(translator.resolve(tape.outputs), interface, output_offsets)
-    return Program(interface, input_offsets, output_offsets, [written, *translator.effects.checks])
+    return Program(interface, [written, *translator.effects.checks])
+
+
+def interface_layout(
+    inputs: Sequence[View | Data], outputs: Sequence[View | Data]
+) -> tuple[list[int], list[int], int]:
+    """The offsets of a function's inputs and of its outputs in one buffer, and that one's size."""
+    offsets, end = memory.pack(math.prod(tensor.shape) for tensor in (*inputs, *outputs))
+    return offsets[: len(inputs)], offsets[len(inputs) :], end + -end % memory.LANES
 
 
 class _Translator:
@@ -165,11 +169,10 @@ class _Translator:
             self.resolve(view).assign(result)
 
     def _call(self, entry: Call) -> None:
-        callee = entry.function
-        frame = memory.allocate(callee.frame_size, self.effects.depth)
-        frame = _store_all(self.resolve(entry.args), frame, callee.input_offsets)
-        frame = memory.call(callee.address, (frame,), memory.Address(0), memory.CONTEXT)
-        self.bind_regions(entry.outputs, frame, callee.output_offsets)
+        input_offsets, output_offsets, size = interface_layout(entry.args, entry.outputs)
+        buffer = memory.allocate(size, self.effects.depth)
+        buffer = _store_all(self.resolve(entry.args), buffer, input_offsets)
+        self.bind_regions(entry.outputs, Node("linked", (buffer,), entry.callee), output_offsets)
 
     def _loop(self, loop: Loop) -> None:
         def passed_on(value: View | Data, to: View) -> Array:

@@ -1,0 +1,85 @@
+"""A tape compiled to machine code, and the passage of tensors in and out of it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .assembly import Context
+from .emit import emit
+from .machine import MachineCode
+from .stack import BYTES_PER_INSTRUCTION
+from .tape import CompilerFault, Data, NotCompilable, Operation, Tape, View
+from .translate import interface_layout, translate
+
+# The type of ``stack.ENTRY``. A call releases the GIL.
+_ADDRESS = ctypes.c_void_p
+_Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
+
+
+class Signature(NamedTuple):
+    """All that a caller's code knows of a function: what it takes and what it gives."""
+
+    input_shapes: tuple[tuple[int, ...], ...]
+    outputs: tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+    def check(self, leaves: list[Tensor]) -> None:
+        if tuple([leaf.shape for leaf in leaves]) != self.input_shapes:
+            raise ValueError(f"The function was compiled for the shapes {list(self.input_shapes)}.")
+
+
+class Code:
+    """The machine code of a tape. It holds nothing of the functions that the tape calls."""
+
+    def __init__(self, tape: Tape) -> None:
+        try:
+            assembly = emit(translate(tape))
+            self._machine = MachineCode(assembly.text())
+        except NotCompilable:
+            raise
+        except Exception as error:
+            raise CompilerFault(f"the compiler failed with {error!r}") from error
+        self._data = assembly.data  # the code holds their addresses
+        self.address, self.run = self._machine.address, _Entry(self._machine.entry)
+        self.frame_size, self.data_size = assembly.frame_size, sum(map(len, assembly.data))
+        self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
+        self.operators, self.elements = len(tape.entries), _elements(tape)
+        self.signature = Signature(
+            tuple(view.shape for view in tape.inputs),
+            tuple((output.shape, _numpy_dtype(output)) for output in tape.outputs),
+        )
+        inputs, outputs, self.interface_size = interface_layout(tape.inputs, tape.outputs)
+        self.input_spans = _spans(inputs, tape.inputs)
+        self.output_spans = _spans(outputs, tape.outputs)
+
+    def write_inputs(self, leaves: list[Tensor], memory: np.ndarray) -> None:
+        for leaf, span in zip(leaves, self.input_spans, strict=True):
+            memory[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
+
+    def read_outputs(self, memory: np.ndarray) -> list[Tensor]:
+        return [
+            torch.from_numpy(memory[span].reshape(shape).astype(dtype))
+            for span, (shape, dtype) in zip(self.output_spans, self.signature.outputs, strict=True)
+        ]
+
+
+def _spans(offsets: list[int], tensors: Sequence[View | Data]) -> list[slice]:
+    sizes = [math.prod(tensor.shape) for tensor in tensors]
+    return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
+
+
+def _elements(tape: Tape) -> int:
+    operations = [entry for entry in tape.entries if isinstance(entry, Operation)]
+    tensors = [x for entry in operations for x in (*entry.args, *entry.outputs)]
+    return 1 + sum(math.prod(x.shape) for x in tensors if isinstance(x, View | Data))
+
+
+def _numpy_dtype(output: View | Data) -> np.dtype:
+    name = output.dtype if isinstance(output, Data) else str(output.dtype).removeprefix("torch.")
+    return np.dtype(name)
