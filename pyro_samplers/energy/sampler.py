@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..geometry import Diagonal
-from ..transitions import KineticLangevin, State, StepSize, step_batch
-from ..transitions.state import ONE, acceptance_of
+from ..transitions import MALA, State, StepSize, step_batch
+from ..transitions.state import acceptance_of
 from .clusters import Clusters
 from .networks import Network, energies, evaluating
 
@@ -79,13 +79,10 @@ class ReplayBuffer:
         log_epsilons = self.log_epsilons[homes] + _JITTER * noise
         units = log_epsilons.exp()[:, None] * self.unit
         evaluate = partial(_evaluate, self.energy, self.points.shape[1:], rows, units)
-        mala = KineticLangevin(
+        mala = MALA(
             lambda position: State(*_WholeBatch.apply(position, evaluate)),
             Diagonal(torch.ones_like(rows[0])),
             StepSize.fixed(1.0),  # a step tuned by a chain's own path would bias it
-            momentum=torch.zeros_like(rows[0]),
-            max_steps=ONE,
-            is_mala=True,
         )
         states, stats = step_batch(mala, evaluate(torch.zeros_like(rows)), num_steps)
         moved, acceptances = states.values, (stats.acceptance / num_steps).to(rows)

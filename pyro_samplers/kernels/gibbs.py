@@ -43,6 +43,9 @@ class Gibbs(Kernel):
     walk, and continuous ones move together by ``Langevin``, or by ``MetropolisHastings`` if there
     is no gradient. ``describe`` shows the result. ``Kernel`` describes the other arguments.
 
+    The transition is a ``Cycle`` or a ``Switch`` of the blocks' own, in ``transitions/compose.py``.
+    That of a discrete block is ``Sweep``, in ``transitions/sweep.py``.
+
     Args:
         blocks: A dict, or a list of pairs, from a site name or a tuple of names to one of:
             a kernel of ours, as a class or an instance (Pyro's ``NUTS`` stands for ours);

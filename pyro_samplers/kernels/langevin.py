@@ -10,7 +10,7 @@ import torch
 
 from .. import options
 from ..geometry import identity_like
-from ..transitions import KineticLangevin, Stats, StepSize, scalar
+from ..transitions import MALA, KineticLangevin, Stats, StepSize, scalar
 from ..transitions.langevin import MAX_STEPS
 from .base import Kernel
 from .plan import Plan
@@ -22,9 +22,13 @@ class Langevin(Kernel):
     """Generalised HMC with a Metropolis test: the first kernel to try if there is a gradient.
 
     By default each test follows several leapfrog steps, and part of the momentum carries on to the
-    next (Horowitz, Phys. Lett. B 268, 1991). With ``num_steps=1`` it is MALA (Roberts and Tweedie,
-    Bernoulli 2, 1996), which proposes x + h Σ ∇log p(x) + √(2h Σ) ξ. ``Kernel`` describes the other
-    arguments.
+    next (Horowitz, Phys. Lett. B 268, 1991). The transition is ``KineticLangevin``, in
+    ``transitions/langevin.py``.
+
+    With ``num_steps=1`` it is MALA (Roberts and Tweedie, Bernoulli 2, 1996), which draws x' from
+    q(x' | x) = N(x + h Σ ∇log p(x), 2h Σ) and accepts it with probability
+    min(1, p(x') q(x | x') / (p(x) q(x' | x))). That transition is ``MALA``, in
+    ``transitions/mala.py``. ``Kernel`` describes the other arguments.
 
     Args:
         step_size: h, which is ε²/2 for the leapfrog step ε that NUTS calls ``step_size``. It is
@@ -60,26 +64,29 @@ class Langevin(Kernel):
             target_accept_prob = 0.6 if self.num_steps == 1 else 0.85
         self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
-    def transition(self, plan: Plan) -> KineticLangevin:
+    def transition(self, plan: Plan) -> KineticLangevin | MALA:
         size = len(plan.example)
         epsilon = math.sqrt(2 * self.step_size) if self.step_size else size**-0.25 / 2
         seeking = StepSize.seeking(epsilon, self.target_accept_prob)
+        step = seeking if self.adapt_step_size else StepSize.fixed(epsilon)
+        metric, learns_metric = identity_like(plan.example), bool(self.adapt_mass_matrix)
+        if self.num_steps == 1:
+            return MALA(plan.density, metric, step, learns_metric)
         transition = KineticLangevin(
             plan.density,
-            identity_like(plan.example),
-            seeking if self.adapt_step_size else StepSize.fixed(epsilon),
+            metric,
+            step,
             momentum=torch.zeros_like(plan.example),
             max_steps=scalar(self.num_steps or MAX_STEPS),
-            learns_metric=bool(self.adapt_mass_matrix),
+            learns_metric=learns_metric,
             learns_duration=self.num_steps is None,
-            is_mala=self.num_steps == 1,
         )
         return transition if self.num_steps else transition._replace(duration=scalar(1.0))
 
-    def step_size_of(self, transition: KineticLangevin) -> float:
+    def step_size_of(self, transition: KineticLangevin | MALA) -> float:
         return transition.epsilon.value.item() ** 2 / 2
 
-    def concerns(self, transitions: Sequence[KineticLangevin], totals: Stats) -> list[str]:
+    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
         return divergence_concerns(totals, _TOLERATED_DIVERGENCES)
 
 

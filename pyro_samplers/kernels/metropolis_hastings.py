@@ -13,10 +13,12 @@ from .plan import Plan
 
 
 class MetropolisHastings(Kernel):
-    """Accept x' ~ q(· | x) with probability min(1, f(x') q(x | x') / (f(x) q(x' | x))).
+    """Metropolis-Hastings with any proposal q, for a posterior p.
 
-    It needs no gradient, though warm-up uses one if the model has it. ``Kernel`` describes the
-    other arguments.
+    Each transition draws x' ~ q(· | x) and accepts it with probability
+    min(1, p(x') q(x | x') / (p(x) q(x' | x))). It is ``Metropolis``, in
+    ``transitions/metropolis.py``. It needs no gradient, though warm-up uses one if the model has
+    it. ``Kernel`` describes the other arguments.
 
     Args:
         proposal: One from ``pyro_samplers.proposals``, a distribution, a dict of them or a guide.

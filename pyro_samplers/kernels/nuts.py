@@ -22,7 +22,8 @@ class NUTS(Kernel):
     """The No-U-Turn sampler (Hoffman and Gelman, arXiv:1111.4246), with Pyro's arguments.
 
     Each transition doubles a leapfrog trajectory until it turns back, and draws one of its points
-    with probability proportional to exp(-energy). ``Kernel`` describes the other arguments.
+    with probability proportional to exp(-energy). It is ``NoUTurn``, in ``transitions/nuts.py``.
+    ``Kernel`` describes the other arguments.
 
     Args:
         step_size: The leapfrog step ε. It is only a first guess, unless ``adapt_step_size`` is off.

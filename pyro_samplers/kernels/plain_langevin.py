@@ -17,9 +17,11 @@ from .plan import Plan
 
 
 class PlainLangevin(Kernel):
-    """x + h ∇log p(x) + √(2h) ξ on the unconstrained scale. It is biased; ``Langevin`` is not.
+    """The unadjusted Langevin algorithm, which is biased; ``Langevin`` is not.
 
-    ``Kernel`` describes the other arguments.
+    Each transition moves to x' = x + h ∇log p(x) + √(2h) ξ on the unconstrained scale, for standard
+    normal ξ. It is ``UnadjustedLangevin``, in ``transitions/unadjusted.py``. ``Kernel`` describes
+    the other arguments.
 
     Args:
         step_size: h, used to the letter. Without it, warm-up fits a preconditioner and a step that

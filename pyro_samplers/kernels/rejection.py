@@ -37,7 +37,8 @@ class Rejection(Kernel):
     """Keep x ~ q when u ≤ f(x) / (M q(x)). The draws are exact and independent, with no warm-up.
 
     Here f is the model's joint density, and q is normalised. The acceptance rate is the evidence
-    over M, and falls quickly with the dimension. ``Kernel`` describes the other arguments.
+    over M, and falls quickly with the dimension. The transition is ``AcceptReject``, in
+    ``transitions/rejection.py``. ``Kernel`` describes the other arguments.
 
     Args:
         proposal: As for ``SIR``. The default is ``Fitted(df=4)``, or ``Prior`` if the model has

@@ -22,6 +22,7 @@ from ..diagnostics.stalls import stall_concerns
 from ..target import PYRO_LOCK
 from ..transitions import Stats, adapt, responds
 from ..transitions.langevin import KineticLangevin
+from ..transitions.mala import MALA
 from ..transitions.state import parts_of
 from ..transitions.tempering import Ladder
 from .blocks import own_part
@@ -123,7 +124,7 @@ def concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
     plan, transition = runs[0].plan, runs[0].chain.transition
     kernel, histories = plan.kernel, [run.history for run in runs]
     # Advice names no kernel that is in use already, or that the model rules out.
-    uses_gradient = kernel.needs_gradient or any(parts_of(transition, KineticLangevin))
+    uses_gradient = kernel.needs_gradient or any(parts_of(transition, KineticLangevin | MALA))
     may_use_langevin = bool(plan.with_gradient) and not uses_gradient
     finds_modes = isinstance(transition, Ladder) or responds(plan.transition, "trained")
     for_modes = "more warmup_steps" if finds_modes else "Tempered"

@@ -29,10 +29,12 @@ _LEAST_ROWS_EXPLORED, _ROWS_EXPLORED_PER_DIMENSION = 2048, 50
 
 
 class SGLD(Kernel):
-    """x + h Σ g + √(2h Σ) ξ, where g estimates ∇log p(x) from a minibatch.
+    """Stochastic gradient Langevin dynamics (Welling and Teh, ICML 2011).
 
-    After Welling and Teh (ICML 2011). Each ``pyro.plate`` with a ``subsample_size`` takes that many
-    rows for each step. It is biased; ``Langevin`` is not. ``Kernel`` describes the other arguments.
+    Each transition moves to x' = x + h Σ g + √(2h Σ) ξ, where g estimates ∇log p(x) from a
+    minibatch. It is ``StochasticLangevin``, in ``transitions/stochastic.py``. Each ``pyro.plate``
+    with a ``subsample_size`` takes that many rows for each step. It is biased; ``Langevin`` is not.
+    ``Kernel`` describes the other arguments.
 
     Args:
         step_size: h, used to the letter. Without it, warm-up measures the gradient's noise and

@@ -19,7 +19,11 @@ _LEAST_WEIGHT_ESS = 1.1  # it is 1 if one point has all the weight
 
 
 class SIR(Kernel):
-    """Draw candidates, weigh them and the current point by target over proposal, and resample.
+    """Iterated sampling-importance-resampling, with an independent proposal q.
+
+    Each transition draws candidates x₁, ..., xₙ ~ q, calls the current point x₀, and moves to xᵢ
+    with probability wᵢ / (w₀ + ... + wₙ), where wᵢ = p(xᵢ) / q(xᵢ). It is ``Resampling``, in
+    ``transitions/resampling.py``.
 
     It is exact for any number of candidates and needs no gradient. Local moves in between take over
     where the proposal is poor (Ex2MCMC, arXiv:2111.02702). The diagnostics hold "weight ESS", the

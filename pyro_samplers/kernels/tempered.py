@@ -29,11 +29,12 @@ _LEAST_PASSES_JUDGED = 100
 
 
 class Tempered(Kernel):
-    """For a posterior with several modes: parallel tempering, with jumps between those it finds.
+    """Parallel tempering, for a posterior with several modes, with jumps between those it finds.
 
     Replicas sample p^β q^(1-β) for a wide Gaussian q, and swap states with their neighbours (Syed
     et al., arXiv:1905.02939). ``kernel`` moves the one at β = 1, whose states are the draws. The
-    diagnostics hold "inverse temperatures", "swap rates" and "modes".
+    diagnostics hold "inverse temperatures", "swap rates" and "modes". The transition is ``Ladder``,
+    in ``transitions/tempering.py``.
 
     Args:
         kernel: One of our exact kernels. Its model and options are used, ``thinning`` included.

@@ -3,6 +3,7 @@
 from .batch import step_batch
 from .compose import Cycle, Switch
 from .langevin import KineticLangevin
+from .mala import MALA
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
 from .nuts import NoUTurn
@@ -13,6 +14,7 @@ from .unadjusted import UnadjustedLangevin
 from .within import Conditional, Within
 
 __all__ = [
+    "MALA",
     "Block",
     "Conditional",
     "CrankNicolsonMove",

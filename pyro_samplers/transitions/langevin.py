@@ -1,4 +1,4 @@
-"""Langevin dynamics with a Metropolis test."""
+"""Generalised HMC: kinetic Langevin dynamics with a Metropolis test."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..geometry import Fit, Metric, as_numpy, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, energy_of
-from .state import NEVER, ONE, Density, State, Stats, acceptance_of, choose, scalar
+from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
 MAX_STEPS = 1024
@@ -22,9 +22,8 @@ _ENDLESS = scalar(1e200)
 class KineticLangevin(NamedTuple):
     """Generalised HMC: refresh the momentum in part, take leapfrog steps, and accept or turn back.
 
-    After Horowitz (Phys. Lett. B 268, 1991). With one step the refresh is whole and the proposal is
-    x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2, which is MALA. With more, the step and the duration
-    vary at random, so that no orbit closes on itself.
+    The method is Horowitz's (Phys. Lett. B 268, 1991). The step and the trajectory's length vary at
+    random, so that no orbit closes on itself.
     """
 
     density: Density
@@ -35,20 +34,17 @@ class KineticLangevin(NamedTuple):
     duration: Tensor = _ENDLESS
     learns_metric: bool = True
     learns_duration: bool = True
-    is_mala: bool = False
 
     def step(self, state: State) -> tuple[KineticLangevin, State, Stats]:
-        dynamics, momentum = Dynamics(self.density, self.metric), torch.randn_like(self.momentum)
-        epsilon, splits = self.epsilon.value, ONE
-        if self.is_mala:
-            path = dynamics.leapfrog(state, momentum, epsilon, ONE, NEVER)
-        else:
-            momentum = _PERSISTENCE * self.momentum + math.sqrt(1 - _PERSISTENCE**2) * momentum
-            shorter, longer = torch.rand(2, dtype=torch.float64, device=epsilon.device)
-            epsilon, duration = epsilon * (1 - 0.4 * shorter), self.duration * (0.7 + 0.6 * longer)
-            steps = (duration / epsilon).ceil().minimum(self.max_steps)
-            epsilon = epsilon.minimum(duration / steps)
-            path, splits = dynamics.refined(state, momentum, epsilon, steps, self.max_steps)
+        noise = torch.randn_like(self.momentum)
+        momentum = _PERSISTENCE * self.momentum + math.sqrt(1 - _PERSISTENCE**2) * noise
+        shorter, longer = torch.rand(2, dtype=torch.float64, device=self.epsilon.value.device)
+        epsilon = self.epsilon.value * (1 - 0.4 * shorter)
+        duration = self.duration * (0.7 + 0.6 * longer)
+        steps = (duration / epsilon).ceil().minimum(self.max_steps)
+        epsilon = epsilon.minimum(duration / steps)
+        dynamics = Dynamics(self.density, self.metric)
+        path, splits = dynamics.refined(state, momentum, epsilon, steps, self.max_steps)
         acceptance = acceptance_of(path.log_ratio)
         state, momentum = choose(acceptance, (path.end, path.momentum), (state, -momentum))
         # Shorter steps would meet a wall or a jump all the same, unless the first one does.

@@ -11,7 +11,7 @@ from .state import ONE, Density, State, Stats, acceptance_of, choose
 
 
 class Metropolis(NamedTuple):
-    """Accept x' ~ q(· | x) with probability min(1, f(x') q(x | x') / (f(x) q(x' | x)))."""
+    """Accept x' ~ q(· | x) with probability min(1, p(x') q(x | x') / (p(x) q(x' | x)))."""
 
     density: Density
     move: Move

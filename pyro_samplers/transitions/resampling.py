@@ -16,8 +16,9 @@ _Pool = tuple[State, Tensor, Tensor, Tensor]
 
 
 class Resampling(NamedTuple):
-    """Draw candidates from q, and pick among them and the current point with weights f / q.
+    """Draw x₁, ..., xₙ ~ q, and move from x₀ to xᵢ with probability wᵢ / (w₀ + ... + wₙ).
 
+    The weights are wᵢ = p(xᵢ) / q(xᵢ).
     Each candidate replaces the pick with its share of the weight so far, so none is stored.
     """
 

@@ -14,7 +14,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from types import UnionType
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -106,10 +107,10 @@ def responds(nest: object, method: str) -> bool:
     )
 
 
-def parts_of(nest: Any, kind: type[Nest]) -> Iterator[Nest]:
+def parts_of(nest: Any, kind: type[Nest] | UnionType) -> Iterator[Nest]:
     """The parts of a transition that are of one type."""
     if isinstance(nest, kind):
-        yield nest
+        yield cast(Nest, nest)
     elif isinstance(nest, tuple):
         for part in nest:
             yield from parts_of(part, kind)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..geometry import Fit, Metric, as_torch
-from .leapfrog import Dynamics
-from .state import NEVER, ONE, Density, State, Stats, acceptance_of, scalar, select
+from .mala import langevin_proposal
+from .state import ONE, Density, State, Stats, acceptance_of, scalar, select
 
 #: Along a direction of curvature c the variance grows by 1 / (1 - h c / 2). This h c gives 4%.
 STEP_TIMES_CURVATURE = 0.08
 
 
 class UnadjustedLangevin(NamedTuple):
-    """x + h Σ ∇log p(x) + √(2h Σ) ξ for h = ε²/2.
+    """Move to x' = x + h Σ ∇log p(x) + √(2h Σ) ξ, for standard normal ξ and h = ε²/2.
 
     Only a step to zero density is refused. The statistics say what a test would have made of it.
     """
@@ -28,12 +27,12 @@ class UnadjustedLangevin(NamedTuple):
     learns: bool
 
     def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
-        noise = torch.randn_like(state.position)
-        dynamics = Dynamics(self.density, self.metric)
-        end, _, log_ratio, count, *_ = dynamics.leapfrog(state, noise, self.epsilon, ONE, NEVER)
+        h = self.epsilon**2 / 2
+        end, log_forward, log_backward = langevin_proposal(self.density, self.metric, h, state)
+        log_ratio = end.log_density + log_backward - (state.log_density + log_forward)
         possible = end.log_density > -math.inf
-        overshot = possible & (log_ratio < -10 - len(noise) / 100)
-        stats = Stats(ONE, acceptance_of(log_ratio), count, overshot.double())
+        overshot = possible & (log_ratio < -10 - len(state.position) / 100)
+        stats = Stats(ONE, acceptance_of(log_ratio), ONE, overshot.double())
         return self, select(possible, end, state), stats
 
     def fitted(self, fit: Fit) -> UnadjustedLangevin:

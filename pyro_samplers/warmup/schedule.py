@@ -11,7 +11,7 @@ from torch import Tensor
 from ..chains.chain import Chain, Trace
 from ..chains.verification import spaced
 from ..geometry import Fit
-from ..transitions import Block, Density, KineticLangevin, NoUTurn, Transition, adapt
+from ..transitions import MALA, Block, Density, KineticLangevin, NoUTurn, Transition, adapt
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from .alternating import AlternatingExplorer
@@ -92,7 +92,7 @@ class WarmUp:
         return unswept
 
     def _uses_gradient(self) -> bool:
-        parts = [parts_of(self.chain.transition, kind) for kind in (KineticLangevin, NoUTurn)]
+        parts = [parts_of(self.chain.transition, kind) for kind in (KineticLangevin, MALA, NoUTurn)]
         return any(map(any, parts)) or self.means.own is self.means.with_gradient
 
     def _fitted(self, transition: Transition, fit: Fit) -> Transition:

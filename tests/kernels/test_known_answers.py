@@ -13,7 +13,7 @@ from pyro_samplers import SIR, Langevin, MetropolisHastings, ModelError, PlainLa
 from pyro_samplers.kernels import Plan
 from pyro_samplers.proposals import Proposal, RandomWalk
 from pyro_samplers.target import ModelTarget
-from pyro_samplers.transitions import Metropolis, Resampling, langevin
+from pyro_samplers.transitions import Metropolis, Resampling
 from tests.checks import Biased, assert_posterior, assert_probability
 from tests.running import (
     GRADIENT_FREE,
@@ -189,7 +189,7 @@ class TestPlantedFaults:
             assert_posterior(run(kernel, Y, num_chains=4), NORMAL_MEAN)
 
     def test_langevin_that_accepts_everything(self, monkeypatch):
-        monkeypatch.setattr(langevin, "acceptance_of", torch.ones_like)
+        monkeypatch.setattr("pyro_samplers.transitions.mala.acceptance_of", torch.ones_like)
         with pytest.raises(Biased, match="sd of x"):
             assert_posterior(run(mala(backend="torch"), draws=2500, warmup=0), STANDARD)
 
