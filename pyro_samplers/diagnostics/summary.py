@@ -54,8 +54,8 @@ def summary_lines(draws: Mapping[str, Tensor], reports: Reports, prob: float) ->
 
 
 def _require(draws: Mapping[str, Tensor] | None) -> None:
-    if draws is None:
-        raise RuntimeError("There are no draws yet. Call run first.")
+    if not draws or 0 in next(iter(draws.values())).shape[:2]:
+        raise RuntimeError("There are no draws yet. Call run first, or extend if it was stopped.")
 
 
 @np.errstate(all="ignore")

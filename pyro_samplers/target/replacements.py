@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from pyro.distributions import GaussianHMM
+from pyro.distributions import GaussianHMM, InverseGamma
 from pyro.ops.special import log_binomial
 from torch import Tensor
 from torch.distributions.utils import probs_to_logits
@@ -32,6 +32,12 @@ def _positive_part(logits: Tensor) -> Tensor:
     return logits.maximum(logits.new_zeros(()))
 
 
+def _inverse_gamma(fn: InverseGamma, value: Tensor) -> Tensor:
+    """Pyro goes through the square of the value, which a vague prior makes overflow."""
+    shape, rate = fn.concentration, fn.rate
+    return shape * rate.log() - shape.lgamma() - (shape + 1) * value.log() - rate / value
+
+
 _FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_bernoulli".split()
 _BY_MODULE = [
     *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
@@ -45,6 +51,7 @@ _BY_MODULE = [
 _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
+    (InverseGamma, "log_prob", _inverse_gamma),
 ]
 
 

@@ -125,7 +125,7 @@ def test_times_are_the_same_however_the_run_is_split(tmp_path):
 def test_a_vague_inverse_gamma_has_finite_draws(driver):
     kernel = Langevin(lambda: pyro.sample("v", dist.InverseGamma(0.01, 0.01)))
     draws = draws_of(run(kernel, driver=driver), "v")
-    assert draws.isfinite().all() and draws.min() > 0 and draws.max() > 1e39
+    assert draws.isfinite().all() and draws.min() > 0 and draws.max() > 1e200
 
 
 @each_driver

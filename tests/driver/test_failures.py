@@ -178,6 +178,8 @@ def test_a_second_run_that_fails_is_not_mixed_with_the_first(monkeypatch):
     pyro.set_rng_seed(1)
     with pytest.raises(Fault):
         mcmc.run(Y[:2])
+    with pytest.raises(RuntimeError, match="no draws yet"):
+        mcmc.diagnostics()
     mcmc.extend(10 - mcmc.num_samples)
     assert_same_run(mcmc, seeded(walk(), Y[:2], draws=10, warmup=0))
 
