@@ -91,7 +91,7 @@ def history_report(history: History, count: int, figures: dict[str, Any]) -> dic
     log_density, stats = history.statistics(count)
     sums: Any = stats
     per_draw = {
-        "lp": log_density,
+        "lp": log_density.copy(),  # a view would keep all the statistics a second time
         "acceptance_rate": sums.acceptance / sums.tests,
         "diverging": sums.divergences > 0,
         "n_steps": sums.evaluations.astype(np.int64),
@@ -105,7 +105,7 @@ def history_report(history: History, count: int, figures: dict[str, Any]) -> dic
         per_draw["step_size"] = np.full(len(log_density), figures["step size"])
     for name, column in ("energy", sums.energy), ("tree_depth", sums.depth.astype(np.int64)):
         if column.any() and column.all():  # 0 marks a draw that has none
-            per_draw[name] = column
+            per_draw[name] = column.copy()
     if sums.resamplings.any():
         report["weight ESS"] = float(sums.weight_ess.sum() / sums.resamplings.sum())
         per_draw["weight_ess"] = sums.weight_ess / np.maximum(sums.resamplings, 1)
