@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..proposals.custom import IndependentDensity
 from ..target import listed
 from ..transitions import Cycle, Metropolis, Resampling, State, Switch
+from ..transitions.sources import ForeignSource
 from .run import ChainRun
 
 _PROBES = 200
@@ -55,7 +55,7 @@ def _may_have_gaps(transition: Any) -> bool:
     if isinstance(transition, Cycle):
         return any(map(_may_have_gaps, transition.parts))
     return isinstance(transition, Metropolis | Resampling) and isinstance(
-        getattr(transition.move, "log_prob", None), IndependentDensity
+        getattr(transition.move, "source", None), ForeignSource
     )
 
 
@@ -67,4 +67,4 @@ def _unreachable(transition: Any, state: State) -> set[str]:
         parts = [_unreachable(part, state) for part in transition.parts]
         return set.intersection(*parts) if isinstance(transition, Switch) else set.union(*parts)
     move = transition.move
-    return set() if move.log_density(state, state) > -math.inf else set(move.log_prob.sites)
+    return set() if move.log_density(state, state) > -math.inf else set(move.source.sites)

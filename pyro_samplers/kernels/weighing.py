@@ -15,8 +15,8 @@ from ..chains.rows import make_rows, map_rows
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.source import source_of
-from ..transitions import Block, Cycle, FittedMove, Metropolis, adapt
-from ..transitions.sources import Importance, LearnedSource, Source, SourceMove, Weighted
+from ..transitions import Block, Cycle, Metropolis, adapt
+from ..transitions.sources import Importance, Source, SourceMove, StudentProposal, Weighted
 from ..transitions.state import parts_of, responds
 from ..transitions.student import Student
 from ..warmup.flows import FlowWarmUp
@@ -36,7 +36,7 @@ class Weighing:
         self.chain = Chain(problem, Cycle(()), reference, int(torch.randint(2**62, ())))
         self.fit: Fit | None = None
         self.explorer: Chain | None = None  #: the chain that made the fit, as it then was
-        if any(parts_of(source, LearnedSource)):
+        if any(parts_of(source, Student)):
             self.fit, source = _Learning(plan, self.chain).learn(SourceMove(source, reference))
             self.explorer = copy.copy(self.chain)
         self.importance = Importance(problem.density, source, reference)
@@ -44,8 +44,8 @@ class Weighing:
     def fitted_to(self, fit: Fit) -> Weighing:
         """With a Student-t over all the coordinates as the proposal."""
         like = self.importance.reference.position
-        move = FittedMove(Block(((0, len(like)),)), Student.standard(like, None))
-        return self.drawing_from(LearnedSource(move.fitted(fit)).normalised())
+        student = StudentProposal(Block(((0, len(like)),)), Student.standard(like, None))
+        return self.drawing_from(student.fitted(fit))
 
     def drawing_from(self, source: Source) -> Weighing:
         other = copy.copy(self)
@@ -82,5 +82,5 @@ class _Learning(FlowWarmUp):
             fit = self._explore()
             if responds(move, "trained"):
                 test: Any = self._fitted(Metropolis(self.means.own, move), fit)
-                return fit, adapt(test.move.source, "normalised")
-        return fit, adapt(adapt(move.source, "fitted", fit), "normalised")
+                return fit, test.move.source
+        return fit, adapt(move.source, "fitted", fit)

@@ -21,7 +21,7 @@ from ..proposals.source import source_of
 from ..target import ModelError
 from ..transitions import scalar
 from ..transitions.modes import Mode
-from ..transitions.sources import LearnedSource, MixedSource, Source
+from ..transitions.sources import MixedSource, Source, StudentProposal
 from .modes import ModeSource
 from .weights import is_uneven
 
@@ -64,8 +64,7 @@ def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[Source]) -> Weigh
     return mixed(shares.lerp(even, _EVEN_SHARE))
 
 
-def _widened(source: LearnedSource) -> LearnedSource:
+def _widened(source: StudentProposal) -> StudentProposal:
     """A Cauchy distribution, wider than the Student-t."""
-    student = source.move.student
-    student = student._replace(df=scalar(1), width=_WIDENING * student.width)
-    return LearnedSource(source.move._replace(student=student)).normalised()
+    student = source.student
+    return source._replace(student=student.reshaped(df=scalar(1), width=_WIDENING * student.width))

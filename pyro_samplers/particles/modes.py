@@ -16,7 +16,7 @@ from ..kernels import Plan
 from ..transitions import Block, State, scalar
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.sources import Source
-from ..transitions.student import student_log_constant, student_noise
+from ..transitions.student import student_noise
 from ..warmup.components import component_peaks
 from ..warmup.search import ModeSearch
 
@@ -46,25 +46,24 @@ class ModeSource(NamedTuple):
     """The mixture of Student-t's for which the jump is reversible."""
 
     jump: ModeJump
-    log_constant: Tensor
 
     @staticmethod
     def among(modes: Sequence[Mode], like: Tensor, df: float | None = None) -> ModeSource:
         jump = ModeJump.among(modes, like)
-        df = df or float(jump.shuffle.student.df)
-        student = jump.shuffle.student._replace(df=scalar(df))
-        jump = jump._replace(shuffle=jump.shuffle._replace(student=student))
-        return ModeSource(jump, scalar(student_log_constant(df, len(like))))
+        if df is not None:
+            student = jump.shuffle.student.reshaped(df=scalar(df))
+            jump = jump._replace(shuffle=jump.shuffle._replace(student=student))
+        return ModeSource(jump)
 
     @property
     def block(self) -> Block:
         return self.jump.shuffle.block
 
-    def draw(self, reference: State) -> Tensor:
+    def sample(self, reference: State) -> Tensor:
         return self.jump.landing(student_noise(reference.position, self.jump.shuffle.student.df))[0]
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
-        return self.jump.log_density(drawn, reference) + self.log_constant
+    def log_prob(self, drawn: State, reference: State) -> Tensor:
+        return self.jump.log_density(drawn, reference) + self.jump.shuffle.student.log_constant
 
 
 class _CauchySource(NamedTuple):
@@ -74,12 +73,12 @@ class _CauchySource(NamedTuple):
     centres: Tensor  #: one mode in each row
     scales: Tensor
 
-    def draw(self, reference: State) -> Tensor:
+    def sample(self, reference: State) -> Tensor:
         mode = (torch.rand_like(self.centres[0, :1]) * len(self.centres)).long()
         noise = torch.empty_like(reference.position).cauchy_()
         return self.centres[mode][0] + self.scales[mode][0] * noise
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
+    def log_prob(self, drawn: State, reference: State) -> Tensor:
         z = (drawn.position - self.centres) / self.scales
         log_terms = -(math.pi * self.scales * (1 + z.square())).log().sum(1)
         return log_terms.logsumexp(0) - math.log(len(log_terms))

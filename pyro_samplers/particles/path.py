@@ -27,7 +27,7 @@ class SourceStart(NamedTuple):
     reference: State
 
     def __call__(self, state: State) -> State:
-        return state._replace(log_density=self.source.log_density(state, self.reference))
+        return state._replace(log_density=self.source.log_prob(state, self.reference))
 
 
 class Path(NamedTuple):

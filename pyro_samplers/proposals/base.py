@@ -1,4 +1,4 @@
-"""What every proposal has in common: it becomes a transition once it meets a model."""
+"""The base classes of proposals. A proposal becomes a transition once it meets a model."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from ..chains.problem import Problem
 from ..options import Configured
 from ..transitions import Block, Move, Transition
+from ..transitions.sources import Source, SourceMove
 
 
 class Scope(NamedTuple):
@@ -34,6 +35,8 @@ class Scope(NamedTuple):
 
 
 class BaseProposal(ABC, Configured):
+    """The base class of all proposals. To write your own, subclass ``Proposal``."""
+
     #: Whether it ignores the current values of the sites that it moves, as SIR requires.
     independent = False
     #: Whether it can move only continuous sites. Discrete ones then get moves of their own.
@@ -42,3 +45,19 @@ class BaseProposal(ABC, Configured):
     @abstractmethod
     def transition(self, scope: Scope) -> Transition:
         """Build the transition as it is before any tuning."""
+
+    def as_distribution(self, scope: Scope) -> Source:
+        """Build an independent proposal's sampler and normalised density, before any fitting."""
+        raise ValueError(
+            "Weights need the proposal's own density. Give it a log_prob that is normalised, and "
+            "do not set symmetric."
+        )
+
+
+class LearnedProposal(BaseProposal):
+    """An independent proposal for continuous sites, which warm-up fits."""
+
+    independent = continuous = True
+
+    def transition(self, scope: Scope) -> Transition:
+        return scope.rule(SourceMove(self.as_distribution(scope)))

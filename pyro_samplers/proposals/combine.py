@@ -6,11 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch.distributions import Distribution
 
 from .. import options
-from ..target import listed
+from ..chains.problem import Problem
+from ..target import ModelTarget, listed
+from ..target.prior import PriorTarget
 from ..transitions import Cycle, Switch, Transition
+from ..transitions.sources import ChainedSource, MixedSource, Source
 from .base import BaseProposal, Scope
 from .discrete import after_sweeps
 from .guide import Guide
@@ -39,6 +43,17 @@ def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
     return after_sweeps(
         scope.problem, scope.sites, lambda rest: proposal.transition(scope._replace(sites=rest))
     )
+
+
+def distribution_of(proposal: BaseProposal, scope: Scope) -> Source:
+    """Build an independent proposal's distribution, which has to draw the discrete sites too."""
+    discrete = [name for name in scope.sites if name in scope.problem.target.discrete]
+    if discrete and proposal.continuous:
+        raise ValueError(
+            f"The proposal cannot draw the discrete {listed(discrete)}. Use Prior, or "
+            "Blocks with Prior or a discrete distribution for them."
+        )
+    return proposal.as_distribution(scope)
 
 
 class Mixture(BaseProposal):
@@ -79,6 +94,11 @@ class Mixture(BaseProposal):
             parts += tuple(map(scope.rule, tailored_moves(scope.problem, scope.sites)))
         return Switch.of(parts, self.weights, scope.problem.examples[0])
 
+    def as_distribution(self, scope: Scope) -> MixedSource:
+        parts = tuple(distribution_of(proposal, scope) for proposal in self.proposals)
+        weights = scope.example.new_tensor(self.weights or [1.0] * len(parts))
+        return MixedSource(parts, weights / weights.sum())
+
 
 class Blocks(BaseProposal):
     """Move one block of sites after another, each by its own proposal and with its own test.
@@ -103,6 +123,23 @@ class Blocks(BaseProposal):
         self.independent = all(proposal.independent for proposal in parts if proposal)
 
     def transition(self, scope: Scope) -> Transition:
+        return Cycle(tuple(with_sweeps(*block) for block in self._assigned(scope)))
+
+    def as_distribution(self, scope: Scope) -> ChainedSource:
+        problem, assigned = scope.problem, self._assigned(scope)
+        names = [name for _, own in assigned for name in own.sites]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"Blocks names {listed(sorted(twice))} twice. Draw each site once.")
+        blocks = [(distribution_of(part, own), own.sites) for part, own in assigned]
+        if isinstance(problem.target, ModelTarget):
+            order = PriorTarget(problem.target).order  # so that a block sees its parents
+            blocks.sort(key=lambda block: min(map(order.index, block[1])))
+            for source, sites in blocks:
+                _check_separable(problem, source, sites, order[: max(map(order.index, sites))])
+        return ChainedSource(tuple(source for source, _ in blocks), scope.block, problem.density)
+
+    def _assigned(self, scope: Scope) -> list[tuple[BaseProposal, Scope]]:
+        """Pair each block's proposal with its sites, the rest included."""
         named = [name for sites, _ in self.blocks for name in sites]
         if unknown := [name for name in named if name not in scope.sites]:
             raise ValueError(
@@ -118,6 +155,21 @@ class Blocks(BaseProposal):
         blocks = list(self.blocks)
         if others := tuple(name for name in scope.sites if name not in named):
             blocks.append((others, self.rest or scope.default))
-        return Cycle(
-            tuple(with_sweeps(part, scope._replace(sites=sites)) for sites, part in blocks)
+        return [(part, scope._replace(sites=sites)) for sites, part in blocks]
+
+
+def _check_separable(
+    problem: Problem, source: Source, sites: tuple[str, ...], earlier: list[str]
+) -> None:
+    """Refuse a block whose draw shifts a site between its own, as its density is then unknown."""
+    first, second = problem.examples
+    moved = source.block.put(first, source.block.take(second))
+    before, after = (
+        problem.target.constrained.unpack(problem.density(x).values) for x in (first, moved)
+    )
+    shifted = [n for n in earlier if n not in sites and not torch.equal(before[n], after[n])]
+    if shifted:
+        raise ValueError(
+            f"The model samples {listed(shifted)} between {listed(sites)}, with a support that "
+            "depends on them. Put them all in one block, or each in its own."
         )

@@ -4,23 +4,62 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..compiler import NotCompilable
-from ..target import as_tensor, isolated, listed
+from ..target import ModelTarget, as_tensor, isolated, listed
+from ..target.prior import PriorTarget
 from ..transitions import ForeignMove, Transition
+from ..transitions.sources import ForeignSource, Source, SourceMove
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
 from .randomness import draws_only_from_torch
 
 Sites = dict[str, Tensor]
+#: ``sample(current)``, and ``log_prob(proposed, current)`` unless the proposal is symmetric.
+SiteFunctions = tuple[Callable[[Sites], Mapping[str, Tensor]], Callable[[Sites, Sites], Any] | None]
 
 
-class Proposal(BaseProposal):
+class SiteProposal(BaseProposal):
+    """A proposal that is defined by two functions of dicts of sites."""
+
+    unconstrained = False
+
+    @property
+    def _label(self) -> str:
+        """The name that errors give it."""
+        return type(self).__name__
+
+    @abstractmethod
+    def _functions(self, scope: Scope) -> SiteFunctions: ...
+
+    def transition(self, scope: Scope) -> Transition:
+        draw, log_q = self._flattened(scope)
+        if log_q is None or not self.independent:
+            return scope.rule(ForeignMove(draw, log_q, not self.unconstrained))
+        source = ForeignSource(scope.block, scope.sites, draw, log_q, not self.unconstrained)
+        return scope.rule(SourceMove(source))
+
+    def as_distribution(self, scope: Scope) -> Source:
+        draw, log_q = self._flattened(scope)
+        if log_q is None:
+            return super().as_distribution(scope)
+        problem, own_scale, log_jacobian = scope.problem, not self.unconstrained, None
+        is_block = len(scope.sites) < len(problem.target.unconstrained.shapes)
+        if own_scale and is_block and isinstance(problem.target, ModelTarget):
+            of_block = partial(PriorTarget(problem.target).log_jacobian, scope.sites)
+            log_jacobian = problem.prepare(of_block, *[(x,) for x in problem.examples])
+        return ForeignSource(scope.block, scope.sites, draw, log_q, own_scale, log_jacobian)
+
+    def _flattened(self, scope: Scope) -> tuple[Any, Any]:
+        return _flat_functions(scope, self._label, *self._functions(scope), self.unconstrained)
+
+
+class Proposal(SiteProposal):
     """The base of your own proposals. Define ``sample`` and ``log_prob``::
 
         class Multiplicative(Proposal):
@@ -39,37 +78,29 @@ class Proposal(BaseProposal):
         independent: Set it if the draw ignores the sites that it moves, to use it in ``SIR``.
     """
 
-    unconstrained = False
     symmetric = False
-
-    @property
-    def _label(self) -> str:
-        """What errors call it."""
-        return type(self).__name__
 
     @abstractmethod
     def sample(self, current: Sites) -> Mapping[str, Tensor]:
         """Draw a new value for each site that this proposal moves."""
 
     def log_prob(self, proposed: Sites, current: Sites) -> Tensor:
-        """log q(proposed | current). Its elements are summed."""
+        """Evaluate log q(proposed | current). Its elements are summed."""
         raise ValueError(
             f"{type(self).__name__} has no log_prob(proposed, current). Define it, or set "
             "symmetric = True if moving there is exactly as likely as moving back."
         )
 
-    def transition(self, scope: Scope) -> Transition:
-        log_prob = None if self.symmetric else self.log_prob
-        name = self._label
-        transition = site_transition(
-            scope, name, self.sample, log_prob, self.unconstrained, self.independent
-        )
+    def _functions(self, scope: Scope) -> SiteFunctions:
+        return self.sample, None if self.symmetric else self.log_prob
+
+    def _flattened(self, scope: Scope) -> tuple[Any, Any]:
+        functions = super()._flattened(scope)
         if scope.problem.native and not self._draws_only_from_torch(scope):
-            raise NotCompilable(f"{name} draws random numbers that are not torch's")
-        return transition
+            raise NotCompilable(f"{self._label} draws random numbers that are not torch's")
+        return functions
 
     def _draws_only_from_torch(self, scope: Scope) -> bool:
-        """Two recordings of a coin tossed in Python may well agree, and freeze its outcome."""
         target, position = scope.problem.target, scope.problem.examples[0]
         layout = target.unconstrained if self.unconstrained else target.constrained
         point = position if self.unconstrained else scope.problem.density(position).values
@@ -79,26 +110,14 @@ class Proposal(BaseProposal):
             )
 
 
-@dataclass(frozen=True)
-class IndependentDensity:
-    """Marks a proposal that can never reach a point where this is minus infinity."""
-
-    function: Callable[[Tensor, Tensor], Tensor]
-    sites: tuple[str, ...]
-
-    def __call__(self, proposed: Tensor, current: Tensor) -> Tensor:
-        return self.function(proposed, current)
-
-
-def site_transition(
+def _flat_functions(
     scope: Scope,
     name: str,
     sample: Callable[[Sites], Mapping[str, Tensor]],
     log_prob: Callable[[Sites, Sites], Any] | None,
-    unconstrained: bool = False,
-    independent: bool = True,
-) -> Transition:
-    """Make a transition of two functions of sites. Errors call the proposal ``name``."""
+    unconstrained: bool,
+) -> tuple[Any, Any]:
+    """Turn functions of sites into functions of flat points, on the run's back end."""
     problem, target = scope.problem, scope.problem.target
     layout = target.unconstrained if unconstrained else target.constrained
 
@@ -126,8 +145,7 @@ def site_transition(
     prepared_draw, density = problem.prepare(draw, (first,), (second,)), None
     if log_prob is not None:
         density = problem.prepare(log_density, (first, second), (second, first))
-        density = IndependentDensity(density, scope.sites) if independent else density
-    return scope.rule(ForeignMove(prepared_draw, density, own_scale=not unconstrained))
+    return prepared_draw, density
 
 
 def _checked(drawn: Any, sites: tuple[str, ...], shapes: Mapping[str, Any], name: str) -> Sites:

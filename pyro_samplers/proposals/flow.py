@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from ..target import isolated
-from ..transitions import Transition
-from ..transitions.flow import FlowFunctions, FlowMove
+from ..transitions.flow import FlowFunctions, FlowProposal
 from ..transitions.student import Student
-from .base import BaseProposal, Scope
+from .base import LearnedProposal, Scope
 
 _BATCH = 256
 _LEARNING_RATE = 0.01
@@ -26,7 +25,7 @@ _SPOTS = (-40.0, -7.0, -4.0, -1.5, 0.3, 1.5, 4.0, 7.0, 40.0)
 _ROUND_TRIP_ERROR = 1e-3
 
 
-class Flow(BaseProposal):
+class Flow(LearnedProposal):
     """Independent draws from a normalising flow, which warm-up trains and then freezes.
 
     Warm-up looks for modes, and then alternates draws with maximum-likelihood training on them
@@ -40,8 +39,6 @@ class Flow(BaseProposal):
             where it is a bijection. The default has affine and spline layers.
     """
 
-    independent = continuous = True
-
     def __init__(self, build: Callable[[int], nn.Module] | None = None) -> None:
         if build is not None and (isinstance(build, nn.Module) or not callable(build)):
             raise ValueError(
@@ -52,7 +49,7 @@ class Flow(BaseProposal):
         _zuko()
         self.build = build or _default_flow
 
-    def transition(self, scope: Scope) -> Transition:
+    def as_distribution(self, scope: Scope) -> FlowProposal:
         example, problem = scope.example, scope.problem
         flow = self.build(len(example))
         if not isinstance(flow, _zuko().lazy.Flow):
@@ -69,7 +66,7 @@ class Flow(BaseProposal):
             network.train,
         )
         student = Student.standard(example, _STUDENT_DF)
-        return scope.rule(FlowMove(scope.block, functions, weights, student))
+        return FlowProposal(scope.block, functions, weights, student)
 
 
 class _Network:

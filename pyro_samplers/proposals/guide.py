@@ -14,12 +14,11 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from ..target import distribution_log_density, isolated, listed
-from ..transitions import Transition
-from .base import BaseProposal, Scope
-from .custom import Sites, site_transition
+from .base import Scope
+from .custom import SiteFunctions, SiteProposal, Sites
 
 
-class Guide(BaseProposal):
+class Guide(SiteProposal):
     """Draw from a guide, called with the model's arguments. Its parameters stay as they are.
 
     It may be hand-written, a messenger guide, ``AutoNormal``, any ``AutoContinuous``
@@ -33,7 +32,11 @@ class Guide(BaseProposal):
             raise ValueError(f"Guide takes a Pyro guide, not {guide!r}.")
         self.guide = guide
 
-    def transition(self, scope: Scope) -> Transition:
+    @property
+    def _label(self) -> str:
+        return "The guide"
+
+    def _functions(self, scope: Scope) -> SiteFunctions:
         def run(given: Sites) -> dict[str, Any]:
             with torch.no_grad():
                 guide = poutine.condition(self.guide, data=given)
@@ -66,7 +69,7 @@ class Guide(BaseProposal):
                     "If it is a flow, use transforms that have an inverse."
                 ) from error
 
-        return site_transition(scope, "The guide", sample, log_prob)
+        return sample, log_prob
 
 
 def _log_density(site: Mapping[str, Any]) -> Tensor:

@@ -10,12 +10,11 @@ from torch.distributions import Distribution
 
 from ..target import Layout, distribution_log_density, isolated, listed
 from ..target.supports import has_discrete_support
-from ..transitions import Transition
-from .base import BaseProposal, Scope
-from .custom import Sites, site_transition
+from .base import Scope
+from .custom import SiteFunctions, SiteProposal, Sites
 
 
-class Independent(BaseProposal):
+class Independent(SiteProposal):
     """Draw from a fixed distribution, wherever the chain is.
 
     Args:
@@ -37,7 +36,7 @@ class Independent(BaseProposal):
             )
         self.distribution, self.unconstrained = distribution, unconstrained
 
-    def transition(self, scope: Scope) -> Transition:
+    def _functions(self, scope: Scope) -> SiteFunctions:
         target, given = scope.problem.target, self.distribution
         whole = target.unconstrained if self.unconstrained else target.constrained
         layout = Layout({n: whole.shapes[n] for n in scope.sites}, whole.dtypes, whole.device)
@@ -53,12 +52,9 @@ class Independent(BaseProposal):
             ]
         else:
             parts = [_Part(given, layout.shapes, layout, target.discrete)]
-        return site_transition(
-            scope,
-            "Independent",
+        return (
             lambda current: {name: x for part in parts for name, x in part.sample().items()},
             lambda proposed, current: sum(part.log_prob(proposed) for part in parts),
-            self.unconstrained,
         )
 
 
@@ -103,12 +99,12 @@ class _Part:
         return distribution_log_density(self.fn, value)
 
 
-class Prior(BaseProposal):
+class Prior(SiteProposal):
     """Draw from the model's prior. In a block, each site is drawn given its parents' values."""
 
     independent = True
 
-    def transition(self, scope: Scope) -> Transition:
+    def _functions(self, scope: Scope) -> SiteFunctions:
         target = scope.problem.target
         held = [name for name in target.constrained.shapes if name not in scope.sites]
 
@@ -118,4 +114,4 @@ class Prior(BaseProposal):
         def log_prob(proposed: Sites, current: Sites) -> Tensor:
             return target.log_prior(target.constrained.pack(proposed), held)
 
-        return site_transition(scope, "Prior", sample, log_prob)
+        return sample, log_prob

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from .. import options
-from ..transitions import CrankNicolsonMove, FittedMove, StepSize, Transition
+from ..transitions import CrankNicolsonMove, StepSize, Transition
+from ..transitions.sources import StudentProposal
 from ..transitions.student import Student
-from .base import BaseProposal, Scope
+from .base import BaseProposal, LearnedProposal, Scope
 
 
-class Fitted(BaseProposal):
+class Fitted(LearnedProposal):
     """Independent draws from the fitted Student-t. Warm-up chooses ``df`` unless it is given."""
-
-    independent = continuous = True
 
     def __init__(self, df: float | None = None) -> None:
         self.df = None if df is None else options.positive("df", df)
 
-    def transition(self, scope: Scope) -> Transition:
-        return scope.rule(FittedMove(scope.block, Student.standard(scope.example, self.df)))
+    def as_distribution(self, scope: Scope) -> StudentProposal:
+        return StudentProposal(scope.block, Student.standard(scope.example, self.df))
 
 
 class CrankNicolson(BaseProposal):

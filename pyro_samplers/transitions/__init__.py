@@ -5,7 +5,7 @@ from .compose import Cycle, Switch
 from .langevin import KineticLangevin
 from .mala import MALA
 from .metropolis import Metropolis
-from .moves import Block, CrankNicolsonMove, FittedMove, ForeignMove, Move, WalkMove
+from .moves import Block, CrankNicolsonMove, ForeignMove, Move, WalkMove
 from .nuts import NoUTurn
 from .resampling import Interleaved, Resampling
 from .state import Density, State, Stats, Transition, adapt, responds, scalar
@@ -20,7 +20,6 @@ __all__ = [
     "CrankNicolsonMove",
     "Cycle",
     "Density",
-    "FittedMove",
     "ForeignMove",
     "Interleaved",
     "KineticLangevin",

@@ -27,8 +27,8 @@ class FlowFunctions(NamedTuple):
     train: Callable[[Tensor, Tensor, int, np.random.Generator], Tensor]
 
 
-class FlowMove(NamedTuple):
-    """q = (1 - s) flow + s Student-t. The Student-t whitens the flow's points too.
+class FlowProposal(NamedTuple):
+    """The mixture q = (1 - s) flow + s Student-t, whose Student-t also whitens the flow's points.
 
     Its tails keep the weights f / q bounded where the flow has seen no draws (Hesterberg,
     Technometrics 37, 1995). Until the flow is trained, s = 1.
@@ -40,27 +40,25 @@ class FlowMove(NamedTuple):
     student: Student
     share: Tensor = ONE
 
-    def propose(self, state: State) -> Tensor:
+    def sample(self, state: State) -> Tensor:
         like = self.student.centre
         flowed = self.flow.colour(self.weights, torch.randn_like(like))
         is_student = torch.rand_like(state.log_density) < self.share
         z = torch.where(is_student, student_noise(like, self.student.df), flowed)
         return self.block.put(state.position, self.student.colour(z))
 
-    def log_density(self, proposed: State, current: State) -> Tensor:
-        x, df = self.block.take(proposed.position), self.student.df
-        constant = ((df + len(x)) / 2).lgamma() - (df / 2).lgamma()
-        log_student = self.student.log_density(x) + constant - len(x) / 2 * (math.pi * df).log()
-        log_flow = self.flow.log_prob(self.weights, self.student.whiten(x))
+    def log_prob(self, drawn: State, state: State) -> Tensor:
+        x, student = self.block.take(drawn.position), self.student
+        log_student = student.log_prob(x)
+        log_flow = self.flow.log_prob(self.weights, student.whiten(x)) - student.log_det
         return torch.logaddexp(log_student + self.share.log(), log_flow + (1 - self.share).log())
 
-    def updated(self, acceptance: Tensor) -> FlowMove:
-        return self
-
-    def fitted(self, fit: Fit) -> FlowMove:
+    def fitted(self, fit: Fit) -> FlowProposal:
         return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
 
-    def trained(self, positions: np.ndarray, steps: int, random: np.random.Generator) -> FlowMove:
+    def trained(
+        self, positions: np.ndarray, steps: int, random: np.random.Generator
+    ) -> FlowProposal:
         points = positions[:, self.block.columns]
         student = _spanning(self.student, points) if self.share == 1 else self.student
         whitened = student.whiten(self.weights.new_tensor(points))
@@ -73,4 +71,4 @@ def _spanning(student: Student, points: np.ndarray) -> Student:
     centre, old = points.mean(0), as_numpy(student.metric).colour(np.eye(points.shape[1]))
     rows = np.vstack([(points - centre) / math.sqrt(len(points)), math.sqrt(_RIDGE) * old])
     metric = as_torch(Dense.of(np.linalg.qr(rows)[1].T.copy()), student.centre.device)
-    return student._replace(centre=student.centre.new_tensor(centre), metric=metric, width=ONE)
+    return student.reshaped(centre=student.centre.new_tensor(centre), metric=metric, width=ONE)

@@ -102,26 +102,6 @@ class WalkMove(NamedTuple):
         return self._replace(metric=as_torch(metric, self.metric[0].device))
 
 
-class FittedMove(NamedTuple):
-    """An independent draw from a Student-t."""
-
-    block: Block
-    student: Student
-
-    def propose(self, state: State) -> Tensor:
-        noise = student_noise(self.student.centre, self.student.df)
-        return self.block.put(state.position, self.student.colour(noise))
-
-    def log_density(self, proposed: State, current: State) -> Tensor:
-        return self.student.log_density(self.block.take(proposed.position))
-
-    def updated(self, acceptance: Tensor) -> FittedMove:
-        return self
-
-    def fitted(self, fit: Fit) -> FittedMove:
-        return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
-
-
 class CrankNicolsonMove(NamedTuple):
     """√(1 - β²) z + β √s ξ, which is reversible for a Student-t (Grumitt et al., arXiv:2407.07781).
 

@@ -1,6 +1,7 @@
-"""Independent proposals with normalised densities, as weights and bounds need them.
+"""Independent proposals, whose densities over positions are normalised.
 
-A source redraws its own coordinates of a reference state. Its density is over positions.
+Importance weights and rejection bounds use them as they are. ``SourceMove`` makes one the proposal
+of a Metropolis test or of SIR.
 """
 
 from __future__ import annotations
@@ -14,67 +15,85 @@ import torch
 from torch import Tensor
 
 from ..compiler import when
-from ..geometry import as_numpy
+from ..geometry import Fit
 from .compose import draw_index
-from .flow import FlowMove
-from .moves import Block, FittedMove, ForeignMove
-from .state import ZERO, Density, State, scalar
-from .student import student_log_constant
+from .moves import Block
+from .state import ZERO, Density, State
+from .student import Student, student_noise
 
 
 class Source(Protocol):
+    """An independent proposal q for a block of coordinates, given the others in a state."""
+
     @property
     def block(self) -> Block:
         """The coordinates that it draws."""
 
-    def draw(self, reference: State) -> Tensor:
-        """A position, which is NaN if outside the support."""
+    def sample(self, state: State, /) -> Tensor:
+        """Draw a position. It is NaN if the draw is outside the support."""
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
-        """log q(drawn), for a state that differs from the reference only in the block."""
+    def log_prob(self, drawn: State, state: State, /) -> Tensor:
+        """Evaluate the normalised log q at a point that ``sample(state)`` could give."""
 
 
-class LearnedSource(NamedTuple):
-    """Call ``normalised`` once its move has been fitted."""
+class SourceMove(NamedTuple):
+    """The move that draws from an independent proposal: q(x' | x) = q(x').
 
-    move: FittedMove | FlowMove
-    log_constant: Tensor = ZERO
+    The proposal is given the ``reference``, or the current state if there is none.
+    """
 
-    @property
-    def block(self) -> Block:
-        return self.move.block
+    source: Source
+    reference: State | None = None
 
-    def draw(self, reference: State) -> Tensor:
-        return self.move.propose(reference)
+    def propose(self, state: State) -> Tensor:
+        return self.source.sample(self.reference or state)
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
-        return self.move.log_density(drawn, reference) + self.log_constant
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return self.source.log_prob(proposed, self.reference or current)
 
-    def normalised(self) -> LearnedSource:
-        student = self.move.student
-        df, size = float(student.df), len(student.centre)
-        log_constant = -as_numpy(student.metric).log_volume() - size * math.log(student.width)
-        if isinstance(self.move, FittedMove):  # a flow's density lacks only the volume
-            log_constant += student_log_constant(df, size)
-        return self._replace(log_constant=scalar(log_constant))
+    def updated(self, acceptance: Tensor) -> SourceMove:
+        return self
+
+
+class StudentProposal(NamedTuple):
+    """A Student-t that warm-up fits to the posterior."""
+
+    block: Block
+    student: Student
+
+    def sample(self, state: State) -> Tensor:
+        noise = student_noise(self.student.centre, self.student.df)
+        return self.block.put(state.position, self.student.colour(noise))
+
+    def log_prob(self, drawn: State, state: State) -> Tensor:
+        return self.student.log_prob(self.block.take(drawn.position))
+
+    def fitted(self, fit: Fit) -> StudentProposal:
+        return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
 
 
 class ForeignSource(NamedTuple):
-    move: ForeignMove
+    """A user's independent proposal, as functions of values if ``own_scale``, else of positions."""
+
     block: Block
-    log_jacobian: Callable[[Tensor], Tensor] | None  # of the block, if the state's will not do
+    sites: tuple[str, ...]
+    draw: Callable[[Tensor], Tensor]  #: gives a position, NaN if outside the support
+    log_q: Callable[[Tensor, Tensor], Tensor]
+    own_scale: bool
+    log_jacobian: Callable[[Tensor], Tensor] | None = None  #: to use in place of the state's
 
-    def draw(self, reference: State) -> Tensor:
-        return self.block.put(reference.position, self.block.take(self.move.propose(reference)))
+    def sample(self, state: State) -> Tensor:
+        return self.draw(state.values if self.own_scale else state.position)
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
-        if self.log_jacobian is not None:
-            drawn = drawn._replace(log_jacobian=self.log_jacobian(drawn.position))
-        return self.move.log_density(drawn, reference)
+    def log_prob(self, drawn: State, state: State) -> Tensor:
+        if not self.own_scale:
+            return self.log_q(drawn.position, state.position)
+        own = self.log_jacobian(drawn.position) if self.log_jacobian else drawn.log_jacobian
+        return self.log_q(drawn.values, state.values) + own
 
 
 class MixedSource(NamedTuple):
-    """q = Σ wᵢ qᵢ. The whole sum is the density, so that one part covers another's gaps."""
+    """The mixture q = Σ wᵢ qᵢ. The whole sum is its density, so one part covers another's gaps."""
 
     parts: tuple[Source, ...]
     weights: Tensor
@@ -83,78 +102,68 @@ class MixedSource(NamedTuple):
     def block(self) -> Block:
         return self.parts[0].block
 
-    def draw(self, reference: State) -> Tensor:
+    def sample(self, reference: State) -> Tensor:
         index = draw_index(self.weights, reference.log_density)
         position = reference.position
         for number, part in enumerate(self.parts):
             position = when(index == number, partial(_redraw, part, reference), position)
         return position
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
-        terms = torch.stack([part.log_density(drawn, reference) for part in self.parts])
+    def log_prob(self, drawn: State, reference: State) -> Tensor:
+        terms = torch.stack([part.log_prob(drawn, reference) for part in self.parts])
         return (torch.where(terms.isnan(), -math.inf, terms) + self.weights.log()).logsumexp(0)
 
 
 def _redraw(source: Source, reference: State, position: Tensor) -> Tensor:
-    return source.draw(reference)
+    return source.sample(reference)
 
 
 class ChainedSource(NamedTuple):
-    """One block after another, each seeing those before it."""
+    """The product q₁(x₁) q₂(x₂ | x₁) ..., in which each block is drawn given those before it."""
 
     parts: tuple[Source, ...]
     block: Block
     density: Density
 
-    def draw(self, reference: State) -> Tensor:
+    def sample(self, state: State) -> Tensor:
         for part in self.parts[:-1]:
-            reference = self.density(part.draw(reference))
-        return self.parts[-1].draw(reference)
+            state = self.density(_with_block(part.block, part.sample(state), state))
+        return _with_block(self.parts[-1].block, self.parts[-1].sample(state), state)
 
-    def log_density(self, drawn: State, reference: State) -> Tensor:
+    def log_prob(self, drawn: State, state: State) -> Tensor:
         total = ZERO
         for part in self.parts[:-1]:
-            position = part.block.put(reference.position, part.block.take(drawn.position))
-            reached = self.density(position)
-            total, reference = total + part.log_density(reached, reference), reached
-        return total + self.parts[-1].log_density(drawn, reference)
+            reached = self.density(_with_block(part.block, drawn.position, state))
+            total, state = total + part.log_prob(reached, state), reached
+        return total + self.parts[-1].log_prob(drawn, state)
 
 
-class SourceMove(NamedTuple):
-    """A source as the proposal of a Metropolis test."""
-
-    source: Source
-    reference: State
-
-    def propose(self, state: State) -> Tensor:
-        return self.source.draw(self.reference)
-
-    def log_density(self, proposed: State, current: State) -> Tensor:
-        return self.source.log_density(proposed, self.reference)
-
-    def updated(self, acceptance: Tensor) -> SourceMove:
-        return self
+def _with_block(block: Block, position: Tensor, state: State) -> Tensor:
+    """The state's position, with the block's coordinates taken from another."""
+    return block.put(state.position, block.take(position))
 
 
 class Weighted(NamedTuple):
+    """A state and the logarithm of its importance weight."""
+
     state: State
     log_weight: Tensor
 
 
 class Importance(NamedTuple):
-    """Weighs positions by target over proposal."""
+    """A target p and a proposal q, which give each position the weight p / q."""
 
     density: Density
     source: Source
     reference: State
 
     def at(self, position: Tensor) -> Weighted:
-        """The weight is infinite where only the proposal has no density."""
+        """Weigh a position. The weight is infinite where only the proposal has no density."""
         state = self.density(position)
-        log_weight = state.log_density - self.source.log_density(state, self.reference)
+        log_weight = state.log_density - self.source.log_prob(state, self.reference)
         return Weighted(state, torch.where(log_weight.isnan(), -math.inf, log_weight))
 
     def draw(self) -> Weighted:
-        state, log_weight = self.at(self.source.draw(self.reference))
+        state, log_weight = self.at(self.source.sample(self.reference))
         # Rounding may put a draw just outside the support that it came from.
         return Weighted(state, torch.where(log_weight < math.inf, log_weight, -math.inf))

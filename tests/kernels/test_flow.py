@@ -12,7 +12,7 @@ from benchmarks.flow_runs import evaluations_per_effective_draw
 from models import banana
 from pyro_samplers import SIR, MetropolisHastings, Tempered
 from pyro_samplers.proposals import Fitted, Flow
-from pyro_samplers.transitions.flow import FlowMove
+from pyro_samplers.transitions.flow import FlowProposal
 from tests.checks import Biased, assert_posterior, assert_probability
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
@@ -65,8 +65,8 @@ def test_the_default_flow_is_of_use_after_a_short_warm_up():
 
 
 def test_a_wrong_flow_density_would_be_seen(monkeypatch):
-    right = FlowMove.log_density
-    monkeypatch.setattr(FlowMove, "log_density", lambda *args: right(*args) / 2)
+    right = FlowProposal.log_prob
+    monkeypatch.setattr(FlowProposal, "log_prob", lambda *args: right(*args) / 2)
     kernel = MetropolisHastings(mean_and_rate, proposal=Flow(zuko.flows.MAF), thinning=1)
     with pytest.raises(Biased):
         assert_posterior(run(kernel, Y, warmup=60), MEAN_AND_RATE)

@@ -13,7 +13,7 @@ from pyro.infer.autoguide import AutoNormal
 from benchmarks import hard_targets
 from pyro_samplers import InverseCDF, ModelError, SamplingWarning, importance_sample, to_arviz
 from pyro_samplers.proposals import Blocks, Fitted, Flow, Mixture, Prior, Proposal, RandomWalk
-from pyro_samplers.transitions.sources import LearnedSource
+from pyro_samplers.transitions.sources import StudentProposal
 from tests.checks import Biased, assert_moments
 from tests.running import Y, mean_and_rate, nested_uniforms, normal_mean, standard_normal
 from tests.toolbox import conjugate
@@ -35,12 +35,8 @@ def test_evidence_of_a_coin(prior, evidence):
 
 
 def test_a_proposal_that_is_not_normalised_is_caught(monkeypatch):
-    normalised = LearnedSource.normalised
-
-    def faulty(source):
-        return source._replace(log_constant=normalised(source).log_constant + 0.05)
-
-    monkeypatch.setattr(LearnedSource, "normalised", faulty)
+    right = StudentProposal.log_prob
+    monkeypatch.setattr(StudentProposal, "log_prob", lambda *args: right(*args) + 0.05)
     with pytest.raises(Biased):
         assert_evidence(importance_sample(conjugate.coin, 2.0, 5.0), -71.44509)
 

@@ -147,8 +147,8 @@ def test_the_start_from_modes_covers_heavy_tails(is_shared):
         target = dist.MultivariateStudentT(1.0, torch.zeros(4).double(), torch.eye(4).double())
 
     def draw(_):
-        x = source.draw(state)
-        return None, (x, source.log_density(state._replace(position=x), state))
+        x = source.sample(state)
+        return None, (x, source.log_prob(state._replace(position=x), state))
 
     x, log_q = run_compiled(scan, scalar(20_000), 20_000, draw, None, stream=Stream(0))[1]
     result = Particles({"x": x}, target.log_prob(x) - log_q, {}, None)
