@@ -53,6 +53,7 @@ class Assembly:
     def __init__(self, interface: Node) -> None:
         self.lines: list[str] = []
         self.frame_size = 0
+        self.draws = False  # whether it reads the context's generator
         self.data: list[np.ndarray] = []  # the code holds their addresses
         self._declarations: dict[str, str] = {}
         self._names = itertools.count()

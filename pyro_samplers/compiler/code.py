@@ -48,6 +48,7 @@ class Code:
         self._data = assembly.data  # the code holds their addresses
         self.address, self.run = self._machine.address, _Entry(self._machine.entry)
         self.frame_size, self.data_size = assembly.frame_size, sum(map(len, assembly.data))
+        self.draws = assembly.draws
         self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
         self.operators, self.elements = len(tape.entries), _elements(tape)
         self.signature = Signature(
@@ -57,15 +58,22 @@ class Code:
         inputs, outputs, self.interface_size = interface_layout(tape.inputs, tape.outputs)
         self.input_spans = _spans(inputs, tape.inputs)
         self.output_spans = _spans(outputs, tape.outputs)
+        self._outputs = [
+            (span if shape else (span.start, ...), shape if len(shape) > 1 else None, dtype)
+            for span, (shape, dtype) in zip(self.output_spans, self.signature.outputs, strict=True)
+        ]
 
     def write_inputs(self, leaves: list[Tensor], memory: np.ndarray) -> None:
         for leaf, span in zip(leaves, self.input_spans, strict=True):
-            memory[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
+            if span.stop - span.start == 1:
+                memory[span.start] = leaf.item()
+            else:
+                memory[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
 
     def read_outputs(self, memory: np.ndarray) -> list[Tensor]:
         return [
-            torch.from_numpy(memory[span].reshape(shape).astype(dtype))
-            for span, (shape, dtype) in zip(self.output_spans, self.signature.outputs, strict=True)
+            torch.from_numpy((memory[at].reshape(shape) if shape else memory[at]).astype(dtype))
+            for at, shape, dtype in self._outputs
         ]
 
 

@@ -95,6 +95,7 @@ class Scalars:
         return self.code.let(f"call double {pointer(address)}({arguments}i32 0) memory(none)")
 
     def generator(self) -> str:
+        self.code.draws = True
         return self.code.let(f"load ptr, ptr {self.code.context_field(GENERATOR)}")
 
     def _bitwise(self, x: str, **steps: int) -> str:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from .assembly import Context, aligned_zeros
 from .code import Code, Signature
+from .collector import collector_paused
 from .exponential import matrix_exp
 from .nests import flatten, map_statics, rebuild
 from .poison import POISONS, PoisoningRecorder
@@ -63,6 +64,7 @@ class Native:
             raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
         deepest = max([callee.stack_bytes for callee in callees], default=LIBRARY_BYTES)
         self.stack_bytes: int = code.stack_bytes + deepest
+        self._draws: bool = code.draws or any(callee._draws for callee in callees)
         #: The least that a native call costs: the doubles that it touches.
         self.cells = code.interface_size + self.frame_size + code.data_size
         #: What a call costs in torch: its operators, and the elements that they read and write.
@@ -79,7 +81,7 @@ class Native:
 
     def each(self, rows: np.ndarray) -> Any:
         """The results for each row, stacked as NumPy arrays. An index out of range gives NaN."""
-        code, context = self._code, Stream(0).context
+        code, context = self._code, self._own_context()
         (given,), end = code.input_spans, code.interface_size
         (memory, arguments), found = self._workspace(context), np.empty((len(rows), end))
         stack = thread_stack(self.stack_bytes)
@@ -91,6 +93,10 @@ class Native:
         leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
         return rebuild(self._skeleton, leaves)
 
+    def _own_context(self) -> Context:
+        """The context of a call with no stream. Seeding takes longer than most calls."""
+        return Stream(0).context if self._draws else Context()
+
     def _workspace(self, context: Context) -> tuple[np.ndarray, tuple[Any, ...]]:
         """Memory that starts with the inputs and outputs, and the arguments of a call in it."""
         size = self._code.interface_size
@@ -98,7 +104,7 @@ class Native:
         return memory, (address, address + 8 * size, context, self._link_address)
 
     def _execute(self, leaves: list[Tensor], stream: Stream | None) -> Any:
-        code, context = self._code, (stream or Stream(0)).context
+        code, context = self._code, stream.context if stream else self._own_context()
         memory, arguments = self._workspace(context)
         code.write_inputs(leaves, memory)
         stack = thread_stack(self.stack_bytes)
@@ -143,6 +149,7 @@ def _note_call(callee: Native | _Pointer, signature: Signature, leaves: list[Ten
     return outputs
 
 
+@collector_paused()
 def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
@@ -218,6 +225,7 @@ def run_compiled(
     return native._execute(leaves, stream)
 
 
+@collector_paused()
 def _compile_fixed(function: Any, skeleton: Any, leaves: list[Tensor], types: Any) -> Native:
     """Link the code of one of the package's functions to the ``Native``s among its arguments."""
     pointers: dict[Native, _Pointer] = {}

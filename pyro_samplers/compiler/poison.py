@@ -35,10 +35,12 @@ class PoisoningRecorder(Recorder):
         known = self._storage_count
         view, poison = super().track(tensor), self._poisons[tensor.dtype]
         if view.storage == known:
-            everything = tensor.data.as_strided((view.storage_size,), (1,), 0)
+            everything = tensor.data
+            if view.shape or view.storage_size != 1:
+                everything = everything.as_strided((view.storage_size,), (1,), 0)
             self._values[tensor.untyped_storage()] = everything.clone()
             everything.fill_(poison)
-        elif not tensor.equal(poison.expand(view.shape)):
+        elif not tensor.equal(poison.expand(view.shape) if view.shape else poison):
             self.fail("it changes a varying value outside torch")
         return view
 
@@ -66,4 +68,6 @@ class PoisoningRecorder(Recorder):
         values = self._values.get(value.untyped_storage()) if is_strided else None
         if values is None:
             return value
+        if not (values.dim() or value.dim()):  # as in the long loops over scalars
+            return values
         return values.as_strided(value.shape, value.stride(), value.storage_offset())

@@ -12,9 +12,9 @@ import traceback
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -78,7 +78,9 @@ class Recorder(TorchDispatchMode):
         self.factorisations: dict[str, None] = {}  #: the lines at which torch might have raised
         self.failing_factorisation: str | None = None  #: one of them, which is to raise
         self.seen: set[int] = set()  #: the storages tracked or described since it was cleared
-        self._storages: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        # By the ids of the live storages, as a WeakKeyDictionary takes several times as long.
+        self._storages: dict[int, int] = {}
+        self._watchers: dict[int, ref[Any]] = {}
         self._storage_count = self._operation_count = 0
         self._data: dict[Data, Data] = {}
         self._generator = torch.Generator()
@@ -99,11 +101,11 @@ class Recorder(TorchDispatchMode):
     def storage_index(self, tensor: Tensor) -> int | None:
         """None for data."""
         is_strided = tensor.layout is torch.strided
-        return self._storages.get(tensor.untyped_storage()) if is_strided else None
+        return self._storages.get(id(tensor.untyped_storage())) if is_strided else None
 
     def varies(self, value: Any) -> bool:
         if isinstance(value, Tensor):
-            return value.layout is torch.strided and value.untyped_storage() in self._storages
+            return value.layout is torch.strided and id(value.untyped_storage()) in self._storages
         return isinstance(value, (list, tuple)) and any(map(self.varies, value))
 
     def copy(self, tensor: Tensor) -> Tensor:
@@ -113,16 +115,17 @@ class Recorder(TorchDispatchMode):
     def track(self, tensor: Tensor) -> View:
         """Describe a tensor, which from now on counts as varying."""
         storage = tensor.untyped_storage()
-        index = self._storages.get(storage)
+        key, dtype = id(storage), tensor.dtype
+        index = self._storages.get(key)
         if index is None:
-            index = self._storages[storage] = self._storage_count
+            index = self._storages[key] = self._storage_count
+            self._watchers[key] = ref(storage, partial(self._storages.pop, key))
             self._storage_count += 1
         self.seen.add(index)
-        if tensor.dtype not in DTYPES or not tensor.is_cpu:
-            self.fail(f"it computes in {tensor.dtype} on {tensor.device}")
-        size = storage.nbytes() // tensor.element_size()
-        offset = int(tensor.storage_offset())
-        return View(index, size, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
+        if dtype not in DTYPES or not tensor.is_cpu:
+            self.fail(f"it computes in {dtype} on {tensor.device}")
+        size, offset = storage.nbytes() // dtype.itemsize, tensor.storage_offset()
+        return tuple.__new__(View, (index, size, offset, (*tensor.shape,), tensor.stride(), dtype))
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, Tensor):
