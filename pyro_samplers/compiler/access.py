@@ -13,7 +13,9 @@ _INDICES = f"<{LANES} x i64>"
 
 
 class Access:
-    """``mask`` tells the lanes that lie before the end, in a pass that may reach it.
+    """The reads and writes of one pass of a loop nest.
+
+    ``mask`` tells the lanes that lie before the end, in a pass that may reach it.
 
     Buffers are padded, so a whole vector may be read from any of their elements.
     """
@@ -77,7 +79,7 @@ class Access:
     def scatter(
         self, base: str, indices: Sequence[int | str], value: str, combine: str | None
     ) -> None:
-        """Lane by lane, since indices may repeat."""
+        """Write a vector at varying positions, lane by lane, since indices may repeat."""
         spare = self.code.offset("%frame", self.code.reserve(1)) if self.mask else base
         for lane, index in enumerate(indices):
             address = self._element(base, index, lane, spare)
@@ -88,7 +90,7 @@ class Access:
         return [self.vectors.lane(indices, lane, _INDICES) for lane in self.lanes]
 
     def _element(self, base: str, index: int | str, lane: int, spare: str) -> str:
-        """Lanes past the end point at a harmless place."""
+        """The address of one lane's element. Lanes past the end point at a harmless place."""
         address = self.code.offset(base, index)
         if not self.mask or lane < self.length % LANES:
             return address

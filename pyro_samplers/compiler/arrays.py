@@ -69,7 +69,7 @@ class Array(NamedTuple):
 
     @staticmethod
     def of(value: Any) -> Array:
-        """From an array, a number, a node or NumPy data."""
+        """The symbolic form of an array, a number, a node or NumPy data."""
         if isinstance(value, Array):
             return value
         if not isinstance(value, np.ndarray):
@@ -127,7 +127,7 @@ class Array(NamedTuple):
             self.storage.place(window, cell)
 
     def assign(self, source: Array) -> None:
-        """Overwrite in place."""
+        """Overwrite the elements in place."""
         if self.is_dense and source.is_dense and self.shape == source.shape:
             vars(self.storage).update(vars(source.storage.copy()))
             return

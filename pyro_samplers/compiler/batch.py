@@ -14,7 +14,7 @@ from .nests import flatten, rebuild
 
 
 def call_stacked(function: Callable[..., Any], shared: Any, rows: Any) -> Any:
-    """``function(shared, row)`` for each row of a nest. The results are stacked."""
+    """Call ``function(shared, row)`` for each row of a nest, and stack the results."""
     leaves, skeleton = flatten((shared, rows))
     last, first_stacked = leaves[-1], len(flatten(shared)[0])
     dims = [None if index < first_stacked else 0 for index in range(len(leaves))]
@@ -33,7 +33,7 @@ def call_each(
     device: torch.device,
     forecast: Forecast | None = None,
 ) -> list[Any]:
-    """``[function(*args) for args in calls]``, where all have one ``signature``."""
+    """Compute ``[function(*args) for args in calls]`` as a batch of one ``signature``."""
     own = [flatten(args)[0] for args in calls]
     leaves = [_stack(column, device) for column in zip(*own, strict=True)]
     skeleton, dims = flatten(calls[0])[1], [0] * len(leaves)

@@ -37,7 +37,7 @@ def _is_off_cpu(value: Any) -> bool:
 
 
 class SameDraws(TorchDispatchMode):
-    """Inside each new instance, torch draws the same numbers on this thread."""
+    """A mode in each new instance of which torch draws the same numbers on this thread."""
 
     def __init__(self) -> None:
         super().__init__()

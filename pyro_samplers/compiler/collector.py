@@ -1,4 +1,7 @@
-"""Python's cycle collector finds nothing in a growing graph, yet takes a third of the time."""
+"""A pause of Python's cycle collector.
+
+It finds nothing in a growing graph, yet takes a third of the time.
+"""
 
 from __future__ import annotations
 

@@ -18,7 +18,10 @@ _LINE_BYTES, _PREFETCH_BYTES = 64, 4096
 
 
 class Columns:
-    """``values`` take part in arithmetic, and ``indices`` are positions in a buffer."""
+    """The data columns of one loop.
+
+    ``values`` take part in arithmetic, and ``indices`` are positions in a buffer.
+    """
 
     def __init__(self, code: Assembly, values: list[Node], indices: Iterable[Node]) -> None:
         self.code = code
@@ -45,7 +48,11 @@ class Columns:
                 self.code.intrinsic("prefetch.p0", "void", ahead, *[("i32", n) for n in "031"])
 
     def values(self, node: Node) -> str:
-        """Volatile, so that a second use reads it again instead of spilling it to the stack."""
+        """Load this pass's vector of a column.
+
+        The load is volatile, so that a second use reads it again instead of spilling it to the
+        stack.
+        """
         kind, block, start = self.places[node, False]
         vector, address = f"<{LANES} x {kind}>", self.code.offset(block, start, kind)
         value = self.code.let(f"load volatile {vector}, ptr {address}, align 4")
@@ -64,7 +71,10 @@ def _fits_float(node: Node) -> bool:
 
 
 def _interleaved(nodes: list[Node], dtype: str) -> np.ndarray:
-    """For each pass, one vector of each column. The first value pads the last."""
+    """The columns as one stream, with a vector of each for each pass.
+
+    The first value pads the last.
+    """
     length = nodes[0].domain[0]
     data = np.empty((len(nodes), length + -length % LANES), dtype)
     for row, node in zip(data, nodes, strict=True):

@@ -51,7 +51,10 @@ def when(condition: Tensor, body: Callable[[Carry], Carry], carry: Carry) -> Car
 
 
 def known(condition: Tensor) -> bool | None:
-    """Its value, for a shortcut that saves torch's cost for each operator, or None."""
+    """A condition's value, or None in a recording, in a batch or on a device.
+
+    It allows a shortcut that saves torch's cost for each operator.
+    """
     return None if active_recorder() or in_batch() or not condition.is_cpu else bool(condition)
 
 
@@ -78,7 +81,7 @@ def _may_be_differentiated(leaves: list[Tensor]) -> bool:
 
 
 class _Opaque(torch.autograd.Function):
-    """Marks a result of a loop, of which autograd has seen one pass only."""
+    """The identity with no gradient, for a result of a loop that autograd saw one pass of."""
 
     @staticmethod
     def forward(ctx: Any, result: Tensor, recorder: Recorder, *sources: Tensor) -> Tensor:

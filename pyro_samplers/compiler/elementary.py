@@ -103,7 +103,10 @@ def floor(x: Node) -> Node:
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """Estrin's scheme: neighbours are paired, so that few steps wait for one another."""
+    """A polynomial's value by Estrin's scheme.
+
+    Neighbours are paired, so that few steps wait for one another.
+    """
     terms = [number(coefficient) for coefficient in coefficients]
     while len(terms) > 1:
         pairs = [apply("mul", x, terms[i + 1]) + terms[i] for i in range(0, len(terms) - 1, 2)]
@@ -112,7 +115,10 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 
 def _exp_parts(x: Node, nonpositive: bool) -> tuple[Node, Node, Node]:
-    """exp x = (1 + p)·a·b. Two powers of two reach overflow and underflow gradually."""
+    """The p, a and b in exp x = (1 + p)·a·b.
+
+    Two powers of two reach overflow and underflow gradually.
+    """
     x = maximum(x, -746.0) if nonpositive else minimum(maximum(x, -746.0), 710.0)
     below = ONE if nonpositive else x < 0.0
     rounder, b = where(below, _ROUNDER + 54, _ROUNDER - 54), where(below, 2.0**-54, 2.0**54)
@@ -151,7 +157,7 @@ def _twice_artanh(s: Node) -> Node:
 
 
 def _binary(x: Node) -> tuple[Node, Node]:
-    """m in [1, 2) and k, with x = m·2^k. Where log x is not finite, k is that."""
+    """Split x into m·2^k, with m in [1, 2). Where log x is not finite, k is that."""
     subnormal = x < 2.0**-1022
     normal = where(subnormal, apply("mul", x, 2.0**54), x)
     k = apply("exponent", normal) - where(subnormal, 54.0, 0.0)
@@ -186,7 +192,7 @@ def log1p(x: Node) -> Node:
 
 
 def log1p_of_fraction(x: Node) -> Node:
-    """For x between 0 and 1."""
+    """The value of log(1 + x), for x between 0 and 1."""
     if not x.domain:
         return libm("log1p", x)
     high = x > math.sqrt(2) - 1

@@ -1,4 +1,4 @@
-"""Holds each torch function that is given a varying value to showing the recorder what it did.
+"""A watch on torch functions, which must show the recorder what they do with a varying value.
 
 A value that left torch unseen would be frozen in the recording. So a function must hand each
 varying argument to the dispatcher or return it, and give nothing but tensors, unless it is known
@@ -91,7 +91,10 @@ def _is_flag(index: Any) -> bool:
 
 
 def _without_scalar_indices(x: Tensor, index: Any, varies: Callable[[Any], bool]) -> Any:
-    """Torch would turn a 0-dimensional index into a Python number, so select by it first."""
+    """A tensor and an index, with the varying 0-dimensional parts of the index applied.
+
+    Torch would turn those into Python numbers.
+    """
     parts = list(index) if isinstance(index, tuple) else [index]
     widths = [_axes_taken(part) for part in parts]
     axis = 0

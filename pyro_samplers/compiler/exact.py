@@ -69,7 +69,7 @@ def _div(round_: Round, x: Node, y: Node, rounding_mode: str | None = None) -> N
 
 
 def _pow(round_: Round, x: Node, exponent: Node) -> Node:
-    """Torch spells out a few constant exponents."""
+    """A power as torch computes it, which spells out a few constant exponents."""
     n = exponent.detail if exponent.op == "constant" else None
     if n in (2, 0.5):
         return power(x, exponent)
@@ -109,7 +109,10 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
 def _sum(
     round_: Round, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Array:
-    """A short sum goes from left to right. The order of a longer one depends on the processor."""
+    """A sum as torch computes it, from left to right if it is short.
+
+    The order of a longer one depends on the processor.
+    """
     long = [axis for axis in axes_of(x, dims) if x.shape[axis] != 1]
     if len(long) == 1 and 0 < (length := x.shape[long[0]]) <= MAX_SCALARS:
         terms = [x.narrow(long[0], i, 1) for i in range(length)]

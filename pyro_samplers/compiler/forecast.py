@@ -20,7 +20,10 @@ _LEAST_USE = 0.7  # of a guess's passes
 
 
 class Forecast:
-    """Serves one call: it follows ``guesses`` if there are any, and otherwise learns some."""
+    """The lengths of the loops in one call of a batch.
+
+    It follows ``guesses`` if there are any, and otherwise learns some.
+    """
 
     def __init__(self, device: torch.device, guesses: dict[Place, int] | None = None) -> None:
         self._device, self._guesses = device, guesses
@@ -33,22 +36,25 @@ class Forecast:
 
     @contextmanager
     def watching(self, place: Place, rows: list) -> Iterator[None]:
-        """Around a loop that makes as many passes as it needs, and adds a row for each."""
+        """A context around a loop that makes as many passes as it needs, with a row for each."""
         before = self._generators()
         yield
         self._seen[place].append(len(rows))
         self._draws_noise |= not all(map(torch.equal, before, self._generators()))
 
     def note(self, unfinished: Tensor) -> None:
-        """For each member, whether a guess stopped it early."""
+        """Note for each member whether a guess stopped it early."""
         self._unfinished.append(unfinished.any())
 
     def held(self) -> bool:
-        """The one read from the device."""
+        """Whether the guesses held. This is the one read from the device."""
         return not (self._unfinished and torch.stack(self._unfinished).any())
 
     def following(self) -> Forecast:
-        """For the next call. Loops whose lengths vary much are better asked than guessed."""
+        """The forecast for the next call.
+
+        Loops whose lengths vary much are better asked than guessed.
+        """
         if self._guesses is not None:
             return Forecast(self._device, self._guesses)
         is_steady = all(statistics.fmean(x) >= _LEAST_USE * max(x) for x in self._seen.values())

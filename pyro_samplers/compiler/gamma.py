@@ -15,7 +15,11 @@ _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 
 
 
 def _split(name: str, x: Node) -> tuple[Node, Node, Node]:
-    """Whether the series serves; an argument for it; and SciPy's value elsewhere, or zero."""
+    """Split an argument between the series and SciPy.
+
+    The results are whether the series serves, an argument for it, and SciPy's value elsewhere or
+    zero.
+    """
     ordinary = (x > 1e-300) & (x < 1e30)
     rare = rarely(~ordinary, symbols.special(name), x)
     return ordinary, where(ordinary, x, 1.0), rare
@@ -51,7 +55,7 @@ def digamma(x: Node) -> Node:
 
 
 def trigamma(x: Node) -> Node:
-    """Torch's own series, which is good to nine digits."""
+    """The trigamma function by torch's own series, which is good to nine digits."""
     reflected = x < 0.5
     z = where(reflected, 1.0 - x, x)
     r = 1.0 / (z + 6.0)

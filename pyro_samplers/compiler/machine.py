@@ -13,7 +13,7 @@ _MAX_OPTIMISED_LINES = 30_000
 
 
 class MachineCode:
-    """The code lives as long as this object does.
+    """The machine code of one LLVM function, which lives as long as this object does.
 
     Python calls ``entry``, which changes stacks. Other native code calls ``address``.
     """

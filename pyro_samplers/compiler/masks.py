@@ -40,7 +40,10 @@ def masked_loop(
     carry: Any,
     until: Callable[[Any], Tensor] | None,
 ) -> tuple[Any, list[Any]]:
-    """All members make each pass, and those that have finished keep their carry."""
+    """Run a loop for a batch.
+
+    All members make each pass, and those that have finished keep their carry.
+    """
     outer = moving = batch.moving
     place, rows = batch.place, list[Any]()
     known = batch.on_host.get(id(count), count)
@@ -70,7 +73,7 @@ def masked_loop(
 
 
 class _Lookout:
-    """Asks whether any member still moves: on the CPU at each pass, and seldom on a device."""
+    """A test of whether any member still moves, made at each pass, but seldom on a device."""
 
     due = 1
 
@@ -87,7 +90,7 @@ class _Lookout:
 
 
 def _passes(count: Tensor | int) -> tuple[int, int]:
-    """The least and the most that a member makes."""
+    """The least and the most passes that a member makes."""
     if not torch.is_tensor(count):
         return count, count
     if count.dtype == torch.bool and not count.is_cpu:
@@ -99,7 +102,7 @@ def _passes(count: Tensor | int) -> tuple[int, int]:
 
 
 def _values(tensor: Any) -> Tensor:
-    """Those of all members."""
+    """A tensor's values for all members of the batch."""
     return get_unwrapped(tensor) if is_batchedtensor(tensor) else tensor
 
 
@@ -108,7 +111,10 @@ def _both(first: Tensor | None, second: Any) -> Tensor:
 
 
 def _near(value: Any) -> Tensor:
-    """``torch.where`` would copy a scalar to the device too, but wait for it."""
+    """A value as a tensor on the batch's device.
+
+    ``torch.where`` would copy a scalar to the device too, but wait for it.
+    """
     if not torch.is_tensor(value):
         return torch.full((), value, device=batch.device)
     return value.to(batch.device, non_blocking=True)

@@ -51,7 +51,7 @@ class Address(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """Fill a buffer by one call of a sampler for each element, with parameters from others."""
+    """A fill of a buffer by one call of a sampler for each element, with parameters from others."""
 
     address: int
     size: int

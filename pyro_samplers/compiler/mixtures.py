@@ -40,7 +40,7 @@ def _gap(x: Node, y: Node) -> Node:
 
 
 def _in_parts(term: Node, additions: int = _MAX_ADDITIONS) -> tuple[Node, Node, float]:
-    """The rest, the mass, and a bound on the mass."""
+    """Split a term into the rest, the mass, and a bound on the mass."""
     mixture = mixture_of(term)
     if mixture and mixture.bound < _MAX_MASS:
         return term.detail.rest, mixture.mass, mixture.bound

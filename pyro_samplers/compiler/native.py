@@ -119,7 +119,7 @@ class Native:
 
 @dataclasses.dataclass(frozen=True)
 class _Pointer:
-    """Stands for a compiled function among the arguments, and knows only how it is called."""
+    """A stand-in for a compiled function among the arguments, with only its signature."""
 
     number: int
     signature: Signature

@@ -174,7 +174,7 @@ def is_nan(node: Node) -> Node:
 
 
 def maximum(left: Node, right: Operand) -> Node:
-    """NaN if either is, as in torch."""
+    """The larger of two nodes. It is NaN if either is, as in torch."""
     return where((left < right) | is_nan(number(right)), right, left)
 
 
@@ -209,7 +209,10 @@ def _add(left: Node, right: Node) -> Node:
 
 
 def _multiply(left: Node, right: Node) -> Node:
-    """Scalars move to the front of a product, from where they can leave a sum and its loop."""
+    """The product of two nodes.
+
+    Scalars move to the front of a product, from where they can leave a sum and its loop.
+    """
     if not left.domain and not right.domain:
         return _product(left, right)
     (left_scale, left_part), (right_scale, right_part) = factor(left), factor(right)

@@ -27,7 +27,7 @@ class PoisoningRecorder(Recorder):
         self._values: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 
     def fail(self, reason: str) -> NoReturn:
-        """Raised as well, since the function cannot go on without its values."""
+        """Note a failure and raise it, since the function cannot go on without its values."""
         super().fail(reason)
         raise NotCompilable(reason)
 

@@ -25,7 +25,10 @@ Result = TypeVar("Result")
 
 
 def precisely(function: Callable[[Tensor], Result], argument: Tensor) -> tuple[Result, Result]:
-    """The result as torch rounds it, and without that. It and the argument must be float64."""
+    """A function's result as torch rounds it, and without that rounding.
+
+    The result and the argument must be float64.
+    """
     mode = _Float64Copies()
     argument = argument.clone()
     mode.follow(unwrapped(argument))

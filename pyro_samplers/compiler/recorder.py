@@ -90,16 +90,16 @@ class Recorder(TorchDispatchMode):
         return False  # skipping Dynamo imports it, which takes a second
 
     def fail(self, reason: str) -> None:
-        """Noted rather than raised, because the function might catch an exception."""
+        """Note why the function cannot compile, without raising, as it might catch that."""
         self.failure = self.failure or reason + _users_line()
 
     def give_up(self, reason: str) -> None:
-        """Raised as well, since the rest of so large a function would take long."""
+        """Note a failure and raise it, since the rest of so large a function would take long."""
         self.fail(reason)
         raise NotCompilable(reason)
 
     def storage_index(self, tensor: Tensor) -> int | None:
-        """None for data."""
+        """The number of a varying tensor's storage, or None for data."""
         is_strided = tensor.layout is torch.strided
         return self._storages.get(id(tensor.untyped_storage())) if is_strided else None
 
@@ -199,7 +199,10 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _note_factorisation(self) -> None:
-        """Raises only on request, as native code may succeed where float32 does not."""
+        """Note the line of a factorisation that may fail.
+
+        It raises only on request, as native code may succeed where float32 does not.
+        """
         line = _users_line()
         self.factorisations[line] = None
         if line == self.failing_factorisation:
@@ -216,7 +219,7 @@ class Recorder(TorchDispatchMode):
             raise
 
     def _adopt(self, tensor: Tensor) -> None:
-        """Data are about to be overwritten in part, so the tape needs the rest of them."""
+        """Make a data tensor a varying one, before a part of it is overwritten."""
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         everything = tensor.detach().as_strided((size,), (1,), 0)
         contents = self.describe(everything)

@@ -29,7 +29,10 @@ Step = Node | Sweep | Block
 
 
 class Schedule:
-    """Nodes that vary are no steps of their own: each sweep computes those that it needs."""
+    """The steps of a graph, in order.
+
+    Nodes that vary are no steps of their own: each sweep computes those that it needs.
+    """
 
     def __init__(self, roots: list[Node]) -> None:
         self.users: defaultdict[Node, list[Node]] = defaultdict(list)
@@ -67,7 +70,10 @@ def swept_domain(node: Node) -> Domain:
 
 
 def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | Sweep]:
-    """Scalars first, then the shortest loop, so that the long ones wait and take on more."""
+    """Order the nodes of one depth, and gather them into sweeps.
+
+    Scalars come first, then the shortest loop, so that the long ones wait and take on more.
+    """
     waiting = {node: len(args) for node, args in needs.items()}
     dependents = defaultdict(list)
     for node, args in needs.items():

@@ -35,7 +35,7 @@ _local = threading.local()
 
 
 class Stack:
-    """Address space, of which only the pages that are reached take memory."""
+    """A stack's address space, of which only the pages that are reached take memory."""
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -13,7 +13,9 @@ Region = tuple[Node, int]  # a buffer and an offset into it
 
 
 class Storage:
-    """Disjoint pieces written over a base: data, one scalar throughout, or a region of memory.
+    """A tensor's storage, as disjoint pieces written over a base.
+
+    The base is data, one scalar throughout, or a region of memory.
 
     Reading a window just as it was written returns the expression, which is what fuses loops.
     """
@@ -67,7 +69,7 @@ class Storage:
         self.place(window, node)
 
     def place(self, window: Window, node: Node) -> None:
-        """Write where no other piece lies."""
+        """Write a piece where no other lies."""
         self._settled = {}
         if window.domain and not node.domain and window.size == self.size:
             self.base, self._runs = node, {}

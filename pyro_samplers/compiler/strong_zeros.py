@@ -16,7 +16,10 @@ _MATRIX_PRODUCTS = {"mm", "mv", "dot", "bmm"}
 
 
 class StrongZeros(TorchDispatchMode):
-    """Enter it around ``torch.autograd.grad``. A gradient that was finite stays as it was."""
+    """A mode around ``torch.autograd.grad`` in which zero times anything is zero.
+
+    A gradient that was finite stays as it was.
+    """
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -28,7 +28,7 @@ _library.impl("cholesky_backward", _cholesky_backward, "CPU")
 
 
 class _Factor(torch.autograd.Function):
-    """Ties a finished Cholesky factor to its matrix, with a gradient that is one operator."""
+    """A finished Cholesky factor tied to its matrix, with a gradient that is one operator."""
 
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, lower: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def _conv1d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As a product with sliding windows."""
+    """A convolution in one dimension, as a product with sliding windows."""
     stride, padding, dilation = (
         x[0] if isinstance(x, tuple | list) else x for x in (stride, padding, dilation)
     )

@@ -54,7 +54,7 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
 
 
 def add_all(nodes: Iterable[Node]) -> Node:
-    """Add in pairs, so that the additions need not wait for one another."""
+    """Add nodes in pairs, so that the additions need not wait for one another."""
     terms = list(nodes) or [ZERO]
     while len(terms) > 1:
         pairs = zip(terms[::2], [*terms[1::2], ZERO], strict=False)

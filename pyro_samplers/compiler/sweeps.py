@@ -20,7 +20,10 @@ _WORTH_A_TAIL = 500  # with this many elements, the last pass gets code of its o
 
 
 class SweepEmitter:
-    """``kept`` maps the nodes that earlier sweeps stored to their place in the frame."""
+    """The writer of one loop nest.
+
+    ``kept`` maps the nodes that earlier sweeps stored to their place in the frame.
+    """
 
     def __init__(
         self,
@@ -72,7 +75,10 @@ class SweepEmitter:
             self._pass([*counters, str(self.length - apart)], masked=True)
 
     def _in_order(self) -> list[Node]:
-        """Each sink straight after what it needs, which keeps few values waiting in registers."""
+        """A sweep's nodes, with each sink straight after what it needs.
+
+        That keeps few values waiting in registers.
+        """
         ordered: dict[Node, None] = {}
         pending = [(sink, False) for sink in reversed(self.sinks)]
         while pending:

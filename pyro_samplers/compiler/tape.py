@@ -15,11 +15,11 @@ _last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 
 
 class NotCompilable(Exception):
-    """The function has to run in torch. The message says why."""
+    """The error of a function that has to run in torch. The message says why."""
 
 
 class CompilerFault(NotCompilable):
-    """The function ought to have compiled, and the compiler failed or got it wrong."""
+    """The error of a function that ought to have compiled, where the compiler is at fault."""
 
     def __str__(self) -> str:
         return f"{super().__str__()}. That is a fault of pyro_samplers, and not of the model"
@@ -37,7 +37,7 @@ class View(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A copy of a tensor that depends on neither."""
+    """A copy of a tensor that depends neither on the inputs nor on chance."""
 
     content: bytes
     dtype: str
@@ -63,7 +63,10 @@ class Data(NamedTuple):
 
 
 def _copied(values: np.ndarray, tensor: torch.Tensor) -> bytes:
-    """Comparing large data with their last copy is much faster than copying and hashing them."""
+    """The bytes of a tensor, shared with its last copy if it is large and unchanged.
+
+    Comparing is much faster than copying and hashing.
+    """
     if values.nbytes < _LARGE_BYTES:
         return values.tobytes("A")
     storage = tensor.untyped_storage()

@@ -75,7 +75,7 @@ def marks_going_to(mark: Callable[[Tensor], None]) -> Iterator[None]:
 
 @contextmanager
 def ties_ignored() -> Iterator[None]:
-    """Inside, decisions go by the float64 values, as either side of a tie will do."""
+    """A context in which decisions go by the float64 values, as either side of a tie will do."""
     before, ties.are_ignored = ties.are_ignored, True
     try:
         yield
@@ -89,7 +89,7 @@ def resolution(dtype: torch.dtype) -> float:
 
 
 def as_if_precise() -> AbstractContextManager[None]:
-    """Inside, torch runs the very operators that a recording holds."""
+    """A context in which torch runs the very operators that a recording holds."""
     return marks_going_to(lambda _: None)
 
 

@@ -59,7 +59,7 @@ def running(vectors: Vectors, combine: str, state: State, value: str) -> tuple[S
 
 
 def running_in_order(vectors: Vectors, combine: str, state: State, value: str) -> tuple[State, str]:
-    """The same, rounded as by a plain loop."""
+    """The new state and the running total at each lane, rounded as by a plain loop."""
     total = result = state[0]
     for lane in range(LANES):
         total = vectors.compute(combine, total, vectors.shuffle(value, "poison", [lane] * LANES))

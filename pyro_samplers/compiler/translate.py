@@ -87,7 +87,7 @@ class _Translator:
         return tuple(map(self.resolve, value)) if isinstance(value, tuple) else value
 
     def resolve_exactly(self, value: Any, dtype: torch.dtype) -> Any:
-        """As torch holds it for an operator that works in ``dtype``."""
+        """An operand as torch holds it for an operator that works in ``dtype``."""
         if not isinstance(value, View | Data):
             if isinstance(value, tuple):
                 return tuple([self.resolve_exactly(item, dtype) for item in value])

@@ -29,7 +29,7 @@ class Angles:
             self._is_angle[layout.spans[name]] = True
 
     def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """Also returns log |det ∂x/∂z|."""
+        """The coordinates z of a position x, and log |det ∂x/∂z|."""
         angles, log_slopes = _OFFSET.forward(position)
         log_volume = -torch.where(self._is_angle, log_slopes, 0.0).sum()
         return torch.where(self._is_angle, angles, position), log_volume
@@ -39,7 +39,10 @@ class Angles:
 
 
 def _is_circular(bijection: Bijection) -> bool:
-    """An interval of one turn is taken for a phase. If it is none, the walk is still valid."""
+    """Whether a site is an angle.
+
+    An interval of one turn is taken for a phase. If it is none, the walk is still valid.
+    """
     if isinstance(bijection, Between):
         turns = torch.as_tensor(bijection.upper - bijection.lower) / math.tau
         return bool(((turns - 1).abs() < 0.01).all())

@@ -14,14 +14,17 @@ Nest = TypeVar("Nest")
 
 @contextmanager
 def trying_autograd() -> Iterator[None]:
-    """A model may call ``float`` on a latent. Its author did not ask for the gradient."""
+    """A context without torch's warning about ``float`` of a latent that has a gradient.
+
+    The model's author did not ask for the gradient.
+    """
     with torch.inference_mode(False), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
         yield
 
 
 def fit_for_autograd(arguments: Nest) -> Nest:
-    """With copies of the tensors that were made in inference mode, which autograd refuses."""
+    """The argument with its tensors from inference mode copied, as autograd refuses them."""
     if not tree_any_only(Tensor, Tensor.is_inference, arguments):
         return arguments
     return tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, arguments)

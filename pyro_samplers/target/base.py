@@ -38,7 +38,7 @@ class Target(ABC):
 
     @cached_property
     def is_discrete(self) -> Tensor:
-        """For each coordinate of a position."""
+        """Whether each coordinate of a position is discrete."""
         flags = torch.zeros(self.unconstrained.size, dtype=torch.bool, device=self.device)
         for name in self.discrete:
             flags[self.unconstrained.spans[name]] = True
@@ -50,7 +50,7 @@ class Target(ABC):
         return set(self.unconstrained.dtypes.values()) != {torch.float64}
 
     def as_given(self, sites: dict[str, Tensor]) -> dict[str, Tensor]:
-        """With discrete sites in the dtypes that the model is given."""
+        """The sites' values, with discrete ones in the dtypes that the model is given."""
         return sites | {name: sites[name].to(kind.dtype) for name, kind in self.discrete.items()}
 
     def terms(self, position: Tensor) -> Tensor:
@@ -59,7 +59,10 @@ class Target(ABC):
 
     @abstractmethod
     def evaluate(self, position: Tensor) -> Evaluation:
-        """Evaluate differentiably. The density may be NaN or infinite, and Cholesky may raise."""
+        """Evaluate the target at a position, differentiably.
+
+        The density may be NaN or infinite, and Cholesky may raise.
+        """
 
     @abstractmethod
     def unconstrain(self, values: Tensor) -> Tensor:

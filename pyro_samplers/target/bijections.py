@@ -18,11 +18,13 @@ from .membership import contains
 
 
 class Bijection:
-    """The identity, and the base class of the others."""
+    """A map from unconstrained space onto a support. This base class is the identity."""
 
     @property
     def edge_rates(self) -> tuple[int, int]:
-        """Far down and far up, a value is about exp(-rate |free|) from an edge that it rounds to.
+        """The rates at which a value nears the edges that it rounds to.
+
+        Far down and far up, it is about exp(-rate |free|) from one.
 
         Zero where it never does, or where that loses no mass.
         """
@@ -94,7 +96,7 @@ class Between(Bijection):
 
 
 class OpenEnded(Bijection):
-    """An interval whose bounds are tensors that may be infinite in places."""
+    """The bijection onto an interval whose bounds are tensors that may be infinite in places."""
 
     def __init__(self, lower: Any, upper: Any) -> None:
         lower, upper = torch.as_tensor(lower), torch.as_tensor(upper)
@@ -126,7 +128,10 @@ def wrap_angle(angle: Tensor) -> Tensor:
 
 
 class Circle(Bijection):
-    """Angles in [-pi, pi), cut open opposite ``centre``, where the prior has least mass."""
+    """The bijection onto angles in [-pi, pi).
+
+    It cuts the circle open opposite ``centre``, where the prior has least mass.
+    """
 
     def __init__(self, centre: Tensor) -> None:
         self.centre = centre
@@ -150,7 +155,7 @@ class CheckedByRoundTrip(Bijection):
 
 
 class LowerCholesky(CheckedByRoundTrip):
-    """Lower triangular matrices with a positive diagonal, from their entries row by row."""
+    """The bijection onto lower triangular matrices with a positive diagonal, row by row."""
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
         side = math.isqrt(2 * free.shape[-1])

@@ -35,7 +35,7 @@ _COMPONENT = "components."
 
 
 def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
-    """All but the form of a matrix, which set-up tests once."""
+    """The guard that tests all but the form of a matrix, which set-up tests once."""
     return not is_matrix_form(constraint)
 
 
@@ -44,12 +44,15 @@ def guard_values(label: str, tensor: Tensor, constraint: Any) -> bool:
 
 
 def guard_mixture_components(label: str, tensor: Tensor, constraint: Any) -> bool:
-    """The only conditions that can fail at a point of positive density."""
+    """The guard that tests only the conditions of a mixture's components.
+
+    No others can fail at a point of positive density.
+    """
     return _COMPONENT in label and not is_matrix_form(constraint)
 
 
 def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -> Tensor:
-    """``log_prob`` over the batch shape of the site's core, before masks and scale."""
+    """A site's ``log_prob`` over the batch shape of its core, before masks and scale."""
     value = scorable(site)
     if stand_in is not None and isinstance(site.mask, Tensor):
         value = torch.where(pad_right(site.mask, len(site.core.event_shape)), value, stand_in)
@@ -94,7 +97,7 @@ def weighted(site: Site, terms: Tensor) -> Tensor:
 
 
 def total(terms: Tensor) -> Tensor:
-    """Sum in float64, so that rounding in a long sum does not decide acceptance."""
+    """Sum terms in float64, so that rounding in a long sum does not decide acceptance."""
     return terms.sum(dtype=torch.float64) if terms.dim() else terms.double()
 
 

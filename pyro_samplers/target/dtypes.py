@@ -19,7 +19,9 @@ LARGEST = float(np.finfo(np.float64).max)  #: stands for a value that overflows 
 
 
 class DrawDtypes:
-    """Learns from flat float64 values, of shape (..., size), which sites need to stay that wide.
+    """The dtype of each site's draws.
+
+    It learns from flat float64 values, of shape (..., size), which sites need to stay that wide.
 
     One does if it leaves its dtype's range, if it is a whole number that the dtype cannot hold, or
     if the dtype's floats lie so far apart that many different draws would become one.
@@ -70,7 +72,7 @@ class DrawDtypes:
         return sites
 
     def _keep_below_one(self, rounded: Tensor, exact: Tensor, span: slice) -> None:
-        """A probability that is now and then within rounding of 1 stays inside its support."""
+        """Keep inside its support a probability that is now and then within rounding of 1."""
         if (at_one := rounded.abs() == 1).any():
             at_one &= (exact.abs() < 1) & torch.from_numpy(self._may_crowd[span])
             rounded[at_one] *= 1 - torch.finfo(rounded.dtype).eps / 2
@@ -105,7 +107,10 @@ def narrowed(
 
 @np.errstate(all="ignore")
 def _crowded(rows: np.ndarray, eps: np.ndarray) -> np.ndarray:
-    """For each column. Repeats, as after a rejection, count once."""
+    """Whether rounding would merge too many of each column's values.
+
+    Repeats, as after a rejection, count once.
+    """
     ordered = np.sort(rows.T)
     is_repeat = np.diff(ordered) <= _NOISE * np.abs(ordered[:, 1:])
     ordered[:, 1:][is_repeat] = np.nan

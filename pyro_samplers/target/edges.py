@@ -47,7 +47,7 @@ class BetaEdges(Between):
 
 
 class DirichletEdges(CheckedByRoundTrip):
-    """Stick breaking, in logarithms."""
+    """The bijection of a Dirichlet site: stick breaking, in logarithms."""
 
     def __init__(self, concentration: Tensor | float) -> None:
         self.concentration = concentration
@@ -68,7 +68,9 @@ class DirichletEdges(CheckedByRoundTrip):
 
 
 class CorrelationEdges(CheckedByRoundTrip):
-    """Cholesky factors of correlation matrices. Each row breaks a stick, in logarithms.
+    """The bijection onto Cholesky factors of correlation matrices.
+
+    Each row breaks a stick, in logarithms.
 
     LKJ's density reads only the diagonal, which so stays exact where a correlation rounds to 1.
     """

@@ -11,7 +11,10 @@ FAILED_EVALUATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError, Arithmetic
 
 
 class ModelError(ValueError):
-    """The model cannot be sampled as written. The message says where, and what to change."""
+    """The error of a model that cannot be sampled as written.
+
+    The message says where, and what to change.
+    """
 
 
 def raise_if_claimed(error: Exception) -> None:

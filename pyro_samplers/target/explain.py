@@ -18,7 +18,10 @@ _MOST_TERMS_SEARCHED = 200
 def explain(
     terms_at: Terms, layout: Layout, position: Tensor, violations: Callable[[], list[str]] = list
 ) -> str:
-    """``violations`` gives a sentence for each support or parameter range that is not kept."""
+    """Say in sentences what is not finite at a position.
+
+    ``violations`` gives a sentence for each support or parameter range that is not kept.
+    """
     position = position.detach()
     if outside := _not_finite(layout, position):
         return f"The value of {listed(outside)} is not finite or is outside its support."

@@ -20,7 +20,7 @@ class Standardised:
         self.scaled: set[str] = set()
 
     def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """Also returns log |det ∂x/∂z|."""
+        """The coordinates z of a position x, and log |det ∂x/∂z|."""
         parts, volumes = self._parts(position), []
 
         def free_value(site: Site) -> Tensor:
@@ -37,7 +37,7 @@ class Standardised:
         return self.unchart(z)[0]
 
     def unchart(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """x, and each coordinate's term of log |det ∂x/∂z|."""
+        """The position x at coordinates z, and each coordinate's term of log |det ∂x/∂z|."""
         parts = self._parts(z)
         log_scales = {name: torch.zeros_like(part) for name, part in parts.items()}
 
@@ -51,7 +51,10 @@ class Standardised:
         return self._target.unconstrained.pack(parts), self._target.unconstrained.pack(log_scales)
 
     def _parts(self, position: Tensor) -> dict[str, Tensor]:
-        """In float64, so that the way there and back loses nothing to a float32 model."""
+        """Split a position into its sites.
+
+        They stay in float64, so that the way there and back loses nothing to a float32 model.
+        """
         layout = self._target.unconstrained
         return {n: position[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()}
 
@@ -63,7 +66,9 @@ class Standardised:
 
 
 class Hierarchy(Standardised):
-    """Standardises the sites whose scales depend on continuous ones, the ``walked`` sites.
+    """Coordinates that standardise the sites whose scales depend on continuous ones.
+
+    Those continuous ones are the ``walked`` sites.
 
     Both kinds are among ``sites``. If ``is_tied``, the walked may have to move together, as a
     Gamma's shape and rate do to keep its mean.
@@ -76,7 +81,7 @@ class Hierarchy(Standardised):
         self._find_dependence(sites, example)
 
     def _find_dependence(self, sites: Collection[str], example: Tensor) -> None:
-        """As far as autograd sees it."""
+        """Find which sites' scales depend on which latents, as far as autograd sees it."""
         parts, found = self._parts(example.detach().clone()), {}
         moving = [name for name in sites if name not in self._target.discrete]
 

@@ -84,7 +84,10 @@ class Latent:
 
     @property
     def value_dtype(self) -> torch.dtype:
-        """What the model is given. Flat vectors and draws are floats even for a Categorical."""
+        """The dtype that the model is given.
+
+        Flat vectors and draws are floats even for a Categorical.
+        """
         return self.lattice.dtype if self.lattice else self.dtype
 
     def bijection(self, site: Site) -> Bijection:

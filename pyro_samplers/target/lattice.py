@@ -41,7 +41,10 @@ class Lattice:
 
     @classmethod
     def of(cls, fn: Any) -> "Lattice":
-        """Raises NotImplementedError for a support that is not a range of integers."""
+        """The lattice of a distribution.
+
+        It raises NotImplementedError for a support that is not a range of integers.
+        """
         support, example = _support(fn), fn.sample()
         dtype = example.dtype
         if isinstance(fn, _COUNTS_WITH_A_TOTAL):
@@ -73,7 +76,7 @@ class Lattice:
 
 
 def _support(fn: Any) -> Any:
-    """A mixture has its components' support, if they share one."""
+    """A distribution's support. A mixture has its components', if they share one."""
     if isinstance(fn, MixtureSameFamily):
         shared = _support(fn.component_distribution)
         if any(isinstance(limit, Tensor) for limit in bounds(shared)):
@@ -84,7 +87,10 @@ def _support(fn: Any) -> Any:
 
 
 class _Discrete(Bijection):
-    """The log Jacobian is 0 on the support. Off it, it is -inf and the value a valid one."""
+    """The bijection of a discrete site.
+
+    The log Jacobian is 0 on the support. Off it, it is -inf and the value a valid one.
+    """
 
     def __init__(self, dtype: torch.dtype, limit: Any) -> None:
         self.dtype, self.limit = dtype, limit

@@ -11,7 +11,7 @@ from .errors import listed
 
 
 class Layout:
-    """Packs named tensors into one float64 vector, in the sorted order of their names."""
+    """The places of named tensors in one float64 vector, in the sorted order of their names."""
 
     def __init__(
         self,
@@ -83,7 +83,10 @@ class Layout:
 
 
 def as_tensor(value: Any, **options: Any) -> Tensor:
-    """Also takes what torch refuses: pandas objects, and arrays that are reversed or read-only."""
+    """A user's value as a tensor.
+
+    It also takes what torch refuses: pandas objects, and arrays that are reversed or read-only.
+    """
     is_array = hasattr(value, "__array__") and not isinstance(value, Tensor)
     return torch.as_tensor(np.array(value) if is_array else value, **options)
 

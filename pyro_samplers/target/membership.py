@@ -43,7 +43,10 @@ _OTHERS = (
 
 
 def is_matrix_form(constraint: Any) -> bool:
-    """Whether it only asks for a symmetric or triangular matrix, which takes a mistake to fail."""
+    """Whether a constraint only asks for a symmetric or triangular matrix.
+
+    It takes a mistake to fail that.
+    """
     return elementary(constraint) in (constraints.symmetric, constraints.lower_triangular)
 
 
@@ -136,7 +139,10 @@ def _in_parts(constraint: Any, value: Tensor, only_bounds: bool) -> Tensor:
 
 
 def _is_such_a_matrix(constraint: Any, matrix: Tensor) -> Tensor:
-    """NaN has any form, as it comes of an overflow at this point and not of a mistake."""
+    """Whether a matrix has the form that a constraint asks for.
+
+    NaN has any form, as it comes of an overflow at this point and not of a mistake.
+    """
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).unsqueeze(-1).abs()
     if constraint in _SYMMETRIC:
         wrong = (matrix - matrix.mT).abs() > _ASYMMETRY * diagonal.sqrt() * diagonal.sqrt().mT

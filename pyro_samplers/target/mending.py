@@ -49,7 +49,10 @@ def _blamed(values: Tensor, faults: list[Tensor]) -> Tensor:
 
 
 def _any(values: Tensor, lattice: Lattice) -> Tensor:
-    """Uniform over a finite range, and uniform in the logarithm for a count."""
+    """Random values for a discrete site.
+
+    They are uniform over a finite range, and uniform in the logarithm for a count.
+    """
     uniform = torch.rand_like(values)
     offset = uniform * lattice.size if lattice.size else _LARGEST_COUNT**uniform - 1
     return lattice.low + offset.floor()

@@ -20,7 +20,7 @@ class Plate(NamedTuple):
 
 
 class WholeData:
-    """Calls ``model`` as if no plate had a ``subsample_size``.
+    """A model that runs as if no plate had a ``subsample_size``.
 
     Attributes:
         plates: The plates that asked for a subsample so far, by name.
@@ -33,7 +33,7 @@ class WholeData:
 
     @contextmanager
     def taking(self, plates: Sequence[Plate], rows: Sequence[Tensor]) -> Iterator[None]:
-        """Inside, each plate takes its rows, and Pyro scales it up to its full size."""
+        """A context in which each plate takes its rows, and Pyro scales it up to its full size."""
         with PYRO_LOCK:
             self._rows = {plate.name: taken for plate, taken in zip(plates, rows, strict=True)}
             try:

@@ -67,7 +67,10 @@ class ModelTarget(Target):
         self.unconstrained = Layout(free_shapes, dtypes, self.device)
 
     def _find_piles(self, start: Tensor) -> None:
-        """The sites that have any become float64, which resolves them up to their limits."""
+        """Find the mass that is piled at the bounds of intervals.
+
+        The sites that have any become float64, which resolves them up to their limits.
+        """
         intervals = {name: onto for name, onto in self.bijections.items() if type(onto) is Between}
         if not intervals or (piles := Piles.suspected(self, intervals, start)) is None:
             return
@@ -80,12 +83,12 @@ class ModelTarget(Target):
 
     @property
     def piled_sites(self) -> list[str]:
-        """Those whose density is continued beyond the rounding of a bound."""
+        """The sites whose density is continued beyond the rounding of a bound."""
         return self._piles.sites(self) if self._piles else []
 
     @cached_property
     def bijections(self) -> dict[str, Bijection]:
-        """Each latent's as it was first seen, if its density was finite there."""
+        """Each latent's bijection as it was first seen, if its density was finite there."""
         with isolated():
             return {n: self._latents[n].bijection(site) for n, site in self._prototypes.items()}
 
@@ -110,7 +113,7 @@ class ModelTarget(Target):
         return torch.cat([terms.reshape(-1).double() for terms in self.shaped_terms(position)])
 
     def shaped_terms(self, position: Tensor) -> list[Tensor]:
-        """The same, with each site's in the shape of its plates."""
+        """The terms of the log density, with each site's in the shape of its plates."""
         return self._score(position).terms
 
     def unconstrain(self, values: Tensor) -> Tensor:
@@ -174,7 +177,10 @@ class ModelTarget(Target):
         return self.unconstrained.pack(free).detach()
 
     def draw_dispersed(self, count: int) -> Tensor:
-        """Even rows are uniform on (-2, 2); odd ones follow the priors as first seen."""
+        """Draw widely spread positions.
+
+        Even rows are uniform on (-2, 2); odd ones follow the priors as first seen.
+        """
         starts = self._draw_uniform(count)
         if count < 2:
             return starts

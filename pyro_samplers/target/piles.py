@@ -22,7 +22,7 @@ _MOST_SLOPE = 0.45  # a density that falls faster has next to no mass within rou
 
 
 class Piles(NamedTuple):
-    """For each coordinate, the limits beyond which the log density is a straight line."""
+    """The limits in each coordinate beyond which the log density is a straight line."""
 
     low: Tensor
     high: Tensor
@@ -31,7 +31,7 @@ class Piles(NamedTuple):
     def suspected(
         cls, target: Target, intervals: Mapping[str, Between], start: Tensor
     ) -> Piles | None:
-        """At the bounds towards which the log density falls slowly."""
+        """The piles at the bounds towards which the log density falls slowly, if any."""
         low, high = torch.full_like(start, -math.inf), torch.full_like(start, math.inf)
         for name, onto in intervals.items():
             span, shape = target.unconstrained.spans[name], target.unconstrained.shapes[name]
@@ -45,7 +45,10 @@ class Piles(NamedTuple):
         return cls(low, high)._where(falls_slowly)
 
     def confirmed(self, target: Target, start: Tensor) -> Piles | None:
-        """Those where it falls in a straight line. ``target`` must have their sites in float64."""
+        """The piles towards which the log density falls in a straight line, if any.
+
+        ``target`` must have their sites in float64.
+        """
 
         def is_straight(limits: Tensor) -> Tensor:
             slope, inner = (_fall(target, start, limits, inside) for inside in (0.0, STEP))

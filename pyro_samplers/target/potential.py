@@ -73,7 +73,10 @@ class PotentialTarget(Target):
         return self._start.clone()
 
     def draw_dispersed(self, count: int) -> Tensor:
-        """Even rows are uniform on (-2, 2); odd ones are spread as widely around the start."""
+        """Draw widely spread positions.
+
+        Even rows are uniform on (-2, 2); odd ones are spread as widely around the start.
+        """
         starts = self._draw_uniform(count)
         starts[1::2] += self._start
         return starts

@@ -45,7 +45,7 @@ def steps_inside(free: Tensor, low: Any, high: Any, dims: int) -> tuple[Tensor, 
 
 
 def slopes_at(log_density: LogDensity, edge: Tensor, inwards: Tensor | float) -> Tensor:
-    """How fast the log density rises from ``edge``. NaN unless it does so in a straight line."""
+    """The slopes at which the log density rises from ``edge``, or NaN if it is not straight."""
     outer, middle, inner = (log_density(edge + inwards * STEP * count) for count in range(3))
     slope = (middle - outer) / STEP
     return torch.where(((inner - middle) / STEP - slope).abs() < SLOPE_TOLERANCE, slope, math.nan)

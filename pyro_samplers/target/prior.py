@@ -20,7 +20,7 @@ class PriorTarget(ModelTarget):
 
     @property
     def order(self) -> list[str]:
-        """The latents as the model samples them."""
+        """The latents in the order in which the model samples them."""
         return list(self._latents)
 
     def evaluate(self, position: Tensor) -> Evaluation:
@@ -34,7 +34,7 @@ class PriorTarget(ModelTarget):
         return torch.cat([part.reshape(-1).double() for part in (*densities, *jacobians.values())])
 
     def log_jacobian(self, sites: Collection[str], position: Tensor) -> Tensor:
-        """Of these sites alone."""
+        """The log Jacobian of these sites alone."""
         jacobians = self._parts(position)[2]
         return self.add_up(total(jacobians[name]) for name in sites if name in jacobians)
 

@@ -21,11 +21,17 @@ PYRO_LOCK = threading.RLock()
 
 
 class StopModel(BaseException):
-    """Raised by a callback that has seen enough. A model's ``except Exception`` lets it pass."""
+    """The signal of a callback that has seen enough.
+
+    A model's ``except Exception`` lets it pass.
+    """
 
 
 class _NeverValidate:
-    """Outranks an instance's own flag, which ``expand`` copies from the default of its day."""
+    """A descriptor that turns validation off for every distribution.
+
+    It outranks an instance's own flag, which ``expand`` copies from the default of its day.
+    """
 
     def __get__(self, instance: Any, owner: type | None = None) -> bool:
         return False

@@ -55,7 +55,7 @@ class Seeding:
 
     @contextmanager
     def samplers_draws(self) -> Iterator[None]:
-        """For the sampler to draw in the middle of a run of the steadied model."""
+        """A context in which the sampler draws, in the middle of a run of the steadied model."""
         self._swap()
         try:
             with draws_repeat(False):
@@ -70,7 +70,10 @@ class Seeding:
 
 
 def refuse_hidden_draws(run: Run, model: Any) -> Seeding:
-    """Call ``run`` once, and more often only if a generator that ``model`` can reach moves."""
+    """Raise if the log density draws random numbers, or else say how the model seeds.
+
+    It calls ``run`` once, and more often only if a generator that ``model`` can reach moves.
+    """
     with PYRO_LOCK:
         state = torch.get_rng_state()
         torch.rand(())  # or else seeding could lead to the very state that it started from
@@ -103,7 +106,10 @@ def _random(source: str) -> ModelError:
 
 
 def _moved_by(action: Callable[[], Any], generators: list[Any]) -> list[Any]:
-    """``random.SystemRandom`` among the results stands for a generator with a fresh seed."""
+    """The generators that an action draws from.
+
+    ``random.SystemRandom`` among the results stands for a generator with a fresh seed.
+    """
     watched = [each for each in generators if each is not random.SystemRandom]
     before = [state_of(each) for each in watched]
     with _noting_fresh_seeds() as has_seeded:
@@ -113,7 +119,7 @@ def _moved_by(action: Callable[[], Any], generators: list[Any]) -> list[Any]:
 
 
 def _keep_moving(run: Run, generators: list[Any]) -> bool:
-    """Whether one of them moves in every run, and never in a pause as long as a run."""
+    """Whether a generator moves in every run, and never in a pause as long as a run."""
     for _ in range(_ROUNDS):
         if not generators:
             return False
@@ -148,7 +154,7 @@ def _noting_fresh_seeds() -> Iterator[Callable[[], bool]]:
 
 
 class _Influence(TorchDispatchMode):
-    """Follows the numbers that torch draws on this thread through every operator."""
+    """A mode that follows the numbers that torch draws on this thread through every operator."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -165,7 +171,10 @@ class _Influence(TorchDispatchMode):
         return self._has_left_torch or self._is_random(terms)
 
     def note_leaving(self, nest: Any) -> None:
-        """A distribution's own rejection loop does no harm, as its result is followed anyway."""
+        """Note if a random value leaves torch.
+
+        A distribution's own rejection loop does no harm, as its result is followed anyway.
+        """
         if self._is_random(nest):
             modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
             self._has_left_torch |= not any(name.startswith(_SAMPLERS) for name in modules)
@@ -185,7 +194,7 @@ class _Influence(TorchDispatchMode):
 
 
 class _Exports(TorchFunctionMode):
-    """Sees the ways out of torch that are no operators."""
+    """A mode that sees the ways out of torch that are no operators."""
 
     def __init__(self, note: Callable[[Any], None]) -> None:
         super().__init__()

@@ -28,7 +28,10 @@ def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
 
 
 def _positive_part(logits: Tensor) -> Tensor:
-    """Torch's formula adds and takes away half the total count in the gradient."""
+    """The logits where they are positive, and zero elsewhere.
+
+    Torch's formula adds and takes away half the total count in the gradient.
+    """
     return logits.maximum(logits.new_zeros(()))
 
 
@@ -57,7 +60,10 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
 
 @contextmanager
 def unreplaced() -> Iterator[None]:
-    """Torch's own scores, which the first checkpoints hold. The caller must hold Pyro's lock."""
+    """A context with torch's own scores, which the first checkpoints hold.
+
+    The caller must hold Pyro's lock.
+    """
     all_of_them, _REPLACEMENTS[:] = _REPLACEMENTS[:], []
     try:
         yield
@@ -67,7 +73,10 @@ def unreplaced() -> Iterator[None]:
 
 @contextmanager
 def rounding_less() -> Iterator[None]:
-    """Replacing the functions reaches distributions inside others, and inside a ``pyro.factor``."""
+    """A context in which the replacements are in force.
+
+    They reach distributions inside others, and inside a ``pyro.factor``.
+    """
     before = [getattr(owner, name) for owner, name, _ in _REPLACEMENTS]
     for owner, name, function in _REPLACEMENTS:
         setattr(owner, name, function)

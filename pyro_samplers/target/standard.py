@@ -33,7 +33,10 @@ _LOCATION_SCALE = (
 
 
 class Standard(NamedTuple):
-    """x = loc + scale z. It need only be roughly right, since a Metropolis test follows."""
+    """A location and a scale, with x = loc + scale z.
+
+    They need only be roughly right, since a Metropolis test follows.
+    """
 
     loc: Tensor
     scale: Tensor
@@ -46,7 +49,7 @@ class Standard(NamedTuple):
         return self.scale.diagonal(dim1=-2, dim2=-1) if self.is_factor else self.scale
 
     def whitened(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """z, and the logarithm of the scale for each element."""
+        """The standardised value z, and the logarithm of the scale for each element."""
         offset, scale = x - self.loc.double(), self.scale.double()
         if not self.is_factor:
             return offset / scale, scale.log().expand(x.shape)
@@ -64,7 +67,7 @@ class Standard(NamedTuple):
 
 
 def standard_of(fn: Any) -> Standard | None:
-    """None for a family that it does not know."""
+    """A distribution's location and scale, or None for a family that is not known here."""
     if isinstance(fn, _LOCATION_SCALE):
         return Standard(fn.loc, fn.scale)
     if isinstance(fn, torch.distributions.MultivariateNormal | dist.MultivariateStudentT):
@@ -108,12 +111,15 @@ def _of_real(fn: Any) -> Standard | None:
 
 
 def _is_linked(fn: Any) -> bool:
-    """Whether its unconstrained value is its base's value, as for a log-normal."""
+    """Whether a distribution's unconstrained value is its base's value, as for a log-normal."""
     steps = fn.transforms if isinstance(fn, TransformedDistribution) else ()
     return len(steps) == 1 and isinstance(steps[0], ExpTransform | SigmoidTransform)
 
 
 def _of_log_ratio(mode: Tensor, *shapes: Tensor) -> Standard:
-    """The logarithm of a Gamma(a) has variance ψ'(a), which is near 1/a + 1/a²."""
+    """The location and scale of the logarithm of a Gamma, or of a ratio of two.
+
+    The logarithm of a Gamma(a) has variance ψ'(a), which is near 1/a + 1/a².
+    """
     variance: Any = sum((1 + 1 / shape) / shape for shape in shapes)
     return Standard(mode.log(), variance.sqrt(), is_tied=True)

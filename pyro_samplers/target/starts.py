@@ -27,7 +27,7 @@ def uniform_radius(strategy: InitStrategy) -> float | None:
 
 
 def init_messenger(strategy: InitStrategy) -> InitMessenger:
-    """Pyro's own messenger, because reparameterisers ask it for the original site's value."""
+    """Pyro's own messenger for a strategy, which reparameterisers ask for a site's value."""
 
     def suggest(msg: Any) -> Tensor | None:
         if uniform_radius(strategy) is not None:

@@ -40,7 +40,7 @@ def has_discrete_support(fn: Any) -> bool:
 
 
 def elementary(constraint: Any) -> Any:
-    """Strip ``constraints.independent``."""
+    """A constraint without the ``constraints.independent`` around it."""
     while isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint
     return constraint

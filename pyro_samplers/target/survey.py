@@ -76,7 +76,10 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
 
 
 def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:
-    """A prior such as ``Normal(0, 1)`` is on the CPU, and its site joins the data on a device."""
+    """The latents, moved to the device that the data are on.
+
+    A prior such as ``Normal(0, 1)`` is on the CPU all the same.
+    """
     values = [inspection.site.value for inspection in seen.values()]
     device = next((x.device for x in values if torch.is_tensor(x) and not x.is_cpu), None)
     if device is None:

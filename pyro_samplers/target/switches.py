@@ -43,7 +43,7 @@ class Switches(Standardised):
                 self.spiked += [name] if np.median(contrasts) > _LARGE_CONTRAST else []
 
     def _contrasts(self, position: Tensor) -> dict[str, float]:
-        """For each site that the discrete values change, its widest scale over its narrowest."""
+        """The widest scale over the narrowest, for each site that the discrete values change."""
         here = self._standards(position)
         found: dict[str, float] = {}
         for other in self._with_other_values(position) if here else ():
@@ -61,7 +61,10 @@ class Switches(Standardised):
         return found
 
     def _standards(self, position: Tensor, centred: Collection[str] = ()) -> dict[str, Standard]:
-        """Of the sites that follow a discrete one. The ``centred`` are put at loc + scale."""
+        """The locations and scales of the sites that follow a discrete one.
+
+        The ``centred`` are put at loc + scale.
+        """
         parts, discrete, found = self._parts(position), [], {}
 
         def free_value(site: Site) -> Tensor:
@@ -92,7 +95,7 @@ class Switches(Standardised):
 
 
 def _contrast(first: Standard, second: Standard) -> float:
-    """The largest over the elements, or 0 if none differs."""
+    """The largest contrast of scales over the elements, or 0 if none differs."""
     scales = first.widths, second.widths
     shift = (first.loc - second.loc).abs() / _SHIFT_PER_CONTRAST
     contrast = (shift + torch.maximum(*scales)) / torch.minimum(*scales)

@@ -1,4 +1,4 @@
-"""The same remedy as in ``edges``, for distributions that are built from others.
+"""Bijections that resolve edges as in ``edges``, for distributions built from others.
 
 The density of the unconstrained value follows from their parts, with no trip through the rounded
 value. What ``log_prob`` then gives for that value is taken back, so it has only to be finite.
@@ -40,7 +40,7 @@ _LINEAR_BEYOND = 40.0  # where log(1 - x^a) falls as the logit of x rises
 
 @dataclass(frozen=True)
 class Unrounded(CheckedByRoundTrip):
-    """The value is ``origin + extent * share``, and ``onto`` gives the share."""
+    """The bijection onto ``origin + extent * share``, where ``onto`` gives the share."""
 
     fn: Any
     log_density: Callable[[Tensor], Tensor]  #: of the unconstrained value
@@ -74,7 +74,10 @@ class Unrounded(CheckedByRoundTrip):
 
 @dataclass(frozen=True)
 class UnroundedOrder(CheckedByRoundTrip):
-    """For ``OrderedTransform`` of ``base``, whose sums round a small gap away after a large one."""
+    """The bijection for ``OrderedTransform`` of ``base``.
+
+    That one's sums round a small gap away after a large one.
+    """
 
     fn: Any
     base: Any
@@ -95,7 +98,10 @@ class UnroundedOrder(CheckedByRoundTrip):
 
 @dataclass(frozen=True)
 class UnroundedCorrelation(CheckedByRoundTrip):
-    """For ``LKJ``. The model sees a matrix that is just far enough from singular to factorise."""
+    """The bijection for ``LKJ``.
+
+    The model sees a matrix that is just far enough from singular to factorise.
+    """
 
     fn: Any
 
@@ -120,7 +126,7 @@ def _regular(correlation: Tensor) -> Tensor:
 
 
 def unrounded_array(fn: Any) -> Bijection | None:
-    """For an ordered vector or a correlation matrix. None if ``fn`` is neither."""
+    """The bijection of an ordered vector or a correlation matrix, or None for any other."""
     if getattr(type(fn), "log_prob", None) is not TransformedDistribution.log_prob:
         return None
     if isinstance(fn, dist.LKJ):
@@ -135,14 +141,14 @@ def unrounded_array(fn: Any) -> Bijection | None:
 
 
 def _on_the_real_line(base: Any, steps: list[Any]) -> Any:
-    """``base`` after these transforms, if that can take any real value."""
+    """The distribution of ``base`` after these transforms, if that can take any real value."""
     inner = TransformedDistribution(base, steps, validate_args=False) if steps else base
     is_real = elementary(declared_support(inner)) is constraints.real
     return inner if is_real and not hides_its_support(inner) else None
 
 
 def unrounded(fn: Any) -> Unrounded | None:
-    """None if ``fn`` has no such form."""
+    """The bijection that resolves the edges of ``fn``, or None if it has no such form."""
     log_prob, support = (getattr(type(fn), name, None) for name in ("log_prob", "support"))
     if log_prob is MixtureSameFamily.log_prob and support is MixtureSameFamily.support:
         return _mixture(fn)
@@ -160,7 +166,7 @@ def _core(fn: Any) -> Any:
 
 
 def _part(fn: Any) -> Unrounded | None:
-    """As ``unrounded``, but also for what needs none by itself."""
+    """The result of ``unrounded``, but also for a distribution that needs none by itself."""
     core = _core(fn)
     edges = edges_of(core)
     if edges is None and (whole := unrounded(fn)):
@@ -217,7 +223,7 @@ def _transformed(fn: Any) -> Unrounded | None:
 
 
 def _squashed(base: Any, steps: list[Any]) -> Unrounded | None:
-    """If the last step takes the real line to an interval or a simplex."""
+    """The bijection for a last step from the real line to an interval or a simplex, if any."""
     kind = type(steps[-1])
     if kind not in (
         transforms.SigmoidTransform,

@@ -56,7 +56,10 @@ def _lapack_cholesky(x: Array) -> list[Array]:
 
 @rule("pyro_samplers::cholesky_backward")
 def cholesky_backward(grad: Array, lower: Array) -> Array:
-    """Undo the factorisation from its last column to its first, in a sixth of torch's work."""
+    """The gradient of a Cholesky factor, in a sixth of torch's work.
+
+    It undoes the factorisation from its last column to its first.
+    """
     if grad.shape[-1] <= _MAX_UNROLLED:
         doubled = _unrolled_backward(grad, lower)
     else:

@@ -16,7 +16,10 @@ from .rules import rule
 def running_total(
     combine: str, x: Array, dim: int, dtype: Any = None, in_order: bool = False
 ) -> Array:
-    """``in_order`` takes in one element at a time, as torch does. That is slower."""
+    """The running sum or product along an axis.
+
+    ``in_order`` takes in one element at a time, as torch does. That is slower.
+    """
     step = partial(apply, combine) if in_order else PAIRWISE[combine]
     if not x.ndim or not x.size:
         return x
@@ -45,7 +48,10 @@ def cumprod(x: Array, dim: int, dtype: Any = None) -> Array:
 
 @rule("logcumsumexp")
 def logcumsumexp(x: Array, dim: int) -> Array:
-    """Each step doubles the stretch that an element has taken in."""
+    """The running logsumexp along an axis.
+
+    Each step doubles the stretch that an element has taken in.
+    """
     length = x.shape[dim] if x.ndim else 0
     for reach in (2**step for step in range(max(length - 1, 0).bit_length())):
         earlier, later = (x.narrow(dim, start, length - reach) for start in (0, reach))

@@ -26,7 +26,10 @@ class Output(NamedTuple):
 def call(
     address: int, output: Node, *arguments: str | int | float | Array | Input | Output
 ) -> Node:
-    """Arrays are read-only arguments. Returns the new version of ``output``."""
+    """Call a Fortran routine, and return the new version of ``output``.
+
+    Arrays are read-only arguments.
+    """
     operands, passed = [output], list[object]()
     for argument in arguments:
         if isinstance(argument, Array | Input):

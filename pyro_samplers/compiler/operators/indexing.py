@@ -64,7 +64,7 @@ def _checked(effects: Effects, index: Array, size: int, wraps: bool) -> Array:
 
 
 def _flat_positions(shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
-    """From one index for each axis. They broadcast."""
+    """Positions in the flattened array, from one index for each axis. They broadcast."""
     result = broadcast_shape(indices)
     terms = list(zip(indices, dense_strides(shape), strict=True))
     known = sum((i.data * stride for i, stride in terms if i.data is not None), np.zeros(()))
@@ -76,7 +76,10 @@ def _flat_positions(shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
 
 
 def _advanced_positions(effects: Effects, x: Array, indices: Sequence[Array | None]) -> Array:
-    """NumPy's rule: the indexed axes are replaced where they stand, or first if they lie apart."""
+    """The positions that advanced indexing selects.
+
+    By NumPy's rule the indexed axes are replaced where they stand, or first if they lie apart.
+    """
     per_axis: list[Array | None] = []
     for index in indices:
         if index is None or not index.is_truth:
@@ -101,7 +104,7 @@ def _advanced_positions(effects: Effects, x: Array, indices: Sequence[Array | No
 
 
 def _positions_along(effects: Effects, x: Array, dim: int, index: Array) -> Array:
-    """For gather and scatter, where the other axes keep their own positions."""
+    """The positions for gather and scatter, where the other axes keep their own."""
     if not x.ndim or not index.ndim:
         return _checked(effects, index, x.size, wraps=False)
     indices = [positions_along(index, axis) for axis in range(index.ndim)]
@@ -110,7 +113,7 @@ def _positions_along(effects: Effects, x: Array, dim: int, index: Array) -> Arra
 
 
 def _slice_positions(effects: Effects, x: Array, dim: int, index: Array) -> Array:
-    """For operators that take whole slices along one axis."""
+    """The positions for operators that take whole slices along one axis."""
     if not x.ndim:
         return Array.of(np.zeros(()))
     index = _checked(effects, index.reshape((index.size,)), x.shape[dim], wraps=False)

@@ -122,7 +122,7 @@ def _lapack_solve(a: Array, b: Array) -> list[Array]:
 
 
 def _lapack_determinant(x: Array) -> list[Array]:
-    """The sign, and the logarithm of the magnitude."""
+    """The sign of a determinant, and the logarithm of its magnitude."""
     (buffer, _), n = _lu(x), x.shape[0]
     pivots = diagonal(Array.in_memory(x.shape, buffer))
     sign = prod(elementwise(lambda pivot: (pivot > 0.0) - (pivot < 0.0), pivots)).item()

@@ -15,7 +15,7 @@ _MAX_LENGTH = 2000
 
 
 def _precedes(x: Node, y: Node) -> Node:
-    """NaN counts as the largest value."""
+    """Whether one value sorts before another. NaN counts as the largest."""
     return (x < y) | (is_nan(y) & ~is_nan(x))
 
 

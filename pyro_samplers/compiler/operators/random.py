@@ -24,7 +24,9 @@ def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Arra
 
 
 def _each(effects: Effects, name: str, kinds: str, valid: Array, *parameters: Array) -> Array:
-    """NumPy's samplers may never return on a bad parameter, so that gives NaN here.
+    """Draw each element by one call of a sampler.
+
+    NumPy's samplers may never return on a bad parameter, so that gives NaN here.
 
     ``kinds`` are the LLVM types of the draw and of the parameters.
     """

@@ -142,7 +142,7 @@ def all_(x: Array, dims: Dims = None, keepdim: bool = False) -> Array:
 
 
 def positions_along(x: Array, dim: int) -> Array:
-    """0, 1, 2, ... along one axis, in a shape that broadcasts with ``x``."""
+    """The positions 0, 1, 2, ... along one axis, in a shape that broadcasts with ``x``."""
     shape = [size if axis == dim % x.ndim else 1 for axis, size in enumerate(x.shape)]
     return Array.of(np.arange(math.prod(shape)).reshape(shape))
 
