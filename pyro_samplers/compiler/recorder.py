@@ -228,6 +228,8 @@ class Recorder(TorchDispatchMode):
     def _decompose(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if name in _TO_PYTHON:
             self.fail("it branches on a varying value, or turns one into a Python number")
+        elif kwargs.get("dtype") in (torch.int64, torch.int32):
+            pass  # a decomposition may round at another step than its operator does
         elif operator in DECOMPOSITIONS and "out" not in kwargs:
             result = NotImplemented
             try:

@@ -115,7 +115,12 @@ class _Translator:
                 raise NotCompilable(f"it unrolls to more than {MAX_NODES:,} instructions")
 
     def _operation(self, entry: Operation) -> None:
-        results = self._apply(entry, RULES[entry.name][0], self.resolve(entry.args))
+        rule, has_effects = RULES[entry.name]
+        if not has_effects and all(view is None or 0 in view.shape for view in entry.outputs):
+            return
+        if not any(view and view.dtype.is_floating_point for view in entry.outputs):
+            _check_integers(entry)
+        results = self._apply(entry, rule, self.resolve(entry.args))
         dtype = self.decisions.dtypes.get(id(entry))
         is_exact = dtype is not None or id(entry) in self.decisions.feeders
         exact = self._apply_exactly(entry, dtype) if is_exact else results
@@ -214,6 +219,19 @@ class _Translator:
             strides = (row_size, *Array.dense(view.shape[1:]).strides)
             rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
             self.resolve(view).assign(rows)
+
+
+def _check_integers(entry: Operation) -> None:
+    """Refuse the constants with which arithmetic on integers would differ in doubles."""
+    for arg in entry.args:
+        if isinstance(arg, int) or (isinstance(arg, Data) and arg.dtype == "<i8"):
+            whole = np.array([arg]) if isinstance(arg, int) else np.frombuffer(arg.content, "<i8")
+            if any(float(n) != n for n in whole[(whole > 2**53) | (whole < -(2**53))].tolist()):
+                raise NotCompilable("it computes with an integer that a double cannot hold")
+    options = dict(entry.keywords)
+    terms = entry.args if "reduce" in options else (options.get("alpha"), options.get("beta"))
+    if any(isinstance(term, float) and term % 1 for term in terms):  # torch truncates it first
+        raise NotCompilable(f"{entry.name} of integers with a fraction has no native version")
 
 
 def _store_all(arrays: Iterable[Array], buffer: Node, offsets: Sequence[int]) -> Node:

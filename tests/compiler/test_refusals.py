@@ -40,6 +40,7 @@ REFUSED = {
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "swallowed": swallowing,
     "varying mask": lambda x: x[x > 0],
+    "varying mask, empty here": lambda x: x[x > 9].sum() + x.masked_select(x > 9).sum(),
     "nonzero": lambda x: x.nonzero(),
     "varying split": lambda x: x.tensor_split(x.argmax()[None])[0].sum(),
     "out": lambda x: torch.exp(x, out=torch.zeros(6)),
@@ -47,6 +48,8 @@ REFUSED = {
     "complex": lambda x: torch.view_as_complex(x.view(3, 2)).abs(),
     "bits": lambda x: x.view(torch.int64) + 1,
     "bitwise": lambda x: x.long() & 6,
+    "huge factor": lambda x: x.long() * 6364136223846793005 % 7,
+    "huge data": lambda x: x.long() + torch.tensor([2**60 + 1]) > 2**60,
     "generator": lambda x: x + torch.randn(6, generator=torch.Generator()),
     "no rule": lambda x: torch.linalg.eigvals(x[:4].view(2, 2)).real,
 }

@@ -9,6 +9,6 @@ HANDFUL = "cumsum gather logsumexp scatter_add var where".split()
 
 
 def test_operator_samples():
-    arguments = sized(["4", *HANDFUL], ["16"])
+    arguments = sized(["4", *HANDFUL], ["48"])
     program = [sys.executable, "-m", "tests.proof.operator_samples", *arguments]
     assert subprocess.run(program).returncode == 0

@@ -24,6 +24,8 @@ _MIN_BLOCK, _MAX_BLOCKS = 32, 6
 
 @rule("linalg_cholesky_ex")
 def cholesky(x: Array, upper: bool = False, check_errors: bool = False) -> list[Array]:
+    if not x.size:
+        return [x, Array.dense(x.shape[:-2])]
     x = x.mT if upper else x
     small = x.shape[-1] <= _MAX_UNROLLED
     lower, status = _unrolled_cholesky(x) if small else each_matrix(_lapack_cholesky, x)

@@ -29,6 +29,8 @@ def cdist_backward(grad: Array, x: Array, y: Array, order: float, distances: Arr
         size = power(abs(difference) / distance, number(order - 1))
         return where(equal(difference, 0.0), 0.0, grad * apply("copysign", size, difference))
 
+    if not grad.size:
+        return Array.dense(x.shape)
     if not 1 <= order < math.inf:
         raise NotCompilable(f"the gradient of cdist with p={order} has no native version")
     slopes = elementwise(slope, grad.unsqueeze(-1), _differences(x, y), distances.unsqueeze(-1))

@@ -161,7 +161,7 @@ def index_add(
 
 @rule("gather", effects=True)
 def gather(effects: Effects, x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
-    return take(x, _positions_along(effects, x, dim, index))
+    return take(x, _positions_along(effects, x, dim, index)) if index.size else index
 
 
 @rule("scatter", effects=True)
@@ -183,7 +183,7 @@ def scatter_add(effects: Effects, x: Array, dim: int, index: Array, source: Arra
 
 @rule("masked_select", effects=True)
 def masked_select(effects: Effects, x: Array, mask: Array) -> Array:
-    shape = broadcast_shape([x, mask])
+    shape = broadcast_shape([x, mask]) or (1,)
     return index_(effects, x.expand(shape), [mask.expand(shape)])
 
 

@@ -155,6 +155,8 @@ def solve(a: Array, b: Array, left: bool = True, check_errors: bool = False) -> 
 def lu_solve(a: Array, pivots: Array, b: Array, left: bool = True, adjoint: bool = False) -> Array:
     if any(pivot is not ZERO for pivot in pivots.cells()):
         raise NotCompilable("the operator lu_solve has no native version")
+    if not b.size:
+        return b
     a, b = a.mT if adjoint == left else a, b if left else b.mT
     solution = each_matrix(_lapack_solve, a, b)[0]
     return solution if left else solution.mT

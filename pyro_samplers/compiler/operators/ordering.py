@@ -32,6 +32,8 @@ def sort(
         x, y = (y, x) if descending else (x, y)
         return where(i < j, ~_precedes(y, x), _precedes(x, y))
 
+    if not x.ndim:
+        return [x, Array.dense(())]
     dim %= x.ndim
     _check_length(x.shape[dim])
     positions = positions_along(x, dim).expand(x.shape)
@@ -47,7 +49,7 @@ def topk(
 ) -> list[Array]:
     if not ordered:
         raise NotCompilable("topk with sorted=False has no native version")
-    return [part.narrow(dim, 0, k) for part in sort(effects, x, dim, largest)]
+    return [part.narrow(dim, 0, k) if x.ndim else part for part in sort(effects, x, dim, largest)]
 
 
 @rule("searchsorted")
