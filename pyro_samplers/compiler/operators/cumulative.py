@@ -14,7 +14,7 @@ from .rules import rule
 
 
 def running_total(
-    combine: str, x: Array, dim: int, dtype: Any = None, in_order: bool = False
+    combine: str, x: Array, dim: int, dtype: Any = None, *, in_order: bool = False
 ) -> Array:
     """The running sum or product along an axis.
 
