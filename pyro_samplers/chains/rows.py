@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..compiler import map_leaves, scan
+from ..compiler import map_leaves, scan, scan_rows
 from ..transitions import scalar
 from .chain import Chain
 
@@ -33,23 +33,13 @@ def map_rows(chain: Chain, body: Body, carry: Any, inputs: Tensor) -> tuple[Any,
     capacity, chunks = _capacity(chain), []
     for chunk in inputs.split(capacity):
         padded = torch.nn.functional.pad(chunk, (0, 0, 0, capacity - len(chunk)))
-        carry, rows = chain.call(_scan_over, scalar(len(chunk)), body, carry, padded)
+        carry, rows = chain.call(scan_rows, body, carry, padded, scalar(len(chunk)))
         chunks.append(_head(rows, len(chunk)))
     return carry, joined(chunks)
 
 
 def joined(chunks: list[Any]) -> Any:
     return map_leaves(lambda *parts: torch.cat(parts), *chunks)
-
-
-def _scan_over(count: Tensor, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
-    def step(both: tuple[Any, Tensor]) -> tuple[Any, Any]:
-        carry, row = body(both[0], inputs[both[1]][0])
-        return (carry, both[1] + 1), row
-
-    first = torch.zeros(1, dtype=torch.long, device=inputs.device)
-    (carry, _), rows = scan(count, len(inputs), step, (carry, first))
-    return carry, rows
 
 
 def _head(rows: Any, size: int) -> Any:

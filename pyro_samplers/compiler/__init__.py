@@ -5,7 +5,7 @@ in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes
 """
 
 from .batch import call_each, call_stacked, signature
-from .control import known, repeat, scan, when
+from .control import known, repeat, scan, scan_rows, when
 from .forecast import Forecast
 from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
@@ -36,6 +36,7 @@ __all__ = [
     "resolution",
     "run_compiled",
     "scan",
+    "scan_rows",
     "signature",
     "ties_ignored",
     "when",

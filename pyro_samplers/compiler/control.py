@@ -29,7 +29,11 @@ def repeat(
     carry: Carry,
     until: Callable[[Carry], Tensor] | None = None,
 ) -> Carry:
-    """Apply ``body`` ``count`` times, or up to the first pass after which ``until`` holds."""
+    """Apply ``body`` ``count`` times, or up to the first pass after which ``until`` holds.
+
+    Unlike a Python loop, it compiles when ``count`` is a tensor. ``carry`` is a tensor or nested
+    tuples of them, and ``body`` is a pure function that keeps their shapes.
+    """
     recorder = active_recorder()
     if recorder is not None:
         result = _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
@@ -47,6 +51,7 @@ def repeat(
 
 
 def when(condition: Tensor, body: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """Apply ``body`` to ``carry`` if the scalar ``condition`` holds, or else return ``carry``."""
     return repeat(condition, body, carry)
 
 
@@ -73,6 +78,29 @@ def scan(
             carry, row = body(carry)
             rows.append(row)
     return carry, map_leaves(lambda *leaves: torch.stack(leaves), *rows)
+
+
+def scan_rows(
+    body: Callable[[Carry, Any], tuple[Carry, Row]],
+    carry: Carry,
+    inputs: Any,
+    count: Tensor | None = None,
+) -> tuple[Carry, Row]:
+    """Call ``body(carry, input) -> (carry, row)`` on each row of ``inputs``, and stack the rows.
+
+    ``inputs`` is a tensor or a nest of them. Given ``count``, only so many rows are used.
+    """
+    first = flatten(inputs)[0][0]
+
+    def step(both: tuple[Carry, Tensor]) -> tuple[tuple[Carry, Tensor], Row]:
+        carry, row = body(both[0], map_leaves(lambda rows: rows[both[1]][0], inputs))
+        return (carry, both[1] + 1), row
+
+    if count is None:
+        count = torch.scalar_tensor(len(first), dtype=torch.float64, device="cpu")
+    index = torch.zeros(1, dtype=torch.long, device=first.device)
+    (carry, _), rows = scan(count, len(first), step, (carry, index))
+    return carry, rows
 
 
 def _may_be_differentiated(leaves: list[Tensor]) -> bool:

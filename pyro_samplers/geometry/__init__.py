@@ -2,6 +2,7 @@
 
 from .fit import Fit, fit_metric
 from .metric import Dense, Diagonal, LowRank, Metric, as_numpy, as_torch, identity_like, unit_metric
+from .transform import Transform
 
 __all__ = [
     "Dense",
@@ -9,6 +10,7 @@ __all__ = [
     "Fit",
     "LowRank",
     "Metric",
+    "Transform",
     "as_numpy",
     "as_torch",
     "fit_metric",

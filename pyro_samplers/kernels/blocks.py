@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..proposals.discrete import default_sweeps
 from ..proposals.switches import standardised_sweeps
 from ..proposals.tailored import tailored_moves
-from ..transitions import Block, Conditional, Cycle, Metropolis, Transition, Within
+from ..transitions import Block, Conditional, Cycle, Transition, Within
 from ..transitions.tailored import Interwoven
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ def _own_transition(kernel: Kernel, plan: Plan, sites: tuple[str, ...]) -> Trans
         conditional = Conditional(density, block, plan.example)
         view = _view(plan, sites=sites, density=conditional, example=block.take(plan.example))
         transition, density = Within(conditional, kernel.transition(view)), plan.problem.density
-    if kernel.interweaves and (moves := tailored_moves(plan.problem, sites)):
-        return Interwoven(transition, Cycle(tuple(Metropolis(density, move) for move in moves)))
+    if kernel.interweaves and (moves := tailored_moves(plan.problem, sites, density)):
+        return Interwoven(transition, Cycle(tuple(moves)))
     return transition
 
 

@@ -125,8 +125,10 @@ class Plan:
         """For one chain's warm-up."""
         is_mixed = 0 < len(self.target.discrete) < len(self.sites)
         sweeps = self.sweeps() if is_mixed else None
-        if sweeps and (standardised := tuple(parts_of(self.transition, InChart))):
-            sweeps = Cycle((sweeps, *standardised))
+        if sweeps:
+            charts = parts_of(self.transition, InChart)
+            if standardised := [chart for chart in charts if isinstance(chart.inner, Cycle)]:
+                sweeps = Cycle((sweeps, *standardised))
         count = _RIVALS if self.with_gradient else _RIVALS_WITHOUT_GRADIENT
         rivals = self.target.draw_dispersed(count if steps else 0)
         return Means(steps, self.density, self.with_gradient, sweeps, rivals, self.kernel.stretches)

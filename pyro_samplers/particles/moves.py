@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..compiler import repeat
 from ..geometry import Fit, identity_like
 from ..kernels import Plan
 from ..proposals import CrankNicolson, Fitted, RandomWalk, Scope
-from ..proposals.discrete import default_sweeps
+from ..proposals.discrete import DerivedProblem, default_sweeps
 from ..target import ModelTarget
 from ..target.prior import PriorTarget
 from ..transitions import (
@@ -33,11 +32,11 @@ from ..transitions import (
     adapt,
     scalar,
 )
+from ..transitions.path import Path, PathTerms, PriorStart, SourceStart
 from ..transitions.sources import Importance
 from ..transitions.state import advance, parts_of
 from ..warmup.search import continuous_block
 from .modes import ModeSource
-from .path import Path, PathTerms, PriorStart, SourceStart
 from .shape import Memory, fit_cloud
 from .tails import far_moves
 
@@ -74,9 +73,8 @@ class Moves:
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
             self._path = Path(problem.density, PriorStart(prior.density), half)
             if target.discrete:
-                tempered = copy.copy(problem)
                 terms = PathTerms(problem.terms, prior.terms, half)
-                vars(tempered).update(density=self._path, terms=terms)
+                tempered = DerivedProblem(target, self._path, terms, problem.examples, {})
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
         self._jumps = [source.jump for source in parts_of(importance, ModeSource)][:1]

@@ -91,7 +91,7 @@ class Mixture(BaseProposal):
     def transition(self, scope: Scope) -> Transition:
         parts = tuple(with_sweeps(proposal, scope) for proposal in self.proposals)
         if self.tailored:
-            parts += tuple(map(scope.rule, tailored_moves(scope.problem, scope.sites)))
+            parts += tuple(tailored_moves(scope.problem, scope.sites, scope.problem.density))
         return Switch.of(parts, self.weights, scope.problem.examples[0])
 
     def as_distribution(self, scope: Scope) -> MixedSource:

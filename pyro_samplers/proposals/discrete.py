@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .. import options
 from ..chains.problem import Problem
-from ..target import Lattice, listed
-from ..transitions import Block, Cycle, StepSize, Transition, scalar
+from ..target import Lattice, Target, listed
+from ..transitions import Block, Cycle, Density, StepSize, Transition, scalar
+from ..transitions.state import Terms
 from ..transitions.sweep import Groups, Sweep
 from ..transitions.windows import Leap, Nearby, Whole, Window
 from .base import BaseProposal, Scope
@@ -50,7 +53,7 @@ class IntegerWalk(BaseProposal):
     def transition(self, scope: Scope) -> Transition:
         return Cycle(tuple(self.sweeps(scope.problem, scope.sites)))
 
-    def sweeps(self, problem: Problem, sites: Sequence[str]) -> list[Sweep]:
+    def sweeps(self, problem: Swept, sites: Sequence[str]) -> list[Sweep]:
         lattices = _lattices(self, problem, sites)
         sweeps = []
         for row, names in _grouped(lattices, lambda lattice: lattice.row).items():
@@ -63,7 +66,20 @@ class IntegerWalk(BaseProposal):
         return sweeps
 
 
-def default_sweeps(problem: Problem, sites: Sequence[str], enumerate_all: bool = False) -> Cycle:
+class DerivedProblem(NamedTuple):
+    """What sweeps need of a ``Problem``, for a density that is made from the problem's own."""
+
+    target: Target
+    density: Density
+    terms: Terms
+    examples: Sequence[Tensor]
+    independent_groups: dict[Any, Any]
+
+
+Swept = Problem | DerivedProblem
+
+
+def default_sweeps(problem: Swept, sites: Sequence[str], enumerate_all: bool = False) -> Cycle:
     """Finite sites are enumerated, and counts walked. One whose range may grow gets both."""
     lattices = {name: problem.target.discrete[name] for name in sites}
     finite = {
@@ -92,7 +108,7 @@ def after_sweeps(
     return Cycle((default_sweeps(problem, discrete), moving(rest))) if discrete else moving(rest)
 
 
-def sweep_of(problem: Problem, names: list[str], window: Window, row: int) -> Sweep:
+def sweep_of(problem: Swept, names: list[str], window: Window, row: int) -> Sweep:
     """With the sites' independent elements in groups."""
     block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None
@@ -106,7 +122,7 @@ def sweep_of(problem: Problem, names: list[str], window: Window, row: int) -> Sw
     return Sweep(problem.density, block, window, groups, order, singles, row)
 
 
-def _groups_of(problem: Problem, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
+def _groups_of(problem: Swept, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Probed once, however many transitions sweep the block."""
     known, key = problem.independent_groups, (block, problem.terms)
     if key not in known:
@@ -116,7 +132,7 @@ def _groups_of(problem: Problem, names: list[str], block: Block) -> tuple[np.nda
     return known[key]
 
 
-def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
+def _probe(problem: Swept, names: list[str], block: Block) -> Probe:
     example, columns = problem.examples[0].numpy(force=True), block.columns
     continuous = ~problem.target.is_discrete.numpy(force=True)
     random = np.random.default_rng(int(torch.randint(2**62, ())))
@@ -139,7 +155,7 @@ def _probe(problem: Problem, names: list[str], block: Block) -> Probe:
     return Probe(context, np.where(size, low, example[columns]), np.where(size, size, 4), random)
 
 
-def _lattices(proposal: BaseProposal, problem: Problem, sites: Sequence[str]) -> dict[str, Lattice]:
+def _lattices(proposal: BaseProposal, problem: Swept, sites: Sequence[str]) -> dict[str, Lattice]:
     if continuous := [name for name in sites if name not in problem.target.discrete]:
         raise ValueError(
             f"{type(proposal).__name__} moves only discrete sites, and not {listed(continuous)}. "
@@ -155,6 +171,6 @@ def _grouped(lattices: dict[str, Lattice], key: Callable[[Lattice], int]) -> dic
     return groups
 
 
-def _per_element(problem: Problem, names: list[str], of: Callable[[Lattice], int]) -> np.ndarray:
+def _per_element(problem: Swept, names: list[str], of: Callable[[Lattice], int]) -> np.ndarray:
     sizes = [problem.target.unconstrained.shapes[name].numel() for name in names]
     return np.repeat([of(problem.target.discrete[name]) for name in names], sizes)

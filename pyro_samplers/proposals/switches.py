@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 import torch
 
 from ..chains.problem import Problem
+from ..geometry import Transform
 from ..target.switches import Switches
 from ..transitions import Block, Cycle
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from ..transitions.tailored import ChartDensity, ChartTerms, InChart
 from ..transitions.windows import Continuous
-from .discrete import default_sweeps, sweep_of
+from .discrete import DerivedProblem, default_sweeps, sweep_of
 
 _MOST_UPDATED_SINGLY = 32  # each takes a whole evaluation, which only a spike is worth
 
@@ -22,15 +22,15 @@ _MOST_UPDATED_SINGLY = 32  # each takes a whole evaluation, which only a spike i
 def standardised_sweeps(
     problem: Problem, switches: Switches, discrete: Sequence[str], continuous: Sequence[str]
 ) -> InChart | None:
-    """Sweeps of the given sites with the standardised values held fixed, if any needs one."""
+    """Build sweeps of the given sites with the standardised values held fixed, if any needs one."""
     discrete = [name for name in discrete if name in switches.switching]
     if not discrete and not continuous:
         return None
-    chart, inverse = map(problem.prepare_of_position, (switches.chart, switches.unchart))
-    density, view = ChartDensity(problem.density, inverse), copy.copy(problem)
-    examples = [chart(position)[0].nan_to_num(0.0, 0.0, 0.0) for position in problem.examples]
-    start = torch.where(problem.target.is_discrete, examples[0], examples[0].clamp(-2, 2))
-    vars(view).update(density=density, terms=ChartTerms(problem.terms, inverse), examples=[start])
+    transform = Transform(*map(problem.prepare_of_position, (switches.forward, switches.inverse)))
+    start = transform.inverse(problem.examples[0])[0].nan_to_num(0.0, 0.0, 0.0)
+    start = torch.where(problem.target.is_discrete, start, start.clamp(-2, 2))
+    density, terms = ChartDensity(problem.density, transform), ChartTerms(problem.terms, transform)
+    view = DerivedProblem(problem.target, density, terms, [start], problem.independent_groups)
     sweeps = default_sweeps(view, discrete).parts
     if continuous:
         block = Block.of(problem.target.unconstrained.spans, continuous)
@@ -38,4 +38,4 @@ def standardised_sweeps(
     singles = sum(sweep.singles for sweep in parts_of(sweeps, Sweep))
     if singles > _MOST_UPDATED_SINGLY and not switches.spiked:
         return None
-    return InChart(chart, density, Cycle(sweeps))
+    return InChart(transform, Cycle(sweeps))

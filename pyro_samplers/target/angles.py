@@ -28,14 +28,16 @@ class Angles:
         for name in self.walked:
             self._is_angle[layout.spans[name]] = True
 
-    def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """The coordinates z of a position x, and log |det ∂x/∂z|."""
-        angles, log_slopes = _OFFSET.forward(position)
-        log_volume = -torch.where(self._is_angle, log_slopes, 0.0).sum()
-        return torch.where(self._is_angle, angles, position), log_volume
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Find x, and each coordinate's term of log |det ∂x/∂z|."""
+        position = torch.where(self._is_angle, _OFFSET.inverse(wrap_angle(z)), z)
+        return position, self.inverse(position)[1]
 
-    def inverse(self, z: Tensor) -> Tensor:
-        return torch.where(self._is_angle, _OFFSET.inverse(wrap_angle(z)), z)
+    def inverse(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Find z, and each coordinate's term of log |det ∂x/∂z|."""
+        angles, log_slopes = _OFFSET.forward(position)
+        log_det = torch.where(self._is_angle, -log_slopes, 0.0)
+        return torch.where(self._is_angle, angles, position), log_det
 
 
 def _is_circular(bijection: Bijection) -> bool:

@@ -19,36 +19,27 @@ class Standardised:
         self._target = target
         self.scaled: set[str] = set()
 
-    def chart(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """The coordinates z of a position x, and log |det ∂x/∂z|."""
-        parts, volumes = self._parts(position), []
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Find x, and each coordinate's term of log |det ∂x/∂z|."""
+        return self._mapped(z, is_forward=True)
 
-        def free_value(site: Site) -> Tensor:
-            x = parts[site.name]
-            if site.name in self.scaled and (standard := standard_of(site.core)):
-                parts[site.name], log_scale = standard.whitened(x)
-                volumes.append(log_scale.sum())
-            return x
+    def inverse(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Find z, and each coordinate's term of log |det ∂x/∂z|."""
+        return self._mapped(position, is_forward=False)
 
-        self._visit(free_value)
-        return self._target.unconstrained.pack(parts), self._target.add_up(volumes)
-
-    def inverse(self, z: Tensor) -> Tensor:
-        return self.unchart(z)[0]
-
-    def unchart(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The position x at coordinates z, and each coordinate's term of log |det ∂x/∂z|."""
-        parts = self._parts(z)
+    def _mapped(self, point: Tensor, is_forward: bool) -> tuple[Tensor, Tensor]:
+        parts, layout = self._parts(point), self._target.unconstrained
         log_scales = {name: torch.zeros_like(part) for name, part in parts.items()}
 
         def free_value(site: Site) -> Tensor:
+            given = parts[site.name]
             if site.name in self.scaled and (standard := standard_of(site.core)):
-                parts[site.name] = standard.coloured(parts[site.name])
-                log_scales[site.name] = standard.widths.double().log().expand_as(parts[site.name])
-            return parts[site.name]
+                parts[site.name] = (standard.coloured if is_forward else standard.whitened)(given)
+                log_scales[site.name] = standard.widths.double().log().expand_as(given)
+            return parts[site.name] if is_forward else given
 
         self._visit(free_value)
-        return self._target.unconstrained.pack(parts), self._target.unconstrained.pack(log_scales)
+        return layout.pack(parts), layout.pack(log_scales)
 
     def _parts(self, position: Tensor) -> dict[str, Tensor]:
         """Split a position into its sites.

@@ -48,17 +48,16 @@ class Standard(NamedTuple):
         """Each element's scale, given the elements before it."""
         return self.scale.diagonal(dim1=-2, dim2=-1) if self.is_factor else self.scale
 
-    def whitened(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The standardised value z, and the logarithm of the scale for each element."""
+    def whitened(self, x: Tensor) -> Tensor:
         offset, scale = x - self.loc.double(), self.scale.double()
         if not self.is_factor:
-            return offset / scale, scale.log().expand(x.shape)
+            return offset / scale
         solve = partial(torch.linalg.solve_triangular, scale, upper=False)
         if scale.dim() == 2:  # one factor for a whole plate takes one solve
             z = solve(offset.reshape(-1, x.shape[-1]).mT).mT
         else:  # one for each factor, however many rows share it
             z = offset[..., None, :] @ solve(torch.eye(x.shape[-1]).to(scale)).mT
-        return z.reshape(x.shape), self.widths.double().log().expand(x.shape)
+        return z.reshape(x.shape)
 
     def coloured(self, z: Tensor) -> Tensor:
         scale = self.scale.double()

@@ -47,6 +47,11 @@ class Density(Protocol):
         """Evaluate the target."""
 
 
+class Terms(Protocol):
+    def __call__(self, position: Tensor, /) -> Tensor:
+        """Evaluate the terms that the log density is the sum of."""
+
+
 class Stats(NamedTuple):
     """What the transitions of one draw did. All but the last two are sums over them."""
 

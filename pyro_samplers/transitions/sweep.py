@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..compiler import repeat, scan
+from ..compiler import repeat, scan_rows
 from .moves import Block
-from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
+from .state import ONE, ZERO, Density, State, Stats, Terms, acceptance_of, choose, scalar
 from .windows import Whole, Window
 
 # What rounding may add to a log ratio, and more for each unit of log density. Enough for float32.
@@ -21,7 +20,7 @@ _ROUNDING, _RELATIVE_ROUNDING = 0.01, 1e-6
 class Groups(NamedTuple):
     """Sets of coordinates of which no two share a term of the log density."""
 
-    terms: Callable[[Tensor], Tensor]
+    terms: Terms
     number: Tensor
     membership: Tensor  # each coordinate's group, or -1
     owners: Tensor  # for each group and term, the member that it depends on, or one past the last
@@ -116,13 +115,13 @@ class Sweep(NamedTuple):
         def at(candidate: Tensor) -> Tensor:
             return self.block.put(state.position, current + (candidate - place) * spacing)
 
-        def table_row(candidate: Tensor) -> tuple[Tensor, Tensor]:
+        def table_row(_: None, candidate: Tensor) -> tuple[None, Tensor]:
             terms = groups.terms(at(candidate))
             sums = first.new_zeros(len(first) + 1).index_add(0, owners, terms)[:-1]
-            return candidate + 1, torch.where(sums < math.inf, sums, -math.inf)
+            return None, torch.where(sums < math.inf, sums, -math.inf)
 
-        _, table = scan(scalar(size), size, table_row, ZERO)
-        candidates = torch.arange(size, device=first.device)[:, None]
+        candidates = torch.arange(size, dtype=torch.float64, device=first.device)[:, None]
+        _, table = scan_rows(table_row, None, candidates[:, 0])
         weighted = table + self.window.log_weight(first + candidates * spacing)
         masses = (weighted - weighted.amax(0)).exp().cumsum(0)
         pick = (torch.rand_like(first) * masses[-1] >= masses[:-1]).sum(0).double()

@@ -7,82 +7,69 @@ Statist. 20, 2011).
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..compiler import repeat
+from ..geometry import Transform
 from .compose import draw_index
-from .moves import WalkMove
-from .state import ONE, Density, State, Stats, Transition, advance, scalar, select
+from .state import ONE, Density, State, Stats, Terms, Transition, advance, scalar, select
 
 _EVALUATIONS_PER_WALK, _MOST_WALKS = 6, 8
 _STRETCH_STEP = 2.5  # about twice the standard deviation of log |x| for a Student-t
 _JOINT_SHARE, _FLIP_SHARE = 0.25, 0.3
 
 
-class ChartMove(NamedTuple):
-    """A symmetric walk in the coordinates z = chart(x), which leaves |det ∂x/∂z| to the test."""
-
-    walk: WalkMove
-    chart: Callable[[Tensor], tuple[Tensor, Tensor]]  # gives z and log |det ∂x/∂z|
-    inverse: Callable[[Tensor], Tensor]
-
-    def propose(self, state: State) -> Tensor:
-        z, _ = self.chart(state.position)
-        return self.inverse(self.walk.propose(state._replace(position=z)))
-
-    def log_density(self, proposed: State, current: State) -> Tensor:
-        # A failed proposal is NaN, which the model should never see.
-        return -self.chart(proposed.position.nan_to_num(0.0, 0.0, 0.0))[1]
-
-    def updated(self, acceptance: Tensor) -> ChartMove:
-        return self._replace(walk=self.walk.updated(acceptance))
-
-
 class ChartDensity(NamedTuple):
-    """The density of z = chart(x)."""
+    """The density p(T(z)) |det ∂T/∂z| of the coordinates z of a transform T.
+
+    A state's ``values`` end with x = T(z) and log p(x), so that going back costs no evaluation.
+    """
 
     density: Density
-    inverse: Callable[[Tensor], tuple[Tensor, Tensor]]  # gives x and the terms of log |det ∂x/∂z|
+    transform: Transform
 
     def __call__(self, z: Tensor) -> State:
-        x, log_scales = self.inverse(z)
-        state = self.density(x)
-        log_density = state.log_density + log_scales.sum()
-        usable = log_density < math.inf
-        return state._replace(position=z, log_density=torch.where(usable, log_density, -math.inf))
+        x, log_det = self.transform.forward(z)
+        return _pulled_back(self.density(x), z, log_det)
+
+
+def _pulled_back(state: State, z: Tensor, log_det: Tensor) -> State:
+    log_density = state.log_density + log_det.sum()
+    return state._replace(
+        position=z,
+        log_density=torch.where(log_density < math.inf, log_density, -math.inf),
+        values=torch.cat([state.values, state.position, state.log_density[None]]),
+    )
 
 
 class ChartTerms(NamedTuple):
     """The terms that a ``ChartDensity`` is the sum of."""
 
-    terms: Callable[[Tensor], Tensor]
-    inverse: Callable[[Tensor], tuple[Tensor, Tensor]]
+    terms: Terms
+    transform: Transform
 
     def __call__(self, z: Tensor) -> Tensor:
-        x, log_scales = self.inverse(z)
-        return torch.cat([self.terms(x.nan_to_num(0.0, 0.0, 0.0)), log_scales])
+        x, log_det = self.transform.forward(z)
+        return torch.cat([self.terms(x.nan_to_num(0.0, 0.0, 0.0)), log_det])
 
 
 class InChart(NamedTuple):
-    """``inner`` is built on ``density``, and sees the state in the coordinates z = chart(x)."""
+    """A transition in the coordinates of a transform. ``inner`` is built on a ``ChartDensity``."""
 
-    chart: Callable[[Tensor], tuple[Tensor, Tensor]]
-    density: ChartDensity
+    transform: Transform
     inner: Transition
 
     def step(self, state: State) -> tuple[InChart, State, Stats]:
-        z, log_volume = self.chart(state.position)
-        start = state._replace(position=z, log_density=state.log_density + log_volume)
+        start = _pulled_back(state, *self.transform.inverse(state.position))
         inner, end, stats = self.inner.step(start)
-        moved = self.density.density(self.density.inverse(end.position)[0])
-        # Where the chart breaks down, as at a scale of zero, the chain neither leaves nor arrives.
-        is_valid = start.log_density.isfinite() & moved.log_density.isfinite()
-        stats = stats.plus(Stats(evaluations=ONE))
-        return self._replace(inner=inner), select(is_valid, moved, state), stats
+        values, x, log_density = end.values.split([len(state.values), len(state.position), 1])
+        moved = end._replace(position=x, log_density=log_density[0], values=values)
+        # Where the transform fails, as at a scale of zero, the chain neither leaves nor arrives.
+        moved = select(start.log_density > -math.inf, moved, state)
+        return self._replace(inner=inner), moved, stats
 
 
 class Interwoven(NamedTuple):
@@ -99,15 +86,16 @@ class Interwoven(NamedTuple):
         return Interwoven(own, walks, self.repeats), state, stats
 
     def tuned(self, trace: Any) -> Interwoven:
-        """So that they take a small share of the work."""
+        """Set the number of walks so that they take a small share of the work."""
         cost = trace.stats.evaluations.sum() / trace.stats.tests.sum()
         return self._replace(repeats=scalar(min(1 + cost // _EVALUATIONS_PER_WALK, _MOST_WALKS)))
 
 
 class StretchMove(NamedTuple):
-    """Multiplies the offset from the centre by ±exp(ξ), so a few steps cross a polynomial tail.
+    """A scale move, which multiplies the offset from the centre by ±exp(ξ).
 
-    It takes one heavy coordinate or, as they may share a tail, all of them.
+    A few such steps cross a polynomial tail. It takes one heavy coordinate or, as they may share a
+    tail, all of them.
     """
 
     centre: Tensor

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..compiler import map_leaves, repeat, scan
+from ..compiler import map_leaves, repeat, scan_rows
 from ..geometry import Metric
 from .leapfrog import Dynamics
 from .metropolis import Metropolis
 from .modes import ModeJump
 from .moves import Block, WalkMove
+from .path import Path
 from .state import (
     NEVER,
     ONE,
@@ -53,28 +54,24 @@ class Reference(NamedTuple):
     def log_density(self, position: Tensor) -> Tensor:
         return -self.whiten(position).square().sum(-1) / 2
 
-    def gradient(self, position: Tensor) -> Tensor:
-        return -self.axes.colour_gradient(self.whiten(position) / self.widths)
+    def __call__(self, state: State) -> State:
+        """Evaluate q, with a gradient if the state has one."""
+        x, gradient = state.position, state.gradient
+        if len(gradient):
+            gradient = -self.axes.colour_gradient(self.whiten(x) / self.widths)
+        return state._replace(log_density=self.log_density(x), gradient=gradient)
 
 
 class Rung(NamedTuple):
-    """The density p^β q^(1-β), and the preconditioner that suits it if p is Gaussian."""
+    """One replica's moves on p^β q^(1-β), and the metric that suits them if p is Gaussian."""
 
     density: Density
     reference: Reference
     beta: Tensor
 
-    def __call__(self, position: Tensor) -> State:
-        return self.heated(self.density(position))
-
-    def heated(self, state: State) -> State:
-        beta, x = self.beta, state.position
-        log_density = beta * state.log_density + (1 - beta) * self.reference.log_density(x)
-        log_density = torch.where(state.log_density > -math.inf, log_density, -math.inf)
-        if not len(state.gradient):
-            return state._replace(log_density=log_density)
-        gradient = beta * state.gradient + (1 - beta) * self.reference.gradient(x)
-        return state._replace(log_density=log_density, gradient=gradient)
+    @property
+    def path(self) -> Path:
+        return Path(self.density, self.reference, self.beta, keeps_ratio=False)
 
     def colour(self, z: Tensor) -> Tensor:
         return self.reference.axes.colour(z * self._stretch())
@@ -83,7 +80,7 @@ class Rung(NamedTuple):
         return self.reference.axes.whiten_gradient(g) * self._stretch()
 
     def moved(self, state: State, epsilon: Tensor, sweeps: Sequence[Sweep]) -> tuple[State, Stats]:
-        state, stats = self.heated(state), Stats(evaluations=ONE)
+        state, stats = self.path.tempered(state), Stats(evaluations=ONE)
         for sweep in sweeps:
             _, state, stats = advance((self._heated_sweep(sweep), state, stats))
         acceptance = ZERO
@@ -96,20 +93,21 @@ class Rung(NamedTuple):
 
     def _leap(self, state: State, epsilon: Tensor) -> tuple[State, Stats]:
         momentum, steps = torch.randn_like(state.position), scalar(_LEAPFROG_STEPS)
-        path = Dynamics(self, cast(Metric, self)).leapfrog(state, momentum, epsilon, steps, NEVER)
+        dynamics = Dynamics(self.path, cast(Metric, self))
+        path = dynamics.leapfrog(state, momentum, epsilon, steps, NEVER)
         acceptance = acceptance_of(path.log_ratio)
         return choose(acceptance, path.end, state), Stats(ONE, acceptance, path.evaluations)
 
     def _walk(self, state: State, epsilon: Tensor) -> tuple[State, Stats]:
         block, step = Block(((0, len(state.position)),)), StepSize(epsilon, ZERO, NEVER)
-        walk = Metropolis(self, WalkMove(block, cast(Metric, self), step, df=None, learns=False))
+        walk = Metropolis(self.path, WalkMove(block, cast(Metric, self), step, None, learns=False))
         return repeat(_WALKS, advance, (walk, state, Stats()))[1:]
 
     def _heated_sweep(self, sweep: Sweep) -> Sweep:
         if (groups := sweep.groups) is None:
-            return sweep._replace(density=self)
+            return sweep._replace(density=self.path)
         heated = groups._replace(terms=lambda position: self.beta * groups.terms(position))
-        return sweep._replace(density=self, groups=heated)
+        return sweep._replace(density=self.path, groups=heated)
 
     def _stretch(self) -> Tensor:
         precision = self.beta + (1 - self.beta) / self.reference.widths.square()
@@ -161,22 +159,19 @@ class Ladder(NamedTuple):
         return self.swaps / self.passes.clamp(min=1)
 
     def frozen(self) -> Ladder:
-        """Also between rounds of warm-up, since its parts are left alone."""
+        """Reset the swap counts. Warm-up does so between its rounds too."""
         return self._replace(swaps=torch.zeros_like(self.swaps), passes=ZERO)
 
     def _moved_replicas(self) -> tuple[State, Stats]:
-        fresh, count = self.density(self.reference.draw()), len(self.swaps)
+        fresh = self.density(self.reference.draw())
 
-        def move(row: Tensor) -> tuple[Tensor, tuple[State, Stats]]:
-            every = self.replicas, self.betas[1:], self.epsilons.value
-            state, beta, epsilon = map_leaves(lambda rows: rows[row.long()[None]][0], every)
+        def move(_: None, row: tuple[State, Tensor, Tensor]) -> tuple[None, tuple[State, Stats]]:
+            state, beta, epsilon = row
             # At β = 0 the target only says where the support is, which has no fresh integers.
             state = select((beta == 0) & (fresh.log_density > -math.inf), fresh, state)
-            return row + 1, Rung(self.density, self.reference, beta).moved(
-                state, epsilon, self.sweeps
-            )
+            return None, Rung(self.density, self.reference, beta).moved(state, epsilon, self.sweeps)
 
-        return scan(scalar(count), count, move, ZERO)[1]
+        return scan_rows(move, None, (self.replicas, self.betas[1:], self.epsilons.value))[1]
 
     def _swapped(self, states: State) -> tuple[State, Tensor]:
         excess = states.log_density - self.reference.log_density(states.position)

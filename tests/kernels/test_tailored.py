@@ -14,8 +14,9 @@ from pyro_samplers.kernels.run import ChainRun
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.target.hierarchy import Hierarchy
+from pyro_samplers.transitions import tailored
 from pyro_samplers.transitions.state import parts_of
-from pyro_samplers.transitions.tailored import ChartMove, StretchMove
+from pyro_samplers.transitions.tailored import StretchMove
 from tests.checks import Biased, assert_mean, assert_probability
 from tests.running import Y, draws_of, each_exact_kernel, mean_and_rate, run
 
@@ -78,18 +79,19 @@ def test_concentrations_count_as_scales():
 @pytest.mark.parametrize("model", [nested, concentrated])
 def test_the_way_back_is_exact_in_a_float32_model(model):
     hierarchy, position = hierarchy_of(model)
-    standard, _ = hierarchy.chart(position)
+    standard, _ = hierarchy.inverse(position)
     assert not torch.allclose(standard, position)
-    torch.testing.assert_close(hierarchy.inverse(standard), position, rtol=1e-12, atol=1e-12)
+    torch.testing.assert_close(hierarchy.forward(standard)[0], position, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("model", [nested, concentrated])
 def test_the_volume_is_the_jacobians(model):
     torch.set_default_dtype(torch.float64)
     hierarchy, position = hierarchy_of(model)
-    standard, log_volume = hierarchy.chart(position)
-    jacobian = torch.autograd.functional.jacobian(hierarchy.inverse, standard)
-    torch.testing.assert_close(jacobian.slogdet()[1], log_volume)
+    standard, log_det = hierarchy.inverse(position)
+    jacobian = torch.autograd.functional.jacobian(lambda z: hierarchy.forward(z)[0], standard)
+    torch.testing.assert_close(jacobian.slogdet()[1], log_det.sum())
+    torch.testing.assert_close(hierarchy.forward(standard)[1], log_det)
 
 
 def batched_factor():
@@ -120,11 +122,8 @@ def test_it_reaches_the_neck():
 
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 def test_without_the_volume_it_is_biased(monkeypatch):
-    class Faulty(ChartMove):
-        def log_density(self, proposed, current):
-            return super().log_density(proposed, current) * 0.9
-
-    monkeypatch.setattr("pyro_samplers.proposals.tailored.ChartMove", Faulty)
+    right = tailored._pulled_back
+    monkeypatch.setattr(tailored, "_pulled_back", lambda x, z, log_det: right(x, z, 0.9 * log_det))
     with pytest.raises(Biased):
         assert_reaches_the_neck()
 

@@ -16,13 +16,13 @@ from pyro_samplers.geometry import unit_metric
 from pyro_samplers.particles import Particles, moves, sequential, tails
 from pyro_samplers.particles.bridge import bridge
 from pyro_samplers.particles.modes import covering_sources
-from pyro_samplers.particles.path import Path
 from pyro_samplers.particles.sequential import _Population
 from pyro_samplers.particles.shape import Memory
 from pyro_samplers.particles.weights import ancestors_by_island, log_mean
 from pyro_samplers.proposals import Fitted
 from pyro_samplers.transitions import Block, State, scalar, step_batch
 from pyro_samplers.transitions.modes import Mode
+from pyro_samplers.transitions.path import Path
 from pyro_samplers.transitions.sources import MixedSource
 from pyro_samplers.transitions.state import ZERO, parts_of
 from pyro_samplers.warmup.search import ModeSearch
