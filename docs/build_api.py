@@ -8,19 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import pyro_samplers
+from pyro_samplers import compiler, geometry, proposals, transitions
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = pyro_samplers, pyro_samplers.proposals
+#: The public names of each module. Of the last three, they are what writing a kernel takes.
+NAMES = {
+    pyro_samplers: [name for name in pyro_samplers.__all__ if name != "proposals"],
+    proposals: proposals.__all__,
+    transitions: [
+        *["Density", "State", "Stats", "StepSize", "Transition"],
+        *["acceptance_of", "choose", "scalar", "select"],
+    ],
+    geometry: ["Fit", "Metric", "as_torch", "identity_like", "unit_metric"],
+    compiler: ["repeat", "when"],
+}
 _SECTION = re.compile(r"(Args|Attributes|Returns|Raises):\n")
 
 
 def page() -> str:
     contents, bodies = [], []
-    for module in MODULES:
-        names = sorted(n for n in module.__all__ if not inspect.ismodule(getattr(module, n)))
+    for module, names in NAMES.items():
+        names = sorted(names)
         links = ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
         contents.append(f"`{module.__name__}`: {links}")
         bodies.append(f"## {module.__name__}")
+        bodies += _markdown(module.__doc__) if module is transitions else []
         bodies += [part for name in names for part in _entry(name, getattr(module, name))]
     head = ["# API reference", "Built from the docstrings by `make docs`."]
     return "\n\n".join(head + contents + bodies) + "\n"
@@ -32,6 +44,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
         yield f"```text\n{_signature(name, item)}\n```"
     yield from _markdown(item.__doc__ or "")
     for member_name, member in vars(item).items() if inspect.isclass(item) else ():
+        member = member.__func__ if isinstance(member, staticmethod) else member
         is_property = isinstance(member, property | cached_property)
         is_method = inspect.isfunction(member)
         if (is_property or is_method) and member.__doc__ and not member_name.startswith("_"):

@@ -67,7 +67,10 @@ def annealed_langevin(
 
 
 def _evaluate(score: Network, shape: torch.Size, level: Tensor, position: Tensor) -> State:
-    """The log density is unknown, and without a test any constant will do."""
+    """Make a state whose gradient is the score.
+
+    The log density is unknown, and without a test any constant will do.
+    """
     gradient = scores(score, position.reshape(shape).detach(), level).detach().flatten()
     if not gradient.isfinite().all():
         raise ValueError(

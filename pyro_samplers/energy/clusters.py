@@ -21,7 +21,10 @@ _LEAST_VARIANCE = 1e-6  # of a cluster, relative to the data's
 
 
 class Clusters:
-    """They work in float64, as a narrow one's factor would not survive less."""
+    """A mixture of Gaussians, with one fitted to each cluster of the data.
+
+    They work in float64, as a narrow one's factor would not survive less.
+    """
 
     def __init__(self, points: Tensor) -> None:
         rows = _rows(points)
@@ -49,7 +52,7 @@ class Clusters:
         return len(self._centres)
 
     def draw(self, count: int) -> Tensor:
-        """From ``mixture``, whose own sampler would copy every factor for every draw."""
+        """Draw from ``mixture``, whose own sampler would copy every factor for every draw."""
         parts = self.mixture.mixture_distribution.sample((count,))
         noise = torch.randn_like(means := self._means[parts])
         if self._scales.dim() == 2:
@@ -60,7 +63,7 @@ class Clusters:
         return torch.cdist(_rows(points) / self._spread, self._centres / self._spread).argmin(1)
 
     def shares(self, points: Tensor) -> Tensor:
-        """Of the points that are nearest to each cluster."""
+        """The share of the points that is nearest to each cluster."""
         return self.nearest(points).bincount(minlength=len(self)) / len(points)
 
 
@@ -124,7 +127,7 @@ def _gaussian(means: Tensor, scales: Tensor) -> dist.Distribution:
 
 
 def _scale(rows: Tensor, floor: Tensor) -> Tensor:
-    """A Cholesky factor, or standard deviations.
+    """Estimate the rows' scale, as a Cholesky factor or as standard deviations.
 
     Correlations are shrunk by the share of them that is chance (Schäfer and Strimmer, 2005).
     """

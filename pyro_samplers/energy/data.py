@@ -44,7 +44,7 @@ def _epochs(loader: Iterable[Any], energy: Network) -> Iterator[Tensor]:
 
 
 def first_batches(supply: Iterator[Tensor], rows: int) -> Iterator[Tensor]:
-    """As many as hold so many rows."""
+    """Yield batches until they hold at least ``rows`` rows."""
     while rows > 0:
         batch = next(supply)
         rows -= len(batch)

@@ -15,7 +15,7 @@ _TOLERATED_MISPLACED_MASS = 0.1
 
 @dataclass
 class TrainingHistory:
-    """What ``train_ebm`` saw. Each list has a number for each iteration.
+    """The record of a run of ``train_ebm``. Each list has a number for each iteration.
 
     Attributes:
         data_energy: The mean energy of the batch of data.
@@ -44,7 +44,7 @@ class TrainingHistory:
 
 
 class TrainingDiverged(RuntimeError):
-    """``train_ebm`` has stopped, before the update that it could not trust.
+    """The error with which ``train_ebm`` stops, before an update that it cannot trust.
 
     Attributes:
         history: Up to there.
@@ -54,7 +54,7 @@ class TrainingDiverged(RuntimeError):
 
 
 def concerns(history: TrainingHistory, surpluses: list[Tensor]) -> list[str]:
-    """From the last tenth of the iterations.
+    """List what to warn of, from the last tenth of the iterations.
 
     With jumps, ``surpluses`` hold each cluster's share of the samples less its share of the data.
     """

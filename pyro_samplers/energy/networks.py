@@ -22,7 +22,7 @@ def checked(name: str, network: Any) -> Network:
 
 
 def as_points(name: str, value: Any, network: Network) -> Tensor:
-    """In the dtype and on the device of the network's weights, if it has any."""
+    """Convert points to a tensor, with the dtype and device of the network's weights, if any."""
     try:
         points = as_tensor(value if hasattr(value, "__array__") else _nested(value)).detach()
     except (TypeError, ValueError, RuntimeError) as error:
@@ -46,7 +46,7 @@ def as_batch(name: str, value: Any, network: Network) -> Tensor:
 
 
 def _nested(value: Any) -> Any:
-    """Torch does not stack a list of arrays itself."""
+    """Turn arrays into nested lists, since torch does not stack a list of arrays itself."""
     if isinstance(value, list | tuple):
         return [_nested(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
@@ -54,7 +54,10 @@ def _nested(value: Any) -> Any:
 
 @contextmanager
 def evaluating(network: Network) -> Iterator[None]:
-    """Dropout or batch statistics would make a point's density differ from call to call."""
+    """Put a network in evaluation mode for the length of the context.
+
+    Dropout or batch statistics would make a point's density differ from call to call.
+    """
     parts = network.modules() if isinstance(network, nn.Module) else ()
     training = [part for part in parts if part.training]
     for part in training:

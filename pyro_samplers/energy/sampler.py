@@ -22,7 +22,9 @@ _DAMPING = 4  # as so many more chains in each cluster, which accept at the targ
 
 
 class ReplayBuffer:
-    """A chain may go back to a data point, takes Langevin steps, and is offered a jump.
+    """Persistent MALA chains that follow an energy as it is trained.
+
+    For each draw a chain may go back to a data point, takes Langevin steps, and is offered a jump.
 
     Each cluster tunes its own step, since a wide mode's would never be accepted in a narrow one.
     """
@@ -68,11 +70,14 @@ class ReplayBuffer:
         return samples, acceptance, jumped
 
     def distance(self, samples: Tensor) -> float:
-        """Of the furthest sample from the data, in the data's standard deviations."""
+        """The furthest sample's distance from the data, in the data's standard deviations."""
         return float(((samples.reshape(len(samples), -1) - self.centre) / self.spread).abs().max())
 
     def _step(self, rows: Tensor, num_steps: int) -> tuple[Tensor, float]:
-        """Each chain draws a step near its cluster's, so a move to another cluster needs a test."""
+        """Take MALA steps from each row, and return the rows and the acceptance rate.
+
+        Each chain draws a step near its cluster's, so a move to another cluster needs a test.
+        """
         homes = self._homes(rows)
         varies = self.is_tuned and len(self.log_epsilons) > 1
         noise = torch.randn_like(rows[:, 0]) * varies
@@ -97,7 +102,7 @@ class ReplayBuffer:
         return self.clusters.nearest(rows) if self.clusters else rows.new_zeros(len(rows)).long()
 
     def _tune(self, homes: Tensor, acceptances: Tensor) -> None:
-        """The gain never falls, because the energy moves on."""
+        """Adapt each cluster's step size. The gain never falls, because the energy moves on."""
         size = len(self.log_epsilons)
         errors = homes.bincount(acceptances - _TARGET_ACCEPTANCE, size)
         self.log_epsilons += errors / (homes.bincount(minlength=size) + _DAMPING)
@@ -105,7 +110,10 @@ class ReplayBuffer:
 
     @torch.no_grad()
     def _jump(self, rows: Tensor, clusters: Clusters) -> tuple[Tensor, float]:
-        """Langevin steps do not cross between far modes, so alone they cannot weigh them."""
+        """Offer each chain an independent draw from the clusters, with a Metropolis test.
+
+        Langevin steps do not cross between far modes, so alone they cannot weigh them.
+        """
         proposed = clusters.draw(len(rows)).to(rows)
         both = torch.cat([proposed, rows])
         found = energies(self.energy, both.reshape(-1, *self.points.shape[1:]))
@@ -122,7 +130,7 @@ def _tested(proposed: Tensor, rows: Tensor, log_ratios: Tensor) -> tuple[Tensor,
 def _evaluate(
     energy: Network, shape: torch.Size, starts: Tensor, units: Tensor, rows: Tensor
 ) -> State:
-    """``rows`` are offsets from the starts, in each chain's own units."""
+    """Evaluate the energy at ``rows``, which are offsets from the starts in each chain's units."""
     with torch.enable_grad():
         variable = rows.detach().requires_grad_()
         points = starts + units * variable
@@ -141,7 +149,7 @@ def _evaluate(
 
 
 class _WholeBatch(torch.autograd.Function):
-    """Hands a function all the rows of a ``vmap`` at once, so that it need not suit ``vmap``."""
+    """A call that gets all the rows of a ``vmap`` at once, so that it need not suit ``vmap``."""
 
     @staticmethod
     def forward(position: Tensor, function: Any) -> tuple[Tensor, ...]:
@@ -149,7 +157,7 @@ class _WholeBatch(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """Nothing is differentiated through it."""
+        """Save nothing, since nothing is differentiated through it."""
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, position: Tensor, function: Any) -> tuple[Any, int]:

@@ -1,4 +1,4 @@
-"""Names the dimensions of NumPy arrays and builds the object of whichever ArviZ is installed."""
+"""The object of whichever ArviZ is installed, built from NumPy arrays with named dimensions."""
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -13,6 +13,8 @@ _SAMPLE_DIMS = ("chain", "draw")
 
 @dataclass
 class Variable:
+    """An array to export, with the plates that name its dimensions."""
+
     values: np.ndarray
     plates: dict[int, str] = field(default_factory=dict)  #: by axis, not counting chain and draw
     is_flattened: bool = False  #: so the dimensions of its site are gone
@@ -51,7 +53,10 @@ def assemble(
 
 
 def _with_rows(dataset: Any, label: str, kept: np.ndarray) -> Any:
-    """The rows keep their labels. If other variables share the dimension, this one gets its own."""
+    """Keep some rows of a variable, with their labels.
+
+    If other variables share the dimension, this one gets its own.
+    """
     dim = dataset[label].dims[-1]
     if sum(dim in other.dims for other in dataset.data_vars.values()) == 1:
         return dataset.isel({dim: kept})

@@ -1,4 +1,4 @@
-"""Sums a discrete latent out of each observation: p(y) = sum over z of p(z) p(y | z)."""
+"""Discrete latents summed out of each observation: p(y) = sum over z of p(z) p(y | z)."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
@@ -30,7 +30,7 @@ def with_assignments(replay: Replay, variables: Sequence[list[str]]) -> list[lis
 
 
 def obstacle(replay: Replay, names: Sequence[str]) -> str:
-    """Why the latents among ``names`` cannot be summed out, if they cannot."""
+    """Say why the latents among ``names`` cannot be summed out, or nothing if they can."""
     latents, blocks = replay.latents_among(names), by_rows(replay, names)
     own = [replay.latents_among(block) for block in blocks]
     if (
@@ -55,7 +55,7 @@ def obstacle(replay: Replay, names: Sequence[str]) -> str:
 
 
 def summed_out(replay: Replay, blocks: Sequence[Sequence[str]]) -> list[Tensor]:
-    """What ``added`` gives, with each block's latent summed out."""
+    """Add up each block's terms as ``added`` does, with its latent summed out."""
     names = [name for block in blocks for name in block]
     own = [replay.latents_among(block) for block in blocks]
     totals: list[Tensor] = []
@@ -93,7 +93,7 @@ def _choices(supports: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
 
 
 def _entangled(replay: Replay, supports: Mapping[str, Tensor], owners: Mapping[str, str]) -> str:
-    """A site that depends on another row's latent, so that all rows cannot try a value at once."""
+    """Find a site that depends on another row's latent, so rows cannot try a value at once."""
     tried = [replay.terms_given(held) for held in _choices(supports)]
     for _ in range(_INDEPENDENCE_CHECKS):
         picks = {name: torch.randint(len(tried), replay.terms[name].shape) for name in supports}

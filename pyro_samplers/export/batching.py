@@ -1,4 +1,4 @@
-"""Applies a function of one draw to all draws: in vmap chunks if that is right, else one by one."""
+"""A function of one draw, applied to all: in vmap chunks if that is right, else one by one."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""Gathers the groups of an ArviZ object from a finished run."""
+"""``to_arviz``, which gathers the groups of an ArviZ object from a finished run."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -57,7 +57,10 @@ def _computable(replay: Replay, variables: list[list[str]]) -> tuple[list[str], 
 
 
 def _vetted(likelihood: Group, in_doubt: Container[str]) -> Group:
-    """A factor ``in_doubt`` is kept only beside another variable, where ``az.loo`` asks which."""
+    """Drop empty variables from the log likelihood, and warn of doubtful ones.
+
+    A factor ``in_doubt`` is kept only beside another variable, where ``az.loo`` asks which.
+    """
     likelihood = {name: terms for name, terms in likelihood.items() if terms.values.size}
     if broken := [name for name in likelihood if not np.isfinite(likelihood[name].values).all()]:
         _warn(
@@ -74,7 +77,10 @@ def _vetted(likelihood: Group, in_doubt: Container[str]) -> Group:
 
 
 def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:
-    """With the latents last, since the first site gives the variable its name."""
+    """List the sites that make up a variable of the log likelihood.
+
+    The latents come last, since the first site gives the variable its name.
+    """
     names = _named(replay, "log_likelihood", patterns, replay.likelihoods + replay.factors)
     if missing := [name for name in replay.missing if name not in names]:
         raise ValueError(f"log_likelihood needs the draws of {listed(missing)}. {MISSING_LATENT}")

@@ -33,7 +33,7 @@ def by_observation(replay: Replay, names: Sequence[str], terms: Mapping[str, Ten
 
 
 def _counted(replay: Replay, block: Sequence[str], rows: Tensor) -> Tensor:
-    """Which rows are observations."""
+    """Find which rows are observations."""
     masks = [replay.masked(name).flatten() for name in block if not replay.sites[name].is_latent]
     masked = torch.stack(masks).all(0)
     # A mask may depend on a latent, and then hides a row in only some draws.

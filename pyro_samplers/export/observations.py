@@ -32,7 +32,7 @@ def by_rows(replay: Replay, names: Iterable[str]) -> list[list[str]]:
 
 
 def rows_of(replay: Replay, name: str) -> Hashable:
-    """Equal for sites whose terms belong to the same observations, entry by entry."""
+    """Make a key that is equal for sites whose terms belong to the same observations."""
     shape, turns = replay.terms[name].shape, tuple(_turns(replay, name).items())
     plates = replay.plates(name, shape, pointwise=True)
     axes = tuple((plates.get(i, name), n) for i, n in enumerate(shape) if n != 1 or i in plates)
@@ -46,7 +46,7 @@ def _turns(replay: Replay, name: str) -> dict[str, int]:
 
 
 def _extent(replay: Replay, name: str) -> Hashable:
-    """What a site ranges over: sequential plates, else its dimensions, else a plain loop."""
+    """Find what a site ranges over: sequential plates, else its dimensions, else a plain loop."""
     shape = replay.terms[name].shape
     axes = (shape, *replay.plates(name, shape, pointwise=True).items()) if shape else ()
     return tuple(_turns(replay, name)) or axes or _unnumbered(name)

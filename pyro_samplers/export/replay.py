@@ -1,4 +1,4 @@
-"""Runs the model again at the draws, for what the sampler did not keep."""
+"""The model run again at the draws, for what the sampler did not keep."""
 
 import functools
 import random
@@ -96,7 +96,7 @@ class Replay:
         return [name for name in names if self.sites[name].is_latent]
 
     def exported_draws(self) -> dict[str, Tensor]:
-        """With discrete sites as integers, and data in the idle entries of ``obs_mask``."""
+        """The draws, with discrete sites as integers and data in ``obs_mask``'s idle entries."""
         draws = dict(self.draws)
         for name in draws.keys() & self.sites.keys():
             site = self.sites[name]
@@ -110,7 +110,7 @@ class Replay:
         return draws
 
     def _imputed_entries(self, site: Site) -> Tensor | None:
-        """Where the model has filled gaps in the data with the values of continuous latents."""
+        """Find where the model has filled gaps in the data with continuous latents."""
         moved = torch.as_tensor(site.value != self._last[site.name].value)
         if moved.all() or site.core.event_shape or has_discrete_support(site.fn):
             return None
@@ -147,7 +147,7 @@ class Replay:
     def evaluate(
         self, names: Sequence[str], held: Mapping[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
-        """At every draw, each named site's value if deterministic, else its terms.
+        """Evaluate each named site at every draw: its value if deterministic, else its terms.
 
         The latents in ``held`` take those values instead of their draws.
         """
@@ -169,13 +169,13 @@ class Replay:
 
     @torch.no_grad()
     def terms_given(self, held: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The same, with other values for some latents."""
+        """Evaluate ``terms`` with other values for some latents."""
         sites = self.sites.items()
         names = frozenset(n for n, s in sites if not s.is_deterministic and s.mask is not False)
         return self._evaluate_one(names, held, {n: s.value for n, s in sites if s.is_latent})
 
     def masked(self, name: str) -> Tensor:
-        """Which of a site's ``terms`` have no data behind them."""
+        """Find which of a site's ``terms`` have no data behind them."""
         site, terms = self.sites[name], self.terms[name]
         kept = torch.as_tensor(True if site.mask is None else site.mask, device=terms.device)
         if name in self._imputed:
@@ -187,7 +187,10 @@ class Replay:
     def _evaluate_one(
         self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """The model sees its own dtypes, and where they round a draw, it is repeated in float64."""
+        """Evaluate the named sites at one draw.
+
+        The model sees its own dtypes, and where they round a draw, it is repeated in float64.
+        """
         if not self._rounded:
             return self._run(names, held, draw)
         layout = Layout({name: draw[name].shape for name in self._rounded}, self._rounded)

@@ -15,7 +15,7 @@ Sites = dict[str, Tensor]
 
 
 def from_prior(replay: Replay, simulated: Sequence[str], count: int) -> tuple[Sites, Sites]:
-    """The sites that are not observed, and those in ``simulated``, as one chain."""
+    """Draw the unobserved sites and those in ``simulated`` from the prior, as one chain."""
     groups = [*replay.draws, *replay.missing, *replay.deterministic], simulated
     wanted = [name for names in groups for name in names]
     drawn = _forward(replay, simulated or replay.observed, num_samples=count, return_sites=wanted)
@@ -24,7 +24,7 @@ def from_prior(replay: Replay, simulated: Sequence[str], count: int) -> tuple[Si
 
 
 def from_posterior(replay: Replay, simulated: Sequence[str]) -> Sites:
-    """A latent in ``simulated`` is drawn afresh too."""
+    """Draw the ``simulated`` sites at each posterior draw. A latent among them is drawn afresh."""
     if missing := [name for name in replay.missing if name not in simulated]:
         raise ValueError(
             f"posterior_predictive needs the draws of {listed(missing)}. {MISSING_LATENT} To draw "
@@ -37,7 +37,7 @@ def from_posterior(replay: Replay, simulated: Sequence[str]) -> Sites:
 
 
 def _forward(replay: Replay, simulated: Collection[str], **options: Any) -> Sites:
-    """Observed sites that are not simulated keep their data."""
+    """Run the model forward. Observed sites that are not simulated keep their data."""
     model, args, kwargs = replay.program
     kept = set(replay.observed) - set(simulated)
     hidden = poutine.block(hide_fn=lambda msg: msg["name"] in kept)

@@ -1,4 +1,4 @@
-"""The shape of a posterior: preconditioners, and how to fit one to draws."""
+"""The shape of a posterior: metrics, how to fit one to draws, and changes of coordinates."""
 
 from .fit import Fit, fit_metric
 from .metric import Dense, Diagonal, LowRank, Metric, as_numpy, as_torch, identity_like, unit_metric

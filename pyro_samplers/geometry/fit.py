@@ -22,17 +22,26 @@ _LEAST_STRETCH = 1.6
 
 
 class Fit(NamedTuple):
-    """Draws from warm-up, one in each row, and the metric fitted to them. All are NumPy."""
+    """Draws from warm-up, one in each row, and the metric fitted to them. All are NumPy.
+
+    Attributes:
+        positions: The draws.
+        gradients: The gradient of the log density at each.
+        log_densities: The log density at each.
+        metric: The fitted metric. ``as_torch`` makes it ready for a transition.
+        step: A leapfrog step that suits the metric.
+        columns: The coordinates of a position that it covers, or None if all.
+    """
 
     positions: np.ndarray
     gradients: np.ndarray
     log_densities: np.ndarray
     metric: Metric
-    step: float  #: a leapfrog step that suits the metric
-    columns: np.ndarray | None = None  #: the coordinates of a position that it covers, if not all
+    step: float
+    columns: np.ndarray | None = None
 
     def mode(self) -> np.ndarray:
-        """Of the Gaussian with this metric and the draws' mean gradient at their mean."""
+        """The mode of the Gaussian with this metric, and the draws' mean gradient at their mean."""
         shift = self.metric.colour(self.metric.whiten_gradient(self.gradients.mean(0)))
         return self.positions.mean(0) + shift
 
@@ -57,7 +66,7 @@ class Fit(NamedTuple):
         return np.square(x + g).sum() / len(x) ** 2
 
     def log_mass(self) -> float:
-        """Of a Gaussian with the fit's covariance, up to a constant.
+        """The log mass of a Gaussian with the fit's covariance, up to a constant.
 
         The draws' distances from the centre tell how far their densities were off by chance.
         """
@@ -110,7 +119,7 @@ def _spreads(rows: np.ndarray, duals: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def fit_metric(
     positions: np.ndarray, gradients: np.ndarray, old: Metric, step: float, mixed: bool
 ) -> Metric:
-    """Fit to the draws of a chain that moved by ``step`` in units of ``old``.
+    """Fit a metric to the draws of a chain that moved by ``step`` in units of ``old``.
 
     If the chain has ``mixed``, the metric is held near the spread of the draws, since gradients say
     nothing of a flat region's walls.

@@ -1,13 +1,9 @@
-"""Preconditioners. Each is a factor A of a covariance A Aᵀ, so that x = A z for white z.
-
-They act on the last axis, and hold either tensors or NumPy arrays. ``colour`` is A z and
-``whiten`` its inverse; ``whiten_gradient`` is Aᵀ g and ``colour_gradient`` its inverse.
-``scale`` holds the standard deviation of each coordinate, and ``log_volume`` is log |det A|.
-"""
+"""Metrics, which precondition a sampler as a mass matrix does."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,7 +12,40 @@ Array = Any  # a tensor or a NumPy array
 MAX_DENSE_SIZE = 128
 
 
+class Metric(Protocol):
+    """A factor A of the inverse mass matrix Σ = A Aᵀ, so that x = A z for white z.
+
+    It is a tuple of tensors or of NumPy arrays, and acts on the last axis. Σ approximates the
+    posterior's covariance, and is diagonal, dense, or diagonal but for a few directions.
+    """
+
+    @property
+    def scale(self) -> Array:
+        """The standard deviation of each coordinate."""
+
+    def colour(self, z: Array) -> Array:
+        """Map a white vector to A z."""
+
+    def whiten(self, x: Array) -> Array:
+        """Map a vector to A⁻¹ x."""
+
+    def whiten_gradient(self, g: Array) -> Array:
+        """Map a gradient with respect to x to Aᵀ g, the gradient with respect to z."""
+
+    def colour_gradient(self, g: Array) -> Array:
+        """Map a gradient with respect to z to the gradient with respect to x."""
+
+    def log_volume(self) -> float:
+        """Compute log |det A|, for a metric in NumPy."""
+
+    def __iter__(self) -> Iterator[Array]: ...
+
+    def __getitem__(self, index: int, /) -> Array: ...
+
+
 class Diagonal(NamedTuple):
+    """The metric of a diagonal mass matrix, which scales each coordinate."""
+
     scale: Array
 
     def colour(self, z: Array) -> Array:
@@ -36,6 +65,8 @@ class Diagonal(NamedTuple):
 
 
 class Dense(NamedTuple):
+    """The metric of a dense mass matrix, which has every correlation."""
+
     scale: Array
     factor: Array
     transpose: Array  # stored, because a vector times a row-major matrix is the fast product
@@ -93,22 +124,24 @@ class LowRank(NamedTuple):
         return z + (z @ self.directions.T * (by - 1)) @ self.directions
 
 
-Metric = Diagonal | Dense | LowRank
-
-
 def unit_metric(scale: np.ndarray) -> Metric:
-    """Independent coordinates, in the class that a fit will have, so that one program serves."""
+    """Make a NumPy metric with these standard deviations and no correlations.
+
+    It has the class that a fitted one will have, so that one compiled program serves for both.
+    """
     return Dense.of(np.diag(scale)) if len(scale) <= MAX_DENSE_SIZE else Diagonal(scale)
 
 
 def identity_like(position: torch.Tensor) -> Metric:
-    """What a transition holds until warm-up has a fit."""
+    """Make the identity metric for a position, which a transition holds until warm-up fits one."""
     return as_torch(unit_metric(np.ones(len(position))), position.device)
 
 
 def as_numpy(metric: Metric) -> Metric:
+    """Convert a metric's tensors to NumPy arrays."""
     return type(metric)(*[part.numpy(force=True) for part in metric])
 
 
 def as_torch(metric: Metric, device: torch.device) -> Metric:
+    """Convert a NumPy metric, such as a ``Fit``'s, to tensors on the device."""
     return type(metric)(*[torch.from_numpy(part).to(device) for part in metric])

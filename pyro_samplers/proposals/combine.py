@@ -23,7 +23,7 @@ from .tailored import tailored_moves
 
 
 def as_proposal(given: Any) -> BaseProposal:
-    """A distribution, a dict of them, or a guide stands for the proposal that draws from it."""
+    """Turn a distribution, a dict of them or a guide into the proposal that draws from it."""
     if isinstance(given, BaseProposal):
         return given
     if isinstance(given, Distribution | Mapping):

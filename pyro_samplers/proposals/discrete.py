@@ -80,7 +80,10 @@ Swept = Problem | DerivedProblem
 
 
 def default_sweeps(problem: Swept, sites: Sequence[str], enumerate_all: bool = False) -> Cycle:
-    """Finite sites are enumerated, and counts walked. One whose range may grow gets both."""
+    """Build sweeps that enumerate the finite sites and walk the counts.
+
+    A site whose range may grow gets both.
+    """
     lattices = {name: problem.target.discrete[name] for name in sites}
     finite = {
         name: lattice
@@ -109,7 +112,7 @@ def after_sweeps(
 
 
 def sweep_of(problem: Swept, names: list[str], window: Window, row: int) -> Sweep:
-    """With the sites' independent elements in groups."""
+    """Build a sweep of some sites, with their independent elements in groups."""
     block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
     membership, groups = np.full(len(block.columns), -1), None
     if row == 1 and len(membership) > 2:
@@ -123,7 +126,7 @@ def sweep_of(problem: Swept, names: list[str], window: Window, row: int) -> Swee
 
 
 def _groups_of(problem: Swept, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Probed once, however many transitions sweep the block."""
+    """Find a block's independent groups, once for all the transitions that sweep it."""
     known, key = problem.independent_groups, (block, problem.terms)
     if key not in known:
         edges = np.cumsum([problem.target.unconstrained.shapes[name].numel() for name in names])

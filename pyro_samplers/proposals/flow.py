@@ -93,7 +93,7 @@ class _Network:
         return bool(self._with(weights, round_trips))
 
     def colour_in_part(self, weights: Tensor, noise: Tensor) -> Tensor:
-        """NaN, which is a rejection, where the flow does not take the point back to its noise."""
+        """Map noise to a point, or to NaN (a rejection) if the flow does not map it back."""
 
         def colour(transform: Any) -> Tensor:
             point = transform.inv(noise)
@@ -125,7 +125,10 @@ class _Network:
         return trained if trained.isfinite().all() else weights
 
     def _with(self, weights: Tensor, use: Callable[[Any], Tensor]) -> Tensor:
-        """zuko's transforms read their weights late, so they are used within the call."""
+        """Call ``use`` on the flow's transform with these weights.
+
+        zuko's transforms read their weights late, so they are used within the call.
+        """
         user = _User(self.layers, use)
         shapes = {name: part.shape for name, part in user.named_parameters()}
         parts = weights.split([shape.numel() for shape in shapes.values()])
@@ -155,7 +158,7 @@ def _log_prob(transform: Any, points: Tensor) -> Tensor:
 
 
 def _default_flow(size: int) -> nn.Module:
-    """Affine layers straighten a curved ridge, and splines part modes."""
+    """Build affine layers, which straighten a curved ridge, and splines, which part modes."""
     flows = _zuko().flows
     options = {"transforms": 2, "hidden_features": _HIDDEN, "passes": 2, "activation": nn.ELU}
     affine, spline = flows.MAF(size, **options), flows.NSF(size, **options)

@@ -79,7 +79,7 @@ def _log_density(site: Mapping[str, Any]) -> Tensor:
 
 
 def _auxiliaries(guide: Any, values: Mapping[str, Tensor]) -> Sites:
-    """What an autoguide must have drawn to give these values."""
+    """Find the auxiliary values that an autoguide must have drawn to give these sites."""
     if isinstance(guide, AutoGuideList):
         return {name: x for part in guide for name, x in _auxiliaries(part, values).items()}
     if not isinstance(guide, AutoNormal | AutoContinuous):
@@ -115,7 +115,7 @@ def _check(wanted: tuple[str, ...], values: Sites, drawn: list[str], guide: Any)
 
 
 def _transformed_sites(guide: Any) -> list[str]:
-    """Those that an autoguide computes from its auxiliary draws."""
+    """List the sites that an autoguide computes from its auxiliary draws."""
     if isinstance(guide, AutoGuideList):
         return [name for part in guide for name in _transformed_sites(part)]
     is_point = isinstance(guide, AutoLaplaceApproximation)  # until laplace_approximation()

@@ -1,4 +1,4 @@
-"""Finds discrete coordinates that are conditionally independent, by probing the model's terms.
+"""A search for discrete coordinates that are conditionally independent, by probing the terms.
 
 Plates are not taken at their word: a model may sum over one, or index across it.
 """
@@ -20,7 +20,10 @@ Pairs = tuple[np.ndarray, np.ndarray]  # terms, and the coordinate that each dep
 
 
 class Probe(NamedTuple):
-    """``context`` draws the other coordinates, and gives the terms as a function of these."""
+    """The means to evaluate a model's terms at trial values of some coordinates.
+
+    ``context`` draws the other coordinates, and gives the terms as a function of these.
+    """
 
     context: Callable[[], Callable[[np.ndarray], np.ndarray]]
     low: np.ndarray  # of the values to try for each coordinate
@@ -28,7 +31,7 @@ class Probe(NamedTuple):
     random: np.random.Generator
 
     def scenes(self, count: int) -> Iterator[_Scene]:
-        """The least values, the greatest, and then random ones, which show products of them."""
+        """Yield trials at the least values, the greatest, and random ones, which show products."""
         for index in range(count):
             base = (self.size - 1) * index if index < 2 else self.random.integers(self.size)
             other = (base + 1 + self.random.integers(np.maximum(self.size - 1, 1))) % self.size
@@ -49,7 +52,7 @@ class _Scene(NamedTuple):
 
 
 def find_groups(probe: Probe, sites: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each coordinate's group or -1, and for each group the member that each term depends on.
+    """Find each coordinate's group or -1, and in each group the member that a term depends on.
 
     A term that depends on none has the number of coordinates. ``sites`` list their coordinates.
     """
@@ -76,7 +79,7 @@ def find_groups(probe: Probe, sites: Sequence[np.ndarray]) -> tuple[np.ndarray, 
 
 
 def _units(scenes: list[_Scene], site: np.ndarray) -> Iterator[tuple[np.ndarray, Pairs]]:
-    """Parts of a site within which no term is shared: all of it if possible, or single elements."""
+    """Split a site into parts within which no term is shared: the whole, or single elements."""
     if pairs := _owners(scenes, site):
         yield site, pairs
         return
@@ -93,7 +96,10 @@ def _units(scenes: list[_Scene], site: np.ndarray) -> Iterator[tuple[np.ndarray,
 
 
 def _evenly_spaced_units(scenes: list[_Scene], site: np.ndarray) -> list[tuple[np.ndarray, Pairs]]:
-    """On a chain or a lattice, some small stride never lands on a neighbour."""
+    """Split a site into parts of evenly spaced elements that share no term.
+
+    On a chain or a lattice, some small stride never lands on a neighbour.
+    """
     for stride in range(2, _MOST_GROUPS + 1):
         units = []
         for part in (site[first::stride] for first in range(stride)):
@@ -106,7 +112,7 @@ def _evenly_spaced_units(scenes: list[_Scene], site: np.ndarray) -> list[tuple[n
 
 
 def _owners(scenes: list[_Scene], part: np.ndarray) -> Pairs | None:
-    """None if two of the elements share a term."""
+    """Find the element that each term depends on, or None if two elements share a term."""
     touched = _moved_by(scenes, part)
     places = np.zeros(len(touched), int)
     # Changing the elements whose place has a given bit spells out which one a term depends on.

@@ -16,7 +16,10 @@ from torch.distributions import LKJCholesky
 
 @contextmanager
 def exact_lkj_draws() -> Iterator[None]:
-    """Replaces the method, since the distribution may lie deep in a model or guide."""
+    """Make ``LKJCholesky`` draw exactly, for the length of the context.
+
+    It replaces the method, since the distribution may lie deep in a model or guide.
+    """
     original = LKJCholesky.sample
     LKJCholesky.sample = _onion  # type: ignore[method-assign]
     try:
@@ -26,7 +29,10 @@ def exact_lkj_draws() -> Iterator[None]:
 
 
 def _onion(self: LKJCholesky, sample_shape: Sequence[int] = ()) -> Tensor:
-    """Each row is normals and a chi, scaled to length 1 (Lewandowski et al., JMVA 100, 2009)."""
+    """Draw a Cholesky factor by the onion method (Lewandowski et al., JMVA 100, 2009).
+
+    Each row is normals and a chi, scaled to length 1.
+    """
     concentration = self.concentration.detach().expand((*sample_shape, *self.batch_shape))
     rows_below = torch.arange(self.dim - 1, -1, -1).to(concentration)
     diagonal = (2 * torch._standard_gamma(concentration[..., None] + rows_below / 2)).sqrt()

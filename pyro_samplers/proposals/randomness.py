@@ -1,4 +1,4 @@
-"""Tells whether a user's function takes all its random numbers from torch."""
+"""A check that a user's function takes all its random numbers from torch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ REPLAYS = 64
 
 
 def draws_only_from_torch(function: Callable[[], Mapping[str, Any]]) -> bool:
-    """A recording or a batch would freeze a coin tossed in Python, and two tosses may agree."""
+    """Whether all of a function's random numbers are torch's.
+
+    A recording or a batch would freeze a coin tossed in Python, and two tosses may agree.
+    """
     before, outcomes = _foreign_generators(), set()
     for _ in range(REPLAYS):
         with SameDraws():

@@ -1,4 +1,7 @@
-"""The mathematics of each sampler, as pure torch functions. It knows nothing of Pyro."""
+"""The mathematics of each sampler, as pure torch functions. It knows nothing of Pyro.
+
+``ZERO`` and ``ONE`` are ``scalar(0)`` and ``scalar(1)``, for the counts in ``Stats``.
+"""
 
 from .batch import step_batch
 from .compose import Cycle, Switch
@@ -8,13 +11,31 @@ from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, ForeignMove, Move, WalkMove
 from .nuts import NoUTurn
 from .resampling import Interleaved, Resampling
-from .state import Density, State, Stats, Transition, adapt, responds, scalar
+from .state import (
+    ONE,
+    ZERO,
+    Density,
+    State,
+    Stats,
+    Transition,
+    acceptance_of,
+    adapt,
+    choose,
+    responds,
+    scalar,
+    select,
+)
 from .step_size import StepSize
 from .unadjusted import UnadjustedLangevin
 from .within import Conditional, Within
 
 __all__ = [
     "MALA",
+    "ONE",
+    "ZERO",
+    "acceptance_of",
+    "choose",
+    "select",
     "Block",
     "Conditional",
     "CrankNicolsonMove",

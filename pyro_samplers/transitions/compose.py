@@ -17,12 +17,15 @@ _LEAST_SHARE = 0.3
 
 
 def draw_index(weights: Tensor, like: Tensor) -> Tensor:
-    """``weights`` sum to 1, and ``like`` is a scalar of the chain's."""
+    """Draw an index with the given probabilities.
+
+    ``weights`` sum to 1, and ``like`` is a scalar of the chain's.
+    """
     return (torch.rand_like(like) >= weights.cumsum(0)[:-1]).sum()
 
 
 class Cycle(NamedTuple):
-    """Each part in turn."""
+    """A composition of transitions, which applies each part in turn."""
 
     parts: tuple[Transition, ...]
 
@@ -35,7 +38,10 @@ class Cycle(NamedTuple):
 
 
 class Switch(NamedTuple):
-    """One part, picked at random. Learned weights follow how far each part moves the chain."""
+    """A mixture of transitions, which applies one part picked at random.
+
+    Learned weights follow how far each part moves the chain.
+    """
 
     parts: tuple[Transition, ...]
     weights: Tensor
@@ -46,7 +52,7 @@ class Switch(NamedTuple):
 
     @staticmethod
     def of(parts: tuple[Transition, ...], weights: Any, position: Tensor) -> Switch:
-        """``weights`` is None to learn them."""
+        """Build the mixture. Warm-up learns the ``weights`` if they are None."""
         given = position.new_tensor([1.0] * len(parts) if weights is None else weights)
         unused = torch.zeros_like(given)
         scale = torch.ones_like(position)
@@ -73,7 +79,7 @@ class Switch(NamedTuple):
         return self._replace(scale=self.scale.new_tensor(scale))
 
     def evened(self) -> Switch:
-        """So that a short trial meets every part."""
+        """Give the parts equal weights, so that a short trial meets every one."""
         return self._replace(weights=torch.full_like(self.weights, 1 / len(self.parts)))
 
     def frozen(self) -> Switch:

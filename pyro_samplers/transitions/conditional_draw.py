@@ -10,7 +10,10 @@ from .state import ONE, Density, State, Stats, select
 
 
 class ConditionalDraw(NamedTuple):
-    """A draw of zero density shows that the conditional is wrong. It counts as a divergence."""
+    """A Gibbs step, which draws a block from its exact conditional.
+
+    A draw of zero density shows that the conditional is wrong. It counts as a divergence.
+    """
 
     density: Density
     move: Move

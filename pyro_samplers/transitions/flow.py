@@ -67,7 +67,10 @@ class FlowProposal(NamedTuple):
 
 
 def _spanning(student: Student, points: np.ndarray) -> Student:
-    """With the points' covariance. A triangular factor suits an autoregressive flow."""
+    """Give the Student-t the points' mean and covariance.
+
+    The factor is triangular, which suits an autoregressive flow.
+    """
     centre, old = points.mean(0), as_numpy(student.metric).colour(np.eye(points.shape[1]))
     rows = np.vstack([(points - centre) / math.sqrt(len(points)), math.sqrt(_RIDGE) * old])
     metric = as_torch(Dense.of(np.linalg.qr(rows)[1].T.copy()), student.centre.device)

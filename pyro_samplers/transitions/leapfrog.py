@@ -18,6 +18,8 @@ _GENTLE_KICK = 0.4
 
 
 class Trajectory(NamedTuple):
+    """The end of a leapfrog trajectory, and what happened along it."""
+
     end: State
     momentum: Tensor
     log_ratio: Tensor  #: of the Metropolis test
@@ -76,7 +78,9 @@ class Dynamics(NamedTuple):
     def leapfrog(
         self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, most_strain: Tensor
     ) -> Trajectory:
-        """The strain is the range of ε² |force|² / 8 along the way.
+        """Take ``steps`` leapfrog steps, or fewer if they diverge or exceed ``most_strain``.
+
+        The strain is the range of ε² |force|² / 8 along the way.
 
         For a Gaussian that is the error in energy. Unlike that error it ignores jumps in the
         density, which no shorter step would cure.

@@ -30,7 +30,7 @@ class Mode(NamedTuple):
 
 
 class ModeJump(NamedTuple):
-    """Reversible for a mixture of Student-t's, one on each mode.
+    """A move between modes that is reversible for a mixture of Student-t's, one on each mode.
 
     Pick the point's mode by its responsibility, whiten the point there, take a Crank-Nicolson step,
     and colour it for a mode drawn by weight. Its acceptance does not depend on the modes' widths.
@@ -66,7 +66,7 @@ class ModeJump(NamedTuple):
         return self.hop(state)[0]
 
     def hop(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
-        """The position, the mode that it left and the one that it reached."""
+        """Draw a position, and say which mode it left and which it reached."""
         whitened, log_terms = self._components(state.position)
         left = _drawn_by(log_terms)
         z = self.shuffle.propose(state._replace(position=whitened[left][0]))
@@ -74,7 +74,7 @@ class ModeJump(NamedTuple):
         return position, left, reached
 
     def landing(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """A whitened point coloured for a mode drawn by weight, and that mode."""
+        """Draw a mode by weight and colour a whitened point for it. Return the point and mode."""
         mode = _drawn_by(self.log_weights)
         return (self.centres + self.metrics.colour(z[None])[:, 0])[mode][0], mode
 
@@ -135,5 +135,5 @@ class LabelledJump(NamedTuple):
 
 
 def _drawn_by(log_weights: Tensor) -> Tensor:
-    """An index of shape (1,): that of the exponential clock which rings first."""
+    """Draw an index of shape (1,) by the weights, as the first exponential clock to ring."""
     return (log_weights - torch.empty_like(log_weights).exponential_().log()).argmax(0, True)

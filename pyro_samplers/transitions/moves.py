@@ -18,11 +18,13 @@ from .student import Student, chi_squared, student_noise
 
 
 class Move(Protocol):
+    """A proposal q(x' | x) over positions, which ``Metropolis`` accepts or rejects."""
+
     def propose(self, state: State) -> Tensor:
         """Draw a position."""
 
     def log_density(self, proposed: State, current: State) -> Tensor:
-        """log q(proposed | current), up to a term that is symmetric in the two."""
+        """Evaluate log q(proposed | current), up to a term that is symmetric in the two."""
 
     def updated(self, acceptance: Tensor) -> Move:
         """Learn from the acceptance probability of the last proposal."""
@@ -69,7 +71,7 @@ class Block:
 
 
 class WalkMove(NamedTuple):
-    """x + ε A ξ, with Gaussian ξ or, given ``df``, Student-t."""
+    """The random walk x' = x + ε A ξ, where ξ is Gaussian or, given ``df``, Student-t."""
 
     block: Block
     metric: Metric
@@ -79,7 +81,7 @@ class WalkMove(NamedTuple):
 
     @staticmethod
     def learning(block: Block, position: Tensor, target: float | None = None) -> WalkMove:
-        """By default it seeks the best rate for a Gaussian of its dimension."""
+        """Build a walk that seeks the ``target`` acceptance rate, by default a Gaussian's best."""
         x = block.take(position)
         epsilon = StepSize.seeking(2.38 / math.sqrt(len(x)), target or 0.234 + 0.206 / len(x))
         return WalkMove(block, identity_like(x), epsilon, None, learns=True)
@@ -103,7 +105,9 @@ class WalkMove(NamedTuple):
 
 
 class CrankNicolsonMove(NamedTuple):
-    """√(1 - β²) z + β √s ξ, which is reversible for a Student-t (Grumitt et al., arXiv:2407.07781).
+    """The Crank-Nicolson move z' = √(1 - β²) z + β √s ξ, in a Student-t's white coordinates.
+
+    It is reversible for that Student-t (Grumitt et al., arXiv:2407.07781).
 
     Here s is the Student-t's mixing variance, drawn given z. The test sees only how the target
     departs from the Student-t, so steps stay long in high dimension.

@@ -26,7 +26,7 @@ class _Momenta(NamedTuple):
         return _Momenta(-self.last, -self.first, -self.total)
 
     def joined(self, later: _Momenta) -> tuple[_Momenta, Tensor]:
-        """Both runs as one, and whether that makes a U-turn.
+        """Join two runs, and say whether the whole makes a U-turn.
 
         As in Stan, each run is also tried with the nearest point of the other. Otherwise a
         trajectory that has come full circle would pass.
@@ -107,7 +107,7 @@ class NoUTurn(NamedTuple):
     def _subtree(
         self, start: Phase, size: Tensor, energy: Tensor, slice_height: Tensor | None
     ) -> tuple[_Tree, _Momenta]:
-        """The ``size`` points after ``start``, or fewer if they diverge or a part of them turns.
+        """Build the ``size`` points after ``start``, or fewer if they diverge or a part turns.
 
         Row k of the stack holds a finished run of 2^k points. Each new point is joined with the
         runs that it completes, as a carry passes through a binary counter.

@@ -13,6 +13,8 @@ from .state import Density, State, Terms
 
 
 class Start(Protocol):
+    """The density q at which a path starts."""
+
     def __call__(self, state: State, /) -> State:
         """Evaluate q at a state of p."""
 

@@ -67,7 +67,10 @@ class Ascent(NamedTuple):
 
 
 def ascend(ascent: Ascent, start: Tensor) -> tuple[Ascent, Weighted]:
-    """It needs no gradient, so it also finds a maximum at a wall."""
+    """Climb the importance weight from ``start`` by random search.
+
+    It needs no gradient, so it also finds a maximum at a wall.
+    """
 
     def attempt(carry: tuple[Weighted, Tensor]) -> tuple[Weighted, Tensor]:
         best, length = carry

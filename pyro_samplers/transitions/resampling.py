@@ -47,7 +47,7 @@ class Resampling(NamedTuple):
 
 
 class Interleaved(NamedTuple):
-    """A resampling, then some local moves."""
+    """A transition that resamples once and then makes some local moves."""
 
     resampling: Any
     local: Transition
@@ -60,7 +60,7 @@ class Interleaved(NamedTuple):
         return self._replace(resampling=resampling, local=local), state, stats
 
     def tuned(self, trace: Any) -> Interleaved:
-        """From one local move if the weights are even, to three for each candidate if not."""
+        """Set the number of local moves: from one for even weights to three for each candidate."""
         if not self.learns:
             return self
         candidates = self.resampling.candidates.item()

@@ -16,7 +16,9 @@ _GAIN = 2.0
 
 
 class StepSize(NamedTuple):
-    """Robbins-Monro on the logarithm, by Kesten's rule (Ann. Math. Statist. 29, 1958).
+    """A step size, ``value``, that adapts to a target acceptance rate until warm-up freezes it.
+
+    It follows Robbins-Monro on the logarithm, by Kesten's rule (Ann. Math. Statist. 29, 1958).
 
     The gain falls only when the error changes sign, so a step that is far off moves quickly.
     """
@@ -29,10 +31,12 @@ class StepSize(NamedTuple):
 
     @staticmethod
     def seeking(value: float, target: float, ceiling: float = 1e100) -> StepSize:
+        """Make a step size that starts at ``value`` and seeks the acceptance rate ``target``."""
         return StepSize(scalar(value), scalar(target), scalar(ceiling))
 
     @staticmethod
     def fixed(value: float) -> StepSize:
+        """Make a step size that never changes."""
         return StepSize.seeking(value, 0.5, value).frozen()
 
     @property
@@ -40,6 +44,7 @@ class StepSize(NamedTuple):
         return math.isinf(self.reversals)
 
     def updated(self, acceptance: Tensor) -> StepSize:
+        """Return the step size after a step that had this acceptance probability."""
         if not self.reversals.dim() and known(self.reversals.isinf()):
             return self
         error = acceptance - self.target

@@ -37,7 +37,10 @@ class Estimate(NamedTuple):
 
 
 class StochasticLangevin(NamedTuple):
-    """x + h Σ g + √(2h Σ) ξ for the estimate g. Only a step to zero density is refused."""
+    """Move to x' = x + h Σ g + √(2h Σ) ξ, where g is an estimate of ∇log p(x).
+
+    Only a step to zero density is refused.
+    """
 
     estimate: Estimate
     metric: Metric

@@ -27,7 +27,7 @@ class Groups(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Updates each coordinate of a block once: a group at a time, then the rest one by one."""
+    """A Gibbs sweep over a block's coordinates: a group at a time, then the rest one by one."""
 
     density: Density
     block: Block
@@ -73,7 +73,10 @@ class Sweep(NamedTuple):
         return self._replace(groups=alone, singles=scalar(len(self.order)))
 
     def _update_one(self, index: Tensor, state: State, place: Tensor, spacing: Tensor) -> State:
-        """Each candidate replaces the pick with its share of the density so far."""
+        """Draw one coordinate among the candidates of its window.
+
+        Each candidate replaces the pick with its share of the density so far.
+        """
         current = self.block.take(state.position)
         coordinates = torch.arange(len(current), device=current.device)
         direction = (coordinates == index).double()

@@ -111,7 +111,7 @@ class StretchMove(NamedTuple):
         return torch.where(picked, self.centre + factor * (x - self.centre), x)
 
     def log_density(self, proposed: State, current: State) -> Tensor:
-        """The move is symmetric in the logarithms of the offsets."""
+        """Evaluate log q, up to a term that is symmetric in the logarithms of the offsets."""
         logs = (proposed.position - self.centre).abs().log()
         return -torch.where(self.is_heavy > 0, logs, 0.0).sum()
 

@@ -28,7 +28,7 @@ class Whole(NamedTuple):
     low: Tensor
 
     def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
-        """The place of each current value in its window, and the spacing."""
+        """Find the place of each current value in its window, and the spacing."""
         place = current - self.low
         inside = (place >= 0) & (place < self.size)
         return place * inside, inside.double()
@@ -58,7 +58,10 @@ class Nearby(NamedTuple):
 
 
 class Leap(NamedTuple):
-    """The current count and an independent one with P(n ≥ k) = (k + 1)^(-1/4), to cross a gap."""
+    """A window of the current count and an independent one, which can cross a gap.
+
+    The other count has P(n ≥ k) = (k + 1)^(-1/4).
+    """
 
     size: int = 2
 
@@ -68,7 +71,7 @@ class Leap(NamedTuple):
         return place, torch.where(other < _LARGEST_LEAP, (other - current) * (1 - 2 * place), 0.0)
 
     def log_weight(self, values: Tensor) -> Tensor:
-        """Minus the log chance of drawing them."""
+        """Weigh each value by the inverse of its chance to be drawn, as a logarithm."""
         return _TAIL * values.log1p() - (-(-_TAIL * (1 / (1 + values)).log1p()).expm1()).log()
 
     def updated(self, moved: Tensor) -> Leap:

@@ -1,4 +1,4 @@
-"""Lets any transition move one block of coordinates while the others stand still."""
+"""Metropolis-within-Gibbs: any transition moves one block while the others stand still."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ class Conditional(NamedTuple):
 
 
 class Within(NamedTuple):
-    """``inner`` is built on ``conditional``, and sees a state of the block alone."""
+    """A transition of one block of coordinates, given the others.
+
+    ``inner`` is built on ``conditional``, and sees a state of the block alone.
+    """
 
     conditional: Conditional
     inner: Any
@@ -38,7 +41,7 @@ class Within(NamedTuple):
         return within, moved._replace(gradient=state.gradient), stats
 
     def step_with_gradient(self, state: State) -> tuple[Within, State, Stats]:
-        """The new state keeps the block's own gradient."""
+        """Take a step, and leave the block's own gradient in the new state."""
         conditional, inner = adapt(self, "given", state.position)
         # Other blocks have moved, so the gradient is found anew.
         inner, part, stats = inner.step(conditional(conditional.block.take(state.position)))

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def checked_bounds(low: Any, high: Any) -> tuple[float, float]:
-    """None stands for no bound."""
+    """Check the ends of an interval and return them as floats. None stands for no bound."""
     try:
         bounds = -math.inf if low is None else float(low), math.inf if high is None else float(high)
     except (TypeError, ValueError, RuntimeError):

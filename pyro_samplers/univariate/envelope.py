@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-3  # in log density
 
 
 class NotLogConcave(ValueError):
-    """Adaptive rejection met values that no log-concave density has."""
+    """The error of adaptive rejection when it meets values that no log-concave density has."""
 
     @staticmethod
     def near(x: float) -> NotLogConcave:
@@ -35,7 +35,7 @@ class Envelope(NamedTuple):
 
     @staticmethod
     def over(x: np.ndarray, h: np.ndarray, low: float, high: float) -> Envelope:
-        """``h`` holds the function at three or more increasing points ``x``."""
+        """Build the envelope of a function with values ``h`` at three or more increasing ``x``."""
         gaps = np.diff(x)
         slope = np.diff(h) / gaps
         _check_concave(x, h, gaps, slope)
@@ -70,7 +70,7 @@ class Envelope(NamedTuple):
 
 
 def _check_concave(x: np.ndarray, h: np.ndarray, gaps: np.ndarray, slope: np.ndarray) -> None:
-    """No point may lie below the chord of its neighbours by more than rounding explains."""
+    """Raise if a point lies below the chord of its neighbours by more than rounding explains."""
     sag = np.diff(slope) * (gaps[:-1] / (gaps[:-1] + gaps[1:])) * gaps[1:]
     if sag.max() <= _NEGLIGIBLE:
         return

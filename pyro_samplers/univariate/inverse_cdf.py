@@ -119,7 +119,7 @@ class InverseCDF(TorchDistribution):
 
 
 def _limit(quantile: ArrayFunction, level: float, nearest: float) -> float:
-    """The end of the support: infinite unless the function gives it."""
+    """Find the end of the support, which is infinite unless the function gives it."""
     endless = math.copysign(math.inf, level - 0.5)
     try:
         end = quantile(np.array([level, 0.5]))[0]

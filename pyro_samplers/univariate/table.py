@@ -20,7 +20,7 @@ ArrayFunction = Callable[[np.ndarray], np.ndarray]
 
 
 class Table(NamedTuple):
-    """The density is constant between neighbouring ``edges``, where the CDF is ``levels``."""
+    """A histogram: a constant density between neighbouring ``edges``, whose CDF is ``levels``."""
 
     edges: Tensor
     levels: Tensor
@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
 
 def _cell(x: Tensor, edges: Tensor) -> Tensor:
-    """Bisection, since ``searchsorted`` compiles only for short tables."""
+    """Find each point's cell by bisection, as ``searchsorted`` compiles only for short tables."""
     cell, last = torch.zeros_like(x, dtype=torch.long), len(edges) - 2
     for bit in reversed(range(last.bit_length())):
         further = (cell + 2**bit).clamp(max=last)
@@ -61,7 +61,10 @@ def _interpolate(x: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 
 
 def from_quantile(quantile: ArrayFunction) -> tuple[Table | None, float, float]:
-    """Also gives the least and greatest values. There is no table if a point has mass."""
+    """Tabulate a quantile function, and find its least and greatest values.
+
+    There is no table if a point has mass.
+    """
     levels = np.unique(1 / (1 + np.exp(-np.linspace(-36, 36, 1 << 16))))
     points = quantile(levels)
     # In single precision the outermost levels round to 0 and 1.
@@ -76,7 +79,7 @@ def from_quantile(quantile: ArrayFunction) -> tuple[Table | None, float, float]:
 
 
 def from_log_density(log_density: ArrayFunction, low: float, high: float, centre: float) -> Table:
-    """Halve each cell until its halves have nearly equal mass."""
+    """Tabulate a density, by halving each cell until its halves have nearly equal mass."""
     grids = [centre - _OFFSETS, [centre], centre + _OFFSETS]
     if math.isfinite(high - low):
         grids.append(np.linspace(low, high, 4097))
