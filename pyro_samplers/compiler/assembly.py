@@ -21,6 +21,7 @@ from .memory import LANES
 from .nodes import Node
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
+_MAX_BLOCK_LINES = 400  # LLVM orders a block and gives it registers in quadratic time or worse
 
 
 class Context(ctypes.Structure):
@@ -56,6 +57,7 @@ class Assembly:
         self.draws = False  # whether it reads the context's generator
         self.data: list[np.ndarray] = []  # the code holds their addresses
         self._declarations: dict[str, str] = {}
+        self._block_start = 0
         self._names = itertools.count()
         self._buffers: dict[Node, str | int] = {interface: "%io"}
 
@@ -80,6 +82,15 @@ class Assembly:
     def enter(self, label: str, branch: str | None = None) -> None:
         """End the block, by default with a jump to the one that starts here."""
         self.lines += [f"br {branch or 'label ' + label}", f"{label[1:]}:"]
+        self._block_start = len(self.lines)
+
+    def end_long_block(self) -> None:
+        """Start a new block if this one is long, by an empty jump that LLVM cannot merge away."""
+        if len(self.lines) - self._block_start > _MAX_BLOCK_LINES:
+            label = self.name()
+            jump = f'callbr void asm sideeffect "", ""() to label {label} []'
+            self.lines += [jump, f"{label[1:]}:"]
+            self._block_start = len(self.lines)
 
     def intrinsic(self, name: str, result: str, *args: tuple[str, str]) -> str:
         """Call an intrinsic with (type, value) arguments."""

@@ -12,11 +12,9 @@ from .memory import GENERATOR, Address
 from .nodes import Node
 from .schedule import Block, Schedule, Step, Sweep
 from .sweeps import SweepEmitter
-from .symbols import libm
 from .translate import Program
 
 _SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
-_STEPS_SCHEDULED_TOGETHER = 1000  # LLVM orders a stretch without calls in cubic time
 
 
 @collector_paused()
@@ -35,9 +33,8 @@ class _Emitter:
         self.emitted: set[Node] = set()
 
     def steps(self, steps: list[Step], kept: dict[Node, int]) -> None:
-        for count, step in enumerate(steps, 1):
-            if not count % _STEPS_SCHEDULED_TOGETHER:
-                self.code.do(f"call i32 {pointer(libm('abs'))}(i32 0)")  # ends such a stretch
+        for step in steps:
+            self.code.end_long_block()
             if isinstance(step, Sweep):
                 SweepEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
             elif isinstance(step, Block):

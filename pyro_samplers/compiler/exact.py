@@ -131,6 +131,6 @@ _ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "sum": _sum,
     "mean": _mean,
     # Torch keeps a running total in float64, whatever the dtype.
-    "cumsum": lambda _, *args, **options: running_total("add", *args, **options, in_order=True),
-    "cumprod": lambda _, *args, **options: running_total("mul", *args, **options, in_order=True),
+    "cumsum": lambda _, x, dim, dtype=None: running_total("add", x, dim, in_order=True),
+    "cumprod": lambda _, x, dim, dtype=None: running_total("mul", x, dim, in_order=True),
 }
