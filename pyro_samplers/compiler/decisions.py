@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from .tape import Continuous, Data, Entry, Loop, Operation, View
-from .ties import Operand, gives_continuous, is_product, rounds
+from .ties import SELECTIONS, Operand, gives_continuous, is_product, rounds
 
 # Only these carry a tie on from a value with a continuous part, as in ``(0 * x + 0.1) * 3``.
 _ARITHMETIC = {
@@ -34,6 +34,7 @@ class Decisions:
         self.storages: set[int] = set()
         self._continuous: set[int] = set()
         self._partly_continuous: set[int] = set()
+        self._origins: dict[int, int] = {}  # of the storages that hold another's elements
         self._sources: dict[int, list[View]] = {}  # of the operations that can carry a tie on
         self._classify(entries)
         if self.dtypes:
@@ -70,12 +71,15 @@ class Decisions:
         if id(entry) in self.dtypes or not is_partly or entry.name in _ARITHMETIC:
             self._sources[id(entry)] = sources
         operands = [
-            Operand(x.storage in self._continuous)
+            Operand(x.storage in self._continuous, None, self._origins.get(x.storage, x.storage))
             if isinstance(x, View)
             else Operand(False, x.values)
             for x in (tensors if is_product(entry.name) else floats)
         ]
-        stays = not decides and gives_continuous(entry.name, operands)
+        stays = not decides and gives_continuous(entry.name, operands, entry.args)
+        if entry.name in SELECTIONS and views:
+            origin = views[0].storage
+            self._origins[outputs[0].storage] = self._origins.get(origin, origin)
         for output in outputs:
             if not stays:
                 self._continuous.discard(output.storage)

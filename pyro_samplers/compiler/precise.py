@@ -8,7 +8,7 @@ to the recorder, the rules or LLVM.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -19,7 +19,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .nests import flatten, map_leaves
 from .recorder import SHAPE_ONLY, UNINITIALISED, traits
-from .ties import Operand, gives_continuous, is_product, marks_going_to, rounds, ties, unwrapped
+from .ties import (
+    SELECTIONS,
+    Operand,
+    gives_continuous,
+    is_product,
+    marks_going_to,
+    rounds,
+    ties,
+    unwrapped,
+)
 
 Result = TypeVar("Result")
 
@@ -45,6 +54,7 @@ class _Copy:
     flat: Tensor  # the whole storage
     dtype: torch.dtype  # of the original
     is_continuous: bool = False
+    origin: object = field(default_factory=object)
 
 
 class _Float64Copies(TorchDispatchMode):
@@ -106,7 +116,7 @@ class _Float64Copies(TorchDispatchMode):
         can_tie = has_floats and not (ties.are_ignored or is_continuous or "linalg" in name)
         is_kept = is_random or (can_tie and rounds(name, kwargs))
         operands = [self._operand(x) for x in (tensors if is_product(name) else floats)]
-        stays = not (decides or ties.are_ignored) and gives_continuous(name, operands)
+        stays = not (decides or ties.are_ignored) and gives_continuous(name, operands, args)
         repeated = outputs if is_kept else self._repeated(operator, args, kwargs, outputs, floats)
         for output, value in zip(outputs, repeated, strict=True):
             is_decided = can_tie and not output.is_floating_point()
@@ -115,6 +125,8 @@ class _Float64Copies(TorchDispatchMode):
             )
             is_whole = output.numel() == len(copy.flat)
             copy.is_continuous = stays and (is_whole or copy.is_continuous)
+            if name in SELECTIONS and operands:
+                copy.origin = operands[0].origin
         return result
 
     def _assign(self, tensor: Tensor, value: Tensor) -> _Copy:
@@ -153,7 +165,7 @@ class _Float64Copies(TorchDispatchMode):
 
     def _operand(self, tensor: Tensor) -> Operand:
         if copy := self._find(tensor):
-            return Operand(copy.is_continuous)
+            return Operand(copy.is_continuous, None, copy.origin)
         return Operand(False, partial(_nonzero, tensor))
 
 

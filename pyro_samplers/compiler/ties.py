@@ -26,6 +26,12 @@ ROUNDINGS |= {"threshold", "hardshrink"}
 _SUMS = {*"add sub rsub addmm addmv baddbmm addcmul addcdiv logaddexp".split()}
 _PRODUCTS = {"mul", "div", "pow"}
 _MATRIX_PRODUCTS = {"mm", "mv", "dot", "bmm"}
+#: These give some of their first operand's elements, which then cancel, as in ``x - x.max()``.
+SELECTIONS = {
+    *"amax amin aminmax max min cummax cummin sort topk kthvalue".split(),
+    *"index index_select gather clone flip roll repeat".split(),
+}
+_CANCELLING = {"sub", "rsub", "div"}
 _ONE_TO_ONE = {
     *"clone _to_copy cat stack flip repeat index index_select gather where maximum minimum".split(),
     *"sum mean prod cumsum cumprod logsumexp amax amin _softmax _log_softmax".split(),
@@ -48,6 +54,7 @@ class Operand(NamedTuple):
 
     is_continuous: bool
     data: Callable[[], np.ndarray] | None = None  #: gives its values, if they do not vary
+    origin: object = None  #: stands for the storage that its elements were first computed in
 
 
 def continuous(value: Tensor) -> Tensor:
@@ -101,12 +108,16 @@ def is_product(name: str) -> bool:
     return name in _PRODUCTS or name in _MATRIX_PRODUCTS
 
 
-def gives_continuous(name: str, operands: Sequence[Operand]) -> bool:
+def gives_continuous(name: str, operands: Sequence[Operand], args: Sequence[Any]) -> bool:
     """Whether the floats that an operator gives are continuous, unless it ``rounds``."""
     if not any(operand.is_continuous for operand in operands):
         return False
+    if name in _CANCELLING and len(operands) == 2 and operands[0].origin == operands[1].origin:
+        return False
     others = [operand.data for operand in operands if not operand.is_continuous]
     if is_product(name):  # a zero would make the product zero
+        if any(isinstance(arg, int | float) and arg == 0 for arg in args):
+            return False
         return all(data and not _has_zeros(data(), name in _MATRIX_PRODUCTS) for data in others)
     return name in _SUMS or (name in _ONE_TO_ONE and not others)
 

@@ -84,6 +84,29 @@ def test_a_zero_in_the_data_lets_a_continuous_value_tie():
     assert compile_function(function, (-slope,))(slope).equal(function(slope))
 
 
+CANCELLATIONS = {
+    "largest": lambda x: x - x.max() >= 0,
+    "share": lambda x: (y := x.exp()) / y.amax() >= 1,
+    "bins": lambda x: ((x - x.amin()) / (x.amax() - x.amin()) * 4).floor(),
+    "zero": lambda x: (0.0 * x + 0.7) * 3 >= 2.1,
+}
+
+
+@each_dtype
+@pytest.mark.parametrize("name", CANCELLATIONS)
+def test_a_continuous_value_ties_where_it_cancels(name, dtype):
+    weights, points = torch.rand(12, dtype=dtype), torch.randn(60, 2)
+
+    def function(position):
+        a, b = continuous(position).to(dtype)
+        return CANCELLATIONS[name]((weights + a) * b / 3).double()
+
+    native = compile_function(function, (points[0],))
+    for point in points:
+        assert native(point).equal(function(point))
+        assert precisely(function, point)[1].equal(function(point))
+
+
 def test_what_feeds_a_decision_keeps_float64_for_its_other_uses():
     def function(x):
         shifted = x.float() + 1e9
