@@ -7,7 +7,7 @@ the decision reads that copy, so the rest of the function keeps the precision of
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -16,20 +16,24 @@ import torch
 
 from .arrays import Array, elementwise
 from .elementary import exp, libm, power, sqrt
-from .memory import MAX_SCALARS
 from .nodes import Node, apply, number, where
 from .operators import RULES
 from .operators.cumulative import running_total
 from .operators.pointwise import FORMULAS
 from .operators.reductions import Dims, axes_of, sum_
+from .summation import Order, Term, orders_of_product, orders_of_sum
 
 Round = Callable[[Node], Node]
+
+_MOST_TERMS, _MOST_ELEMENTS = 256, 2**16
 
 
 def rounded(value: Any, dtype: torch.dtype) -> Any:
     """An array or a number as torch holds it in a dtype. No rewrite looks through the result."""
     if not dtype.is_floating_point or isinstance(value, bool):
         return value
+    if isinstance(value, Array) and value.ndim > 1 and 0 < value.strides[-2] < value.strides[-1]:
+        return rounded(value.mT, dtype).mT  # torch's order of addition depends on the layout
     if isinstance(value, Array) and value.data is None:
         return elementwise(partial(_rounded, dtype), value)
     if dtype is not torch.float32:
@@ -45,7 +49,7 @@ def exact_rule(name: str, dtype: torch.dtype) -> Callable[..., Any]:
     """The rule for operands that are ``rounded`` to a dtype, and a result that will be."""
     round_ = partial(_rounded, dtype)
     if name in _ON_ARRAYS:
-        return partial(_ON_ARRAYS[name], round_)
+        return partial(_ON_ARRAYS[name], dtype)
     if name in _FORMULAS:
         return lambda *args, **options: elementwise(
             partial(_FORMULAS[name], round_, **options), *args
@@ -107,29 +111,69 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
 
 
 def _sum(
-    round_: Round, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
+    own: torch.dtype, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Array:
-    """A sum as torch computes it, from left to right if it is short.
-
-    The order of a longer one depends on the processor.
-    """
-    long = [axis for axis in axes_of(x, dims) if x.shape[axis] != 1]
-    if len(long) == 1 and 0 < (length := x.shape[long[0]]) <= MAX_SCALARS:
-        terms = [x.narrow(long[0], i, 1) for i in range(length)]
-        x = elementwise(lambda *terms: reduce(lambda a, b: round_(a + b), terms), *terms)
-    return sum_(x, dims, keepdim)
+    axes = tuple(sorted(axes_of(x, dims)))
+    places = list(np.ndindex(*[x.shape[axis] for axis in axes])) if _is_small(x, axes) else []
+    if not own.is_floating_point or len(places) < 2:
+        return sum_(x, dims, keepdim)
+    moved = x.permute([*axes, *[axis for axis in range(x.ndim) if axis not in axes]])
+    terms = [reduce(lambda part, i: part.select(0, i), place, moved) for place in places]
+    total = _in_orders(own, orders_of_sum((x.shape, x.strides), axes, own), terms)
+    return reduce(Array.unsqueeze, axes, total) if keepdim else total
 
 
 def _mean(
-    round_: Round, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
+    own: torch.dtype, x: Array, dims: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Array:
     count = math.prod(x.shape[axis] for axis in axes_of(x, dims))
-    return elementwise(lambda x: apply("div", round_(x), count), _sum(round_, x, dims, keepdim))
+    total = _sum(own, x, dims, keepdim)
+    return elementwise(lambda x: apply("div", _rounded(own, x), count), total)
+
+
+def _product(name: str, own: torch.dtype, left: Array, right: Array) -> Array:
+    count, inner = left.shape[-1], max(right.ndim - 2, 0)
+    is_small = _is_small(left, (-1,)) and _is_small(right, (inner,))
+    if not own.is_floating_point or count < 2 or not is_small:
+        return RULES[name][0](left, right)
+    orders = orders_of_product((left.shape, left.strides), (right.shape, right.strides), own)
+    if right.ndim > 1:
+        left, right = left.unsqueeze(-2), right.mT.unsqueeze(-3)
+    factors = [[x.select(-1, i) for i in range(count)] for x in (left, right)]
+    return _in_orders(own, orders, *factors)
+
+
+def _is_small(x: Array, axes: Sequence[int]) -> bool:
+    """Whether its sums over some axes may be written out term by term."""
+    return 0 < x.size <= _MOST_ELEMENTS and math.prod(x.shape[i] for i in axes) <= _MOST_TERMS
+
+
+def _in_orders(
+    dtype: torch.dtype, orders: Mapping[Order, np.ndarray], *factors: Sequence[Array]
+) -> Array:
+    """Add up some terms, or the products of two lists of them."""
+    count = len(factors[0])
+
+    def total(order: Order, *nodes: Node) -> Node:
+        if not isinstance(order, Term):
+            parts = [total(part, *nodes) for part in order]
+            return reduce(lambda a, b: _rounded(dtype, apply("add", a, b)), parts)
+        if len(factors) == 1:
+            return nodes[order.place]
+        product = apply("mul", *nodes[order.place :: count])
+        return product if order.is_fused else _rounded(dtype, product)
+
+    operands = [array for factor in factors for array in factor]
+    result, *others = (elementwise(partial(total, order), *operands) for order in orders)
+    for other, mask in zip(others, list(orders.values())[1:], strict=True):
+        result = elementwise(where, mask, other, result)
+    return result
 
 
 _ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "sum": _sum,
     "mean": _mean,
+    **{name: partial(_product, name) for name in ("dot", "mv", "mm", "bmm")},
     # Torch keeps a running total in float64, whatever the dtype.
     "cumsum": lambda _, x, dim, dtype=None: running_total("add", x, dim, in_order=True),
     "cumprod": lambda _, x, dim, dtype=None: running_total("mul", x, dim, in_order=True),

@@ -84,6 +84,30 @@ def test_a_zero_in_the_data_lets_a_continuous_value_tie():
     assert compile_function(function, (-slope,))(slope).equal(function(slope))
 
 
+SUMS = {
+    "sum": lambda z, w: (z * w[0]).sum(),
+    "rows": lambda z, w: (z * w).mean(1),
+    "columns": lambda z, w: (z * w).sum(0, keepdim=True),
+    "all": lambda z, w: (z * w[:3]).sum(),
+    "dot": lambda z, w: z @ w[0],
+    "matrix": lambda z, w: w @ z,
+    "transposed": lambda z, w: torch.nn.functional.linear(z, w),
+    "matrices": lambda z, w: (z * w) @ w[:5].T,
+    "einsum": lambda z, w: torch.einsum("ij,j->i", w, z),
+}
+
+
+@each_dtype
+@pytest.mark.parametrize("count", [3, 37])
+@pytest.mark.parametrize("name", SUMS)
+def test_a_sum_of_weights_has_torchs_last_bit(name, count, dtype):
+    weights = torch.rand(11, count, dtype=dtype)
+    counts = [torch.randint(4, (count,), dtype=dtype) for _ in range(20)]
+    totals = [SUMS[name](z, weights) for z in counts]
+    is_equal = compile_function(lambda z, y: SUMS[name](z, weights) == y, (counts[0], totals[0]))
+    assert all(is_equal(z, y).all() for z, y in zip(counts, totals, strict=True))
+
+
 CANCELLATIONS = {
     "largest": lambda x: x - x.max() >= 0,
     "share": lambda x: (y := x.exp()) / y.amax() >= 1,
