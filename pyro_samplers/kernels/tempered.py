@@ -83,7 +83,10 @@ class Tempered(Kernel):
 
     def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> TemperedWarmUp:
         starts = plan.target.draw_dispersed(min(max(steps // 2, 8), 4096))
-        return TemperedWarmUp(chain, plan.means(steps), starts, self.num_temperatures)
+        means = plan.means(steps)
+        if means.sweeps:  # those in non-centred coordinates would blur the modes into one fit
+            means = means._replace(sweeps=plan.sweeps())
+        return TemperedWarmUp(chain, means, starts, self.num_temperatures)
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         report = {

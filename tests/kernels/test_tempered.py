@@ -85,6 +85,13 @@ def test_narrow_modes_in_the_tail_of_a_wide_one(form, kernel_class):
         assert_probability(draws_of(mcmc, "noise")[..., 1] == 1, 0.8)
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_modes_that_a_label_picks_are_fitted_apart(seed):
+    pyro.set_rng_seed(seed)
+    mcmc = run(Tempered(MetropolisHastings(hidden_modes("label")[0])), draws=1, warmup=500)
+    assert mcmc.diagnostics()["modes"]["chain 0"] == 3
+
+
 @pytest.mark.parametrize("kernel_class, driver", [(Langevin, MCMC), (SIR, pyro.infer.MCMC)])
 def test_a_lone_chain_warns_of_a_mode_that_warm_up_saw(kernel_class, driver):
     locations = torch.tensor([[-10.0] * 3, [10.0] * 3])
