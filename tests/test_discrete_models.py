@@ -10,7 +10,6 @@ from benchmarks.discrete.data import DATA
 from benchmarks.discrete.pyro_models import answer, judged
 from models import DISCRETE_EXAMPLES
 from pyro_samplers import SIR, Gibbs, Langevin, MetropolisHastings
-from pyro_samplers.warmup import WarmUp
 from tests.checks import Biased, assert_moments
 from tests.running import run
 
@@ -49,12 +48,11 @@ def test_a_wrong_model_is_noticed_here_and_by_the_benchmark():
     assert scoring.worst_error(draws, scoring.exact_reference(draws, moments)) > scoring.MAX_Z
 
 
-def test_the_noise_of_a_large_plate_does_not_prolong_warm_up(monkeypatch):
-    counts, make_round = [], WarmUp._round
-    monkeypatch.setattr(WarmUp, "_round", lambda self, n: counts.append(n) or make_round(self, n))
+def test_the_noise_of_a_large_plate_does_not_prolong_warm_up():
     example = DISCRETE_EXAMPLES["assignments"]
-    run(Gibbs(example.model), *example.data(), draws=10, warmup=1000)
-    assert sum(counts) < 2500  # scouting alone may take 8,000
+    mcmc = run(Gibbs(example.model), *example.data(), draws=10, warmup=1000)
+    made = [chain.warmup.draws_made for chain in mcmc._chains.states]
+    assert sum(made) < 2500  # the initial windows alone may take 8,000
 
 
 @pytest.mark.parametrize("name", DISCRETE_EXAMPLES)

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 from pyro_samplers import SIR, Langevin, MetropolisHastings, PlainLangevin, SamplingWarning
 from pyro_samplers.geometry import LowRank, fit_metric, unit_metric
-from pyro_samplers.warmup.explore import Explorer
+from pyro_samplers.warmup import schedule
 from pyro_samplers.warmup.mixing import worst_autocorrelation_time
 from tests.checks import assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_exact_kernel, run, standard_normal
@@ -100,13 +100,14 @@ def test_a_negligible_mode_traps_no_chain(kernel_class):
 
 
 def test_a_better_mode_is_noticed_within_the_reach_of_a_wide_fit(monkeypatch):
-    challenge = Explorer.challenge
+    multistart = schedule.multistart
 
-    def widened(explorer, fit, starts, budget):
+    def widened(runner, chain, starts):
+        fit = chain.warmup.fit
         wide = fit._replace(metric=unit_metric(8 * fit.metric.scale))
-        return challenge(explorer, wide, starts + 12, budget)
+        return multistart(runner, chain.noting(fit=wide), starts + 12)
 
-    monkeypatch.setattr(Explorer, "challenge", widened)
+    monkeypatch.setattr(schedule, "multistart", widened)
     mcmc = run(Langevin(trap), draws=500, num_chains=4, initial_params={"x": torch.zeros(4)})
     assert_moments(draws_of(mcmc, "x"), 12.0, 0.5)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -26,6 +26,7 @@ from ..compiler import (
 )
 from ..target import FAILED_EVALUATION, ModelError, Target
 from ..transitions import Density, State
+from .backend import PRECISE, STRONG_ZEROS, Backend, Restart
 from .evaluation import Evaluator, TorchDensity
 from .verification import spaced, verify
 
@@ -37,21 +38,12 @@ _TOLERATED_ROUNDING = 0.1  # in nats
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
 
 
-#: The remedies, each for a kind of model that would be slower with it and does not need it.
-PRECISE, STRONG_ZEROS = "precise", "strong zeros"
-
-
-class Restart(Exception):
-    """The run has to begin again with a remedy, which is the exception's argument."""
-
-
 class Problem:
     """A target on one back end. ``example`` is a position of finite density."""
 
-    def __init__(
-        self, target: Target, example: Tensor, native: bool, remedies: Collection[str] = ()
-    ) -> None:
-        self.target, self.native, self.remedies = target, native, remedies
+    def __init__(self, target: Target, example: Tensor, backend: Backend) -> None:
+        self.target, self.backend = target, backend
+        self.native, self.remedies = backend.is_native, backend.remedies
         self._verified: tuple[np.ndarray, float] | None = None
         offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
         # No continuous coordinate is near zero.
@@ -76,6 +68,34 @@ class Problem:
     def density_and_gradient(self) -> Density:
         """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
         return self._prepare_density(with_gradient=True)
+
+    @cached_property
+    def why_no_gradient(self) -> str:
+        """Why the gradient cannot be used, or nothing if it can."""
+        if fault := self._gradient_fault_at_examples():  # which may be native code's own
+            self.density(self.examples[0])
+            self.verify(torch.stack(self.examples).numpy(force=True))
+        return fault
+
+    @property
+    def with_gradient(self) -> Density | None:
+        """The density with its gradient, if that can be used."""
+        return None if self.why_no_gradient else self.density_and_gradient
+
+    def _gradient_fault_at_examples(self) -> str:
+        example, is_discrete = self.examples[0], self.target.is_discrete
+        if is_discrete.all():
+            return "Every site is discrete."
+        try:
+            mirrored = torch.where(is_discrete, example, -example)
+            self.check_gradient([example, mirrored] if self.native else [example])
+            for position in self.examples:
+                state = self.density_and_gradient(position)
+                if state.log_density.isfinite():
+                    return self.gradient_fault(state)
+        except RuntimeError as error:
+            return f"The gradient is missing: {str(error).rstrip('.')}."
+        return self.target.explain(example) or "The gradient is not finite."
 
     @cached_property
     def terms(self) -> Callable[[Tensor], Tensor]:

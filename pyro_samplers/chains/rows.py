@@ -1,4 +1,4 @@
-"""Loops over many particles on a chain's back end, in chunks of bounded size."""
+"""Loops over many particles on a back end, in chunks of bounded size."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..compiler import map_leaves, scan, scan_rows
 from ..transitions import scalar
-from .chain import Chain
+from .runner import Runner
 
 _MOST_ROWS = 1024
 _MOST_CELLS = 2**15
@@ -19,21 +19,21 @@ _MOST_CELLS = 2**15
 Body = Callable[..., tuple[Any, Any]]
 
 
-def make_rows(chain: Chain, body: Body, carry: Any, count: int) -> Iterator[Any]:
+def make_rows(runner: Runner, body: Body, carry: Any, count: int) -> Iterator[Any]:
     """Call ``body(carry) -> (carry, row)`` ``count`` times. Yields the rows, stacked in chunks."""
-    capacity = _capacity(chain)
+    capacity = _capacity(runner)
     for start in range(0, count, capacity):
         size = min(capacity, count - start)
-        carry, rows = chain.call(scan, scalar(size), capacity, body, carry)
+        carry, rows = runner.call(scan, scalar(size), capacity, body, carry)
         yield _head(rows, size)
 
 
-def map_rows(chain: Chain, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
+def map_rows(runner: Runner, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
     """Call ``body(carry, input) -> (carry, row)`` on each input, and stack the rows."""
-    capacity, chunks = _capacity(chain), []
+    capacity, chunks = _capacity(runner), []
     for chunk in inputs.split(capacity):
         padded = torch.nn.functional.pad(chunk, (0, 0, 0, capacity - len(chunk)))
-        carry, rows = chain.call(scan_rows, body, carry, padded, scalar(len(chunk)))
+        carry, rows = runner.call(scan_rows, body, carry, padded, scalar(len(chunk)))
         chunks.append(_head(rows, len(chunk)))
     return carry, joined(chunks)
 
@@ -46,5 +46,5 @@ def _head(rows: Any, size: int) -> Any:
     return map_leaves(lambda leaf: leaf[:size], rows)
 
 
-def _capacity(chain: Chain) -> int:
-    return max(1, min(_MOST_ROWS, _MOST_CELLS // len(chain.state.position)))
+def _capacity(runner: Runner) -> int:
+    return max(1, min(_MOST_ROWS, _MOST_CELLS // runner.problem.target.unconstrained.size))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..export.replay import Replay, any_value, preserved_random_state
 from ..kernels import MetropolisHastings
-from ..kernels.plan import Plan
+from ..kernels.sampler import build_sampler
 from ..target import ModelError, declared_support, listed
 from ..target.program import Program
 from ..target.site import Site, pad_right
@@ -26,7 +26,7 @@ def require_gradient(program: Program) -> None:
         kernel = MetropolisHastings(program.model, backend=backend)
         try:
             with preserved_random_state(torch.device("cpu")):
-                problem = Plan(kernel, program.args, program.kwargs, None).problem
+                problem = build_sampler(kernel, program.args, program.kwargs).plan.problem
                 sites = problem.sites_lacking_gradient()
         except ModelError:  # Pyro's kernel may take the model all the same
             return

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from ..chains.history import History, Subsample
 from ..target import listed
 from .estimator import Columns, estimate
-from .history import History, Subsample
 
 _LEAST_DRAWS = 40
 _LARGEST_R_HAT = 1.01

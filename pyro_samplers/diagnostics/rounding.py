@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ..chains.history import History
 from ..target import ModelTarget, Target, listed
-from .history import History
 
 _TOLERATED_SHARE = 0.002
 _LEAST_DRAWS_THERE = 4

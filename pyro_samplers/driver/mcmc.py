@@ -14,12 +14,13 @@ import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
+from ..chains.runner import one_blas_thread
 from ..compiler import CompilerFault
 from ..diagnostics.summary import diagnostics_of, summary_lines
 from ..diagnostics.warning import warn
 from ..kernels import Kernel
 from ..kernels.base import sorted_names
-from ..kernels.run import one_blas_thread
+from ..kernels.report import history_report
 from .arguments import (
     checked_executor,
     checked_threads,
@@ -27,12 +28,13 @@ from .arguments import (
     only_ours,
     starts_per_chain,
 )
+from .chains import Chains, RunConfig
 from .checkpoint import Checkpoint, results
-from .ensemble import Ensemble, Recipe
+from .chunks import on_threads
 from .goal import Goal
-from .progress import Hook, shown
+from .progress import Hook, with_bar
 from .remote import send_chains
-from .turns import take_turns, take_turns_together
+from .vectorised.batcher import as_a_batch
 
 
 class MCMC(pyro.infer.MCMC):
@@ -98,7 +100,7 @@ class MCMC(pyro.infer.MCMC):
         if hook_fn is not None and not callable(hook_fn):
             raise ValueError(f"hook_fn must be callable, not {hook_fn!r}.")
         rest = hook_fn, mp_context, disable_progbar, disable_validation, transforms
-        self._ensemble: Ensemble | None = None
+        self._chains: Chains | None = None
         if not isinstance(kernel, Kernel):
             if any(x is not None for x in (executor, target_ess, max_samples, checkpoint)):
                 raise only_ours("executor, target_ess, max_samples and checkpoint need", kernel)
@@ -130,18 +132,18 @@ class MCMC(pyro.infer.MCMC):
             return super().run(*args, **kwargs)
         starts = self._starts or [self.kernel.given_params] * self._all_chains
         settings = starts, self.warmup_steps, self._save_params, torch.get_rng_state()
-        recipe = Recipe(self.kernel, args, kwargs, *settings, vectorize=self._vectorize)
+        config = RunConfig(self.kernel, args, kwargs, *settings, vectorize=self._vectorize)
         if self.kernel.model is None:  # a model's draws are on its own scale already
             transforms = self.kernel.transforms if self.transforms is None else self.transforms
-            recipe = replace(recipe, transforms=transforms)
+            config = replace(config, transforms=transforms)
         file = self._checkpoint
-        ensemble = file.open(recipe, self._any_warmup) if file else Ensemble(recipe)
-        self._reach(ensemble, self._goal)
+        chains = file.open(config, self._any_warmup) if file else Chains(config)
+        self._reach(chains, self._goal)
 
     def extend(self, num_samples: int) -> None:
         """Add draws to each chain with no new warm-up, as if the run had been that much longer."""
-        ensemble = self._finished("extend")
-        self._reach(ensemble, Goal(self.num_samples + options.count("num_samples", num_samples)))
+        chains = self._finished("extend")
+        self._reach(chains, Goal(self.num_samples + options.count("num_samples", num_samples)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint now. ``MCMC(..., checkpoint=path)`` continues from it."""
@@ -162,89 +164,91 @@ class MCMC(pyro.infer.MCMC):
 
     def __getstate__(self) -> dict[str, Any]:
         """The draws go along, and the live chains stay behind."""
-        return {**self.__dict__, "_ensemble": None, "executor": None}
+        return {**self.__dict__, "_chains": None, "executor": None}
 
-    def _finished(self, method: str) -> Ensemble:
+    def _finished(self, method: str) -> Chains:
         if not isinstance(self.kernel, Kernel):
             raise only_ours(f"{method} needs", self.kernel)
-        if self._ensemble is None:
+        if self._chains is None:
             raise RuntimeError(f"Call run before {method}. A copy of an MCMC has no live chains.")
-        return self._ensemble
+        return self._chains
 
-    def _reach(self, ensemble: Ensemble, goal: Goal) -> None:
+    def _reach(self, chains: Chains, goal: Goal) -> None:
         """Draw until the goal is met. However that ends, the draws so far are published."""
         count = goal.draws
         shortfall: list[str] = []
         try:
-            self._draw(ensemble, count)
+            self._draw(chains, count)
             while goal.ess:
                 drawn = count
-                count, shortfall = goal.after(ensemble.samples(drawn), drawn)
+                count, shortfall = goal.after(chains.samples(drawn), drawn)
                 if count == drawn:
                     break
-                self._draw(ensemble, count)
-            ensemble.verify()
+                self._draw(chains, count)
+            chains.verify()
         except BaseException as error:
-            if again := ensemble.restarted(error):
+            if again := chains.restarted(error):
                 return self._reach(again, goal)
             try:
-                ensemble.verify()
+                chains.verify()
             except CompilerFault as fault:  # so no draw may be kept
-                ensemble = ensemble.restarted(fault) or ensemble
+                chains = chains.restarted(fault) or chains
             except BaseException:  # the rest wait for extend, which checks them
-                self._publish(ensemble, min(count, *ensemble.verified))
+                self._publish(chains, min(count, *chains.verified))
                 raise
-            self._publish(ensemble, count)
-            is_expected = isinstance(error, KeyboardInterrupt) and all(ensemble.counts)
+            self._publish(chains, count)
+            is_expected = isinstance(error, KeyboardInterrupt) and all(chains.counts)
             if self._checkpoint:
-                self._checkpoint.finish(ensemble, may_raise=is_expected)
+                self._checkpoint.finish(chains, may_raise=is_expected)
             if not is_expected:
                 raise
             return warn([f"Interrupted: each chain keeps {self.num_samples} of {count} draws."])
-        self._publish(ensemble, count)
+        self._publish(chains, count)
         try:
             if self._checkpoint:
-                self._checkpoint.finish(ensemble)
+                self._checkpoint.finish(chains)
         finally:
-            warn(shortfall + ensemble.concerns(count))
+            warn(shortfall + chains.concerns(count))
 
-    def _draw(self, ensemble: Ensemble, draws: int) -> None:
-        hook = self.sampler.hook and Hook(self.sampler.hook, ensemble)
+    def _draw(self, chains: Chains, draws: int) -> None:
+        hook = self.sampler.hook and Hook(self.sampler.hook, chains, not self.executor)
         try:
-            self._advance(ensemble, draws, hook)
+            self._advance(chains, draws, hook)
         except Exception:
             if hook and hook.failed_at:  # chains take turns, so others may be far behind
-                self._advance(ensemble, hook.failed_at, None)
+                self._advance(chains, hook.failed_at, None)
             raise
 
-    def _advance(self, ensemble: Ensemble, draws: int, hook: Hook | None) -> None:
-        ensemble.reserve(draws)
-        ensemble.resume()
+    def _advance(self, chains: Chains, draws: int, hook: Hook | None) -> None:
+        chains.reserve(draws)
         if self.executor:
-            turns = send_chains(ensemble, draws, self.executor)
-        elif ensemble.plan.is_vectorised:
-            turns = take_turns_together(ensemble.runs, draws, ensemble.accept)
+            chunks = send_chains(chains, draws, self.executor)
+        elif chains.is_vectorised:
+            chunks = as_a_batch(chains, draws)
         else:
-            turns = take_turns(ensemble.runs, draws, self.num_threads)
+            chunks = on_threads(
+                chains.sampler, dict(enumerate(chains.states)), draws, self.num_threads
+            )
         is_quiet = self.sampler.disable_progbar
-        with one_blas_thread(), closing(turns):
-            for turn in filter(None, turns) if is_quiet else shown(turns, ensemble, draws):
-                ensemble.accept(turn)
+        with one_blas_thread(), closing(chunks):
+            for chunk in filter(None, chunks) if is_quiet else with_bar(chunks, chains, draws):
+                chains.accept(chunk)
                 if self._checkpoint:
-                    self._checkpoint.update(ensemble)
+                    self._checkpoint.update(chains)
                 if hook:
-                    hook.show(turn)
+                    hook.show(chunk)
 
-    def _publish(self, ensemble: Ensemble, most: int) -> None:
+    def _publish(self, chains: Chains, most: int) -> None:
         """Show the chains that have drawn, each as long as the shortest and at ``most``."""
-        if ensemble is not self._ensemble:  # first, so that a failure here mixes no two runs
-            self._ensemble, self._samples, self.num_samples = ensemble, {}, 0
-            self._args, self._kwargs = ensemble.recipe.args, ensemble.recipe.kwargs
-        ensemble.rewind()  # they ran elsewhere, or were interrupted
-        count, runs = min(most, ensemble.shortest), [ensemble.runs[i] for i in ensemble.shown]
-        samples = ensemble.samples(count)
-        self._diagnostics = [run.report(count) for run in runs]
-        self._samples, self.num_samples, self.num_chains = samples, count, len(runs)
+        if chains is not self._chains:  # first, so that a failure here mixes no two runs
+            self._chains, self._samples, self.num_samples = chains, {}, 0
+            self._args, self._kwargs = chains.config.args, chains.config.kwargs
+        count, shown = min(most, chains.shortest), chains.shown
+        samples = chains.samples(count)
+        self._diagnostics = [
+            history_report(chains.states[n].history, count, chains.tuning_report(n)) for n in shown
+        ]
+        self._samples, self.num_samples, self.num_chains = samples, count, len(shown)
 
 
 class _Loaded(MCMC):
@@ -258,7 +262,7 @@ class _Loaded(MCMC):
     def run(self, *args: Any, **kwargs: Any) -> None:
         self._finished("run")
 
-    def _finished(self, method: str) -> Ensemble:
+    def _finished(self, method: str) -> Chains:
         raise RuntimeError(
             f"{method} needs the model and its data, which a loaded run lacks. Call "
             f"MCMC(kernel, num_samples, checkpoint={str(self._path)!r}, ...).run(...) to go on."

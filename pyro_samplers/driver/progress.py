@@ -7,52 +7,57 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..kernels.feed import as_dicts, warmup_dicts
+from ..kernels.buffer import as_dicts
+from ..kernels.chain import warmup_draws
 from ..target.dtypes import DrawDtypes
-from .ensemble import Ensemble
-from .turns import Turn
+from .chains import Chains
+from .chunks import Chunk, Chunks
 
 
-def shown(turns: Iterator[Turn | None], ensemble: Ensemble, draws: int) -> Iterator[Turn]:
-    steps, runs = ensemble.recipe.warmup_steps, ensemble.runs
+def with_bar(chunks: Chunks, chains: Chains, draws: int) -> Iterator[Chunk]:
+    steps, count = chains.config.warmup_steps, len(chains.states)
 
     def done() -> int:
-        return sum(
-            steps + min(count, draws) if count else min(run.warmup.draws_made, steps)
-            for run, count in zip(runs, ensemble.counts, strict=True)
-        )
+        pairs = zip(chains.warmup_steps_done, chains.counts, strict=True)
+        return sum(steps + min(drawn, draws) if drawn else warmed for warmed, drawn in pairs)
 
-    total, backend = len(runs) * (steps + draws), f"{ensemble.plan.backend} back end"
+    total, backend = count * (steps + draws), f"{chains.plan.backend} back end"
     with tqdm(total=total, initial=done(), desc="Warmup", postfix=backend) as bar:
-        for turn in turns:
-            if turn:
-                yield turn
-                if ensemble.plan.is_vectorised and turn.chain < len(runs) - 1:
+        for chunk in chunks:
+            if chunk:
+                yield chunk
+                if chains.is_vectorised and chunk.number < count - 1:
                     continue  # the rest of its batch is counted already
-            bar.set_description("Sample" if any(ensemble.counts) else "Warmup", refresh=False)
+            bar.set_description("Sample" if any(chains.counts) else "Warmup", refresh=False)
             bar.update(done() - bar.n)
 
 
 class Hook:
-    """Calls the user's ``hook_fn`` for each draw, as Pyro's driver does."""
+    """Calls the user's ``hook_fn`` for each step of warm-up and each draw, as Pyro does."""
 
-    def __init__(self, function: Callable[..., Any], ensemble: Ensemble) -> None:
-        self._function, self._ensemble = function, ensemble
+    def __init__(self, function: Callable[..., Any], chains: Chains, sees_warmup: bool) -> None:
+        self._function, self._chains, self._sees_warmup = function, chains, sees_warmup
+        self._steps_shown = [state.warmup.steps_done for state in chains.states]
         self._dtypes: DrawDtypes | None = None
         self.failed_at = 0  #: if it raised at a draw, the length of the chain with that draw
 
-    def show(self, turn: Turn) -> None:
-        runs, kernel = self._ensemble.runs, self._ensemble.recipe.kernel
-        run, suffix = runs[turn.chain], f" [{turn.chain}]" if len(runs) > 1 else ""
-        first = turn.mark.history.count - len(turn.values)
+    def show(self, chunk: Chunk) -> None:
+        chains, (number, chain, layout, values, _) = self._chains, chunk
+        kernel, suffix = chains.config.kernel, f" [{number}]" if len(chains.states) > 1 else ""
         if self._dtypes is None:
-            self._dtypes = DrawDtypes(turn.layout, run.plan.target.discrete)
-            self._dtypes.wide |= self._ensemble.dtypes(self._ensemble.shortest).wide
-        if first == 0 and run.history.count:  # an executor keeps the draws of warm-up to itself
-            for step, params in enumerate(warmup_dicts(run, self._dtypes)):
+            self._dtypes = DrawDtypes(layout, chains.plan.target.discrete)
+            self._dtypes.wide |= chains.dtypes(chains.shortest).wide
+        first, self._steps_shown[number] = self._steps_shown[number], chain.warmup.steps_done
+        if self._sees_warmup and first < chain.warmup.steps_done:
+            if not chain.warmup.schedule:
+                self._dtypes.note(chain.warmup.last_values)
+            blocks = warmup_draws(chain, chain.warmup.steps_done - first)
+            draws = (params for block in blocks for params in as_dicts(self._dtypes, block))
+            for step, params in enumerate(draws, first):
                 self._function(kernel, params, "Warmup" + suffix, step)
-        self._dtypes.note(turn.values)
-        for step, params in enumerate(as_dicts(self._dtypes, turn.values), first):
+        self._dtypes.note(values)
+        first = chain.history.length - len(values)
+        for step, params in enumerate(as_dicts(self._dtypes, values), first):
             self.failed_at = step + 1
             self._function(kernel, params, "Sample" + suffix, step)
         self.failed_at = 0

@@ -1,9 +1,8 @@
-"""Sends whole chains to an executor. A worker makes its chain from the recipe, as we would."""
+"""Sends whole chains to an executor. A worker makes its chain from the config, as we would."""
 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,36 +10,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.run import one_blas_thread
+from ..chains.runner import one_blas_thread
 from ..target import ModelError
-from .checkpoint.chains import chain_record, mark_from
+from .chains import Chains, RunConfig
+from .checkpoint.chains import chain_from, chain_record
 from .checkpoint.fingerprint import Fingerprint, misfit_of_fingerprint
-from .ensemble import Ensemble, Recipe
+from .chunks import CHUNK_SECONDS, Chunk, Chunks, on_threads
 from .globals import Globals
-from .turns import TURN_SECONDS, Turn, take_turns
 
 
 class RemoteTraceback(Exception):
     """Where on a worker an error was raised, which pickling would lose."""
 
 
-def send_chains(
-    ensemble: Ensemble, draws: int, executor: Executor
-) -> Generator[Turn | None, None, None]:
-    """As ``take_turns``, with one turn for each chain. An error waits for the tasks under way."""
+def send_chains(chains: Chains, draws: int, executor: Executor) -> Chunks:
+    """Bring each chain to ``draws``, in one chunk. An error waits for the tasks under way."""
     pending, failure, settings = {}, None, Globals()
-    fingerprint = Fingerprint(ensemble.plan, is_thorough=False).record()
+    fingerprint = Fingerprint(chains.plan, is_thorough=False).record()
     try:
-        for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
-            if ensemble.count(chain) < draws:
-                record = chain_record(mark, run.plan) if mark else None
-                job = _Job(ensemble.recipe, chain, draws, record, fingerprint, settings)
+        for chain, state in enumerate(chains.states):
+            if state.history.length < draws:
+                record = None if state.warmup.schedule else chain_record(state, chains.sampler)
+                job = _Job(chains.config, chain, draws, record, fingerprint, settings)
                 pending[executor.submit(job.run)] = chain
     except Exception as error:
         failure = error
     try:
         while pending:
-            finished, _ = wait(pending, TURN_SECONDS, FIRST_COMPLETED)
+            finished, _ = wait(pending, CHUNK_SECONDS, FIRST_COMPLETED)
             for future in finished:
                 chain = pending.pop(future)
                 try:
@@ -49,8 +46,8 @@ def send_chains(
                     result = _Result(error=error)
                 failure = failure or result.failure()
                 if result.record:
-                    mark = mark_from(result.record, ensemble.runs[chain])
-                    yield Turn(chain, ensemble.layout, result.values, mark)
+                    state = chain_from(result.record, chains.sampler, chains.states[chain])
+                    yield Chunk(chain, state, chains.layout, result.values)
             if failure:
                 pending = {task: chain for task, chain in pending.items() if not task.cancel()}
             if not finished:
@@ -80,7 +77,7 @@ class _Result(NamedTuple):
 class _Job:
     """It gives the same result wherever and however often it runs, so it can be retried."""
 
-    recipe: Recipe
+    config: RunConfig
     chain: int
     draws: int
     record: dict[str, Any] | None  # None before warm-up
@@ -89,27 +86,27 @@ class _Job:
 
     def run(self) -> _Result:
         with self.settings.applied(), one_blas_thread():
-            ensemble = Ensemble.replayed(self.recipe)
-            if misfit := misfit_of_fingerprint(self.fingerprint, ensemble.plan):
+            chains = Chains.replayed(self.config)
+            if misfit := misfit_of_fingerprint(self.fingerprint, chains.plan):
                 raise ModelError(
                     f"The model is not the same on the worker: {misfit}. Pass its data as "
                     "arguments of run rather than in globals, and give the workers the same code."
                 )
-            return self._draw(ensemble)
+            return self._draw(chains)
 
-    def _draw(self, ensemble: Ensemble) -> _Result:
-        run, spans = ensemble.runs[self.chain], ensemble.plan.target.constrained.spans
-        columns = np.r_[tuple(spans[name] for name in ensemble.layout.shapes)]
-        if self.record:
-            mark_from(self.record, run).restore(run)
-        blocks, mark, result = [], None, _Result()
+    def _draw(self, chains: Chains) -> _Result:
+        sampler, state = chains.sampler, chains.states[self.chain]
+        spans = sampler.plan.target.constrained.spans
+        columns = np.r_[tuple(spans[name] for name in chains.layout.shapes)]
+        state = chain_from(self.record, sampler, state) if self.record else state
+        blocks, result = [], _Result()
         try:
-            with closing(take_turns([run], self.draws, threads=1)) as turns:
-                for turn in filter(None, turns):
-                    blocks.append(turn.values[:, columns])
-                    mark = turn.mark
+            with closing(on_threads(sampler, {self.chain: state}, self.draws, threads=1)) as chunks:
+                for chunk in filter(None, chunks):
+                    blocks.append(chunk.values[:, columns])
+                    state = chunk.chain
         except Exception as error:
             result = _Result(error=error, trace=traceback.format_exc())
-        if mark is None:
+        if not any(map(len, blocks)):
             return result
-        return result._replace(values=np.concatenate(blocks), record=chain_record(mark, run.plan))
+        return result._replace(values=np.concatenate(blocks), record=chain_record(state, sampler))

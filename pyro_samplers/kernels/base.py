@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,24 +11,23 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
-from ..chains.chain import Chain
+from ..chains.backend import checked_backend
 from ..compiler import CompilerFault
 from ..diagnostics.warning import warn
 from ..target import Layout, listed
-from ..transitions import Stats, Transition, responds
-from ..warmup import WarmUp
-from ..warmup.flows import FlowWarmUp
-from .coverage import coverage_concerns
-from .feed import Feed, Sites
-from .plan import Params, Plan
-from .run import concerns, verify
+from .algorithm import Algorithm
+from .buffer import DrawBuffer, Sites
+from .checks import concerns, verify
+from .plan import Params
+from .report import history_report, tuning_report
+from .sampler import build_sampler
 from .transforms import refuse_transforms, transforms_of_driver
 
-BACKENDS = ("auto", "native", "torch")
 
+class Kernel(Algorithm, MCMCKernel, options.Configured):
+    """The base of every kernel, which keeps the contract of Pyro's drivers.
 
-class Kernel(MCMCKernel, options.Configured):
-    """A subclass defines ``transition``, and sets ``needs_gradient`` if it does.
+    A subclass defines ``transition``, and sets ``needs_gradient`` if that uses the gradient.
 
     Args:
         model: A Pyro model.
@@ -44,23 +42,11 @@ class Kernel(MCMCKernel, options.Configured):
             mapped back through them.
 
     Attributes:
-        backend: After a run, "native" or "torch".
-        backend_reason: Why.
+        backend: The back end of the last run, "native" or "torch".
+        backend_reason: Why that back end was chosen, with the line of the model that prevented
+            compiling.
     """
 
-    needs_gradient = False
-    #: Whether to take discrete latents. They are swept between the kernel's own transitions.
-    takes_discrete = False
-    #: Whether the transition moves just ``plan.sites``, rather than all of ``plan.example``.
-    picks_sites = False
-    #: Whether those may be discrete.
-    moves_discrete = False
-    #: Whether walks tailored to the model follow each of its transitions.
-    interweaves = False
-    #: Whether warm-up adds a walk for any heavy tails that it finds.
-    stretches = False
-    #: Whether ``Gibbs`` may use it for some of the sites.
-    fits_in_block = True
     _driver_transforms: Mapping[str, Any] = {}  # in a process that Pyro has spawned
 
     def __init__(
@@ -91,108 +77,84 @@ class Kernel(MCMCKernel, options.Configured):
                 "transforms must be a dict, and goes only with potential_fn. A model's follow from "
                 "its supports; change them with poutine.reparam."
             )
-        if backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {listed(BACKENDS)}, not {backend!r}.")
-        self.model: Any = model
-        self.potential_fn: Any = potential_fn
+        self.model = model
+        self.potential_fn = potential_fn
         self.init_strategy = init_strategy
         self.thinning = options.count_or_auto("thinning", thinning)
-        self.backend = self.requested_backend = backend
+        self.backend = self.requested_backend = checked_backend(backend)
         self.backend_reason = "it has not run yet"
         # A model's draws leave on its own scale, because a support may depend on other latents.
         self.transforms = dict(transforms or {})
         self.given_params: Params | None = None
         self._save_params: list[str] | None = None
-        self._feed: Feed | None = None
-
-    @abstractmethod
-    def transition(self, plan: Plan) -> Transition:
-        """Build the transition, before any tuning, around ``plan.density``."""
-
-    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
-        """The warm-up of one chain. Only here may it draw from torch's generator."""
-        if responds(plan.transition, "trained"):
-            starts = plan.target.draw_dispersed(min(8 + steps // 16, 512))
-            return FlowWarmUp(chain, plan.means(steps), starts)
-        return WarmUp(chain, plan.means(steps))
-
-    def diagnostics_of(self, transition: Any) -> dict[str, Any]:
-        """Diagnostics of the kernel's own, as plain numbers and lists."""
-        return {}
-
-    def check(self, transition: Any) -> None:
-        """Raise if the draws just made must not be returned."""
-
-    def step_size_of(self, transition: Any) -> float | None:
-        """For the diagnostics, if the kernel has a step size."""
-        return None
-
-    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
-        """Warnings of the kernel's own, from each chain's transition and the summed statistics."""
-        return []
+        self._buffer: DrawBuffer | None = None
 
     @property
     def initial_params(self) -> Params | None:
         """Set on the unconstrained scale, as for NUTS. After ``setup`` it reads as draws do."""
-        return self._feed.start if self._feed else self.given_params
+        return self._buffer.start if self._buffer else self.given_params
 
     @initial_params.setter
     def initial_params(self, params: Params | None) -> None:
-        self.given_params, self._feed = params, None
+        self.given_params, self._buffer = params, None
 
     @property
     def save_params(self) -> list[str]:
         """Sorted, since Pyro packs draws in this order and unpacks them in sorted order."""
         if self._save_params is not None:
             return self._save_params
-        if self._feed is None:
+        if self._buffer is None:
             raise AttributeError("save_params")
-        return list(self._feed.layout.shapes)
+        return list(self._buffer.layout.shapes)
 
     @save_params.setter
     def save_params(self, names: Iterable[str] | None) -> None:
         self._save_params = sorted_names(names)
 
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
-        self._feed = None
+        self._buffer = None
         warmup_steps = options.count("warmup_steps", warmup_steps, least=0)
-        plan = Plan(self, args, kwargs, self.given_params)
-        check_saved(self._save_params, plan.target.constrained)
-        feed = Feed(plan, self.given_params, warmup_steps)
+        sampler = build_sampler(self, args, kwargs, self.given_params)
+        check_saved(self._save_params, sampler.plan.target.constrained)
+        buffer = DrawBuffer(sampler, self.given_params, warmup_steps)
         if self.model is not None:
-            refuse_transforms(transforms_of_driver(self) or self._driver_transforms, feed.start)
-        self._feed = feed
+            refuse_transforms(transforms_of_driver(self) or self._driver_transforms, buffer.start)
+        self._buffer = buffer
 
     def sample(self, params: Params) -> Sites:
         """Move from ``params``, which are on the sites' own scale."""
-        if self._feed is None:
+        if self._buffer is None:
             raise RuntimeError("Call setup(warmup_steps, *args) before sample.")
-        return self._feed.after(params)
+        return self._buffer.after(params)
 
     def logging(self) -> dict[str, Any]:
         """Nothing: Pyro encodes and formats this at every step, even with its bar off."""
         return {}
 
     def diagnostics(self) -> dict[str, Any]:
-        if self._feed is None:
+        if self._buffer is None:
             return {}
-        run, count = self._feed.run, max(self._feed.served, 0)
+        sampler, chain, count = (
+            self._buffer.sampler,
+            self._buffer.chain,
+            max(self._buffer.served, 0),
+        )
         try:
-            verify(run.plan.problem, [run.history])
+            verify(sampler.plan.problem, [chain])
         except CompilerFault as error:
             raise RuntimeError(f'The draws are wrong: {error}. Use backend="torch".') from None
-        warn(coverage_concerns(run, count) + concerns([run], count))
-        return run.report(count)
+        warn(concerns(sampler, [chain], count))
+        return history_report(chain.history, count, tuning_report(sampler, chain, False))
 
     def cleanup(self) -> None:
-        self._feed = None
+        self._buffer = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code stays behind. Parameters go along, since a spawned process has none."""
         carried: dict[str, Any] = {"_store": pyro.get_param_store().get_state()}
         if transforms := transforms_of_driver(self):
             carried["_driver_transforms"] = transforms
-        return {**self.__dict__, "_feed": None, **carried}
+        return {**self.__dict__, "_buffer": None, **carried}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         store, carried = pyro.get_param_store(), state.pop("_store")

@@ -11,22 +11,24 @@ from typing import Any
 
 import numpy as np
 
+from ..chains.history import History
+from ..chains.state import ChainState
 from ..target import listed
 from ..transitions import Cycle, Metropolis, Resampling, State, Switch
 from ..transitions.sources import ForeignSource
-from .run import ChainRun
+from .plan import Plan
 
 _PROBES = 200
 _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into the gap
 
 
-def coverage_concerns(run: ChainRun, count: int) -> list[str]:
-    transition = run.chain.transition
-    if not run.history.kept(count) or not _may_have_gaps(transition):
+def coverage_concerns(plan: Plan, chain: ChainState, count: int) -> list[str]:
+    transition = chain.transition
+    if not chain.history.kept(count) or not _may_have_gaps(transition):
         return []
-    density, flow, missed = run.plan.problem.density, 0.0, set()
-    for start, end in zip(*_steps(run, count), strict=True):
-        there = density(run.chain.state.position.new_tensor(end))
+    density, flow, missed = plan.problem.density, 0.0, set()
+    for start, end in zip(*_steps(chain.history, count), strict=True):
+        there = density(chain.state.position.new_tensor(end))
         if there.log_density > -math.inf and (sites := _unreachable(transition, there)):
             here = density(there.position.new_tensor(start))
             flow += float((there.log_density - here.log_density).clamp(max=0).exp()) / _PROBES
@@ -40,9 +42,9 @@ def coverage_concerns(run: ChainRun, count: int) -> list[str]:
     ]
 
 
-def _steps(run: ChainRun, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _steps(history: History, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Draws, and each plus a multiple of the difference of two others."""
-    watched = run.history.positions(count)
+    watched = history.positions(count)
     starts, first, second = watched[
         np.random.default_rng(0).integers(len(watched), size=(3, _PROBES))
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pyro.infer
 import torch
@@ -25,6 +25,7 @@ from .langevin import Langevin
 from .metropolis_hastings import MetropolisHastings
 from .nuts import from_pyro
 from .plan import Plan
+from .sampler import build_sampler
 
 Names = tuple[str, ...]
 SCANS = ("fixed", "random")
@@ -84,8 +85,8 @@ class Gibbs(Kernel):
     def describe(self, *args: Any, **kwargs: Any) -> str:
         """The plan for the model with these arguments, a line for each update."""
         with torch.random.fork_rng(devices=[]):
-            plan = Plan(self, args, kwargs, self.given_params)
-        whole: Any = plan.transition
+            sampler = build_sampler(self, args, kwargs, self.given_params)
+        plan, whole = sampler.plan, cast(Cycle, sampler.transition)
         lines = [f"{self.scan} scan on the {plan.backend} back end"]
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
             lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]

@@ -1,174 +1,151 @@
-"""What the chains of one run share: the model on its back end, and the untuned transition."""
+"""What a kernel is told of the model when it builds its transition."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
-from ..chains.problem import PRECISE, Problem, Restart, find_start, first_finite
-from ..compiler import NotCompilable
+from ..chains.backend import Backend
+from ..chains.problem import Problem, find_start
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
 from ..target.switches import Switches
-from ..transitions import Cycle, Density, State, Transition
+from ..transitions import Cycle, Density, Transition
 from ..transitions.state import parts_of
 from ..transitions.tailored import InChart
-from ..warmup import Means
-from .blocks import transition_for
+from ..warmup.constants import STARTS, STARTS_WITHOUT_GRADIENT
+from ..warmup.schedule import WarmupConfig
 from .starts import candidate_starts
 
-if TYPE_CHECKING:
-    from .base import Kernel
-
 Params = Mapping[str, Any]
-_RIVALS, _RIVALS_WITHOUT_GRADIENT = 8, 4
 
 
-class Plan:
-    """``initial_params`` are the first chain's, unconstrained, if the user gave any.
+class Posterior(NamedTuple):
+    """A model that has been read, with its arguments, before it is put on a back end."""
 
-    ``prefers_batch`` tells from the target and a position whether to pass over native code.
-    """
+    target: Target
+    model: Any  #: None for a ``potential_fn``
+    potential_fn: Any
+    args: Sequence[Any]
+    kwargs: Params
+    may_widen: bool  #: whether starts may lie further out than the init strategy puts them
+    example: Tensor  #: a position of finite density
 
+    @staticmethod
     @trying_autograd()
-    def __init__(
-        self,
-        kernel: Kernel,
+    def of(
+        model: Callable[..., Any] | None,
         args: Sequence[Any],
         kwargs: Params,
-        initial_params: Params | None,
-        prefers_batch: Callable[[Target, Tensor], bool] = lambda target, position: False,
-    ) -> None:
+        init_strategy: Callable[..., Any] = init_to_uniform,
+        potential_fn: Any = None,
+        initial_params: Params | None = None,
+        allow_discrete: bool = True,
+    ) -> Posterior:
+        """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
         args, kwargs = fit_for_autograd((args, kwargs))
-        self.kernel, self.args, self.kwargs = kernel, args, kwargs
-        self.target: Target
-        if kernel.model is None:
-            self.target = PotentialTarget(kernel.potential_fn, initial_params)
+        target: Target
+        if model is None:
+            target = PotentialTarget(potential_fn, initial_params)
         else:
-            self.target = ModelTarget(
-                kernel.model, args, kwargs, kernel.init_strategy, kernel.takes_discrete
-            )
-        self.sites = tuple(self.target.unconstrained.shapes)
-        #: A position of finite density.
-        self.example = find_start(self.target, self._starts(initial_params))
-        self.is_vectorised, self.remedies = False, tuple[str, ...]()
-        is_free = kernel.requested_backend == "auto" and self.target.device.type == "cpu"
-        self.is_torch_for_batch = is_free and prefers_batch(self.target, self.example)
-        if self.is_torch_for_batch:
-            self._build(native=False, reason="a batch of chains was preferred to native code")
-        else:
-            self.choose_backend()
+            target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete)
+        may_widen = init_strategy is init_to_uniform
+        example = find_start(target, _starts(target, may_widen, initial_params))
+        return Posterior(target, model, potential_fn, args, kwargs, may_widen, example)
 
-    @cached_property
-    def switches(self) -> Switches | None:
-        """Which continuous sites the discrete ones shift or scale, if the model has both kinds."""
-        target = self.target
-        is_mixed = 0 < len(target.discrete) < len(target.unconstrained.shapes)
-        return (
-            Switches(target, self.example) if is_mixed and isinstance(target, ModelTarget) else None
+    def starts(self, initial_params: Params | None) -> Iterable[Tensor]:
+        """The positions at which a chain tries to start, in order."""
+        return _starts(self.target, self.may_widen, initial_params)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A compiled model, and the part of it that a transition is to move.
+
+    Attributes:
+        density: The density to build the transition around.
+        example: A position that it takes, and where it is finite.
+        sites: The names of the latents to move.
+    """
+
+    posterior: Posterior
+    problem: Problem
+    sites: tuple[str, ...]
+    example: Tensor
+    density: Density
+    sweeps: Callable[[], Cycle]  # gives the default ones, of all the discrete sites
+    switches: Callable[[], Switches | None]  # gives the sites that discrete ones shift or scale
+    sweeps_spikes: bool = False  # whether sweeps take over the sites under a spike and a slab
+
+    @staticmethod
+    @trying_autograd()
+    def of(posterior: Posterior, backend: Backend, needs_gradient: bool = False) -> Plan:
+        """The plan for all the sites. Discrete ones are swept on a density with no gradient."""
+        target, example = posterior.target, posterior.example
+        problem, sites = Problem(target, example, backend), tuple(target.unconstrained.shapes)
+        has_gradient = problem.with_gradient is not None and not target.discrete
+        density = problem.density_and_gradient if needs_gradient and has_gradient else None
+        sweeps = cache(partial(default_sweeps, problem, list(target.discrete)))
+        switches = cache(partial(_switches, target, example))
+        return Plan(
+            posterior, problem, sites, example, density or problem.density, sweeps, switches
         )
 
-    def choose_backend(self) -> None:
-        if self.kernel.requested_backend == "torch":
-            self._build(native=False, reason='backend="torch" was asked for')
-        elif self.target.device.type != "cpu":
-            self.fall_back(NotCompilable(f"its tensors are on {self.target.device}"))
-        else:
-            try:
-                self._build(native=True, reason="the model and the transition compile")
-            except NotCompilable as error:
-                self.fall_back(error)
+    @property
+    def target(self) -> Target:
+        """The model's sites, their layout in a position, and their device."""
+        return self.problem.target
 
-    def note_batching(self, is_vectorised: bool, reason: str) -> None:
-        self.is_vectorised = is_vectorised
-        way = "as one batch" if is_vectorised else "one by one"
-        self.kernel.backend_reason = f"{self._reason}; chains move {way}, as {reason}"
+    @property
+    def args(self) -> Sequence[Any]:
+        return self.posterior.args
 
-    def density_for(self, kernel: Kernel) -> Density:
-        if not kernel.needs_gradient:
-            return self.problem.density
-        if self._fault:
+    @property
+    def kwargs(self) -> Params:
+        return self.posterior.kwargs
+
+    @property
+    def backend(self) -> str:
+        return self.problem.backend.name
+
+    @property
+    def with_gradient(self) -> Density | None:
+        return self.problem.with_gradient
+
+    def warmup_config(self, steps: int, transition: Transition) -> WarmupConfig:
+        """The configuration of one chain's warm-up, with starts of its own."""
+        sweeps = self.sweeps() if 0 < len(self.target.discrete) < len(self.sites) else None
+        standardised = [x for x in parts_of(transition, InChart) if isinstance(x.inner, Cycle)]
+        if sweeps and standardised:
+            sweeps = Cycle((sweeps, *standardised))
+        count = STARTS if self.with_gradient else STARTS_WITHOUT_GRADIENT
+        starts = self.target.draw_dispersed(count if steps else 0)
+        return WarmupConfig(self.problem, steps, self.density, sweeps, starts)
+
+    def require_gradient(self, user: str) -> Density:
+        """The density with its gradient, or an error that says why ``user`` cannot have it."""
+        if fault := self.problem.why_no_gradient:
             sites = self.problem.sites_lacking_gradient()
             raise ModelError(
-                f"{type(kernel).__name__} needs the gradient of the log density. {self._fault} "
+                f"{user} needs the gradient of the log density. {fault} "
                 + (f"Follow {listed(sites)} through the model. " if sites else "")
                 + "MetropolisHastings and SIR need none."
             )
         return self.problem.density_and_gradient
 
-    def recover(self, error: NotCompilable | Restart) -> None:
-        """Build everything again, so that a run that starts afresh does not meet the error."""
-        if isinstance(error, Restart):
-            self.remedies += error.args
-            self._build(self.problem.native, self._reason)
-        elif self.problem.native:
-            self.fall_back(error)
-        else:
-            raise error
 
-    def fall_back(self, error: NotCompilable) -> None:
-        reason = f"the model or proposal cannot be compiled: {error}"
-        if self.kernel.requested_backend == "native":
-            raise ModelError(f'backend="native" failed, as {reason}. Use backend="auto".') from None
-        self._build(native=False, reason=reason)
+def _starts(target: Target, may_widen: bool, initial_params: Params | None) -> Iterable[Tensor]:
+    if initial_params is None:
+        return candidate_starts(target, may_widen)
+    return [target.unconstrained.checked_pack(initial_params, "initial_params").detach()]
 
-    def start(self, initial_params: Params | None) -> State:
-        return first_finite(self.target, self.density, self._starts(initial_params))
 
-    def means(self, steps: int) -> Means:
-        """For one chain's warm-up."""
-        is_mixed = 0 < len(self.target.discrete) < len(self.sites)
-        sweeps = self.sweeps() if is_mixed else None
-        if sweeps:
-            charts = parts_of(self.transition, InChart)
-            if standardised := [chart for chart in charts if isinstance(chart.inner, Cycle)]:
-                sweeps = Cycle((sweeps, *standardised))
-        count = _RIVALS if self.with_gradient else _RIVALS_WITHOUT_GRADIENT
-        rivals = self.target.draw_dispersed(count if steps else 0)
-        return Means(steps, self.density, self.with_gradient, sweeps, rivals, self.kernel.stretches)
-
-    def _build(self, native: bool, reason: str) -> None:
-        self.problem = Problem(self.target, self.example, native, self.remedies)
-        self.backend = self.kernel.backend = "native" if native else "torch"
-        self.kernel.backend_reason = self._reason = reason
-        if PRECISE in self.remedies and not native:
-            self.kernel.backend_reason += "; it computes in float64, as float32 is too coarse"
-        problem, discrete = self.problem, list(self.target.discrete)
-        #: Gives the default ones, of all the discrete sites.
-        self.sweeps = cache(partial(default_sweeps, problem, discrete))
-        all_discrete = len(discrete) == len(self.sites)
-        try:
-            self._fault = "Every site is discrete." if all_discrete else self._gradient_fault()
-        except Restart as error:
-            return self.recover(error)
-        if self._fault:  # which may be native code's own
-            problem.density(self.example)
-            problem.verify(torch.stack(problem.examples).numpy(force=True))
-        self.with_gradient = None if self._fault else problem.density_and_gradient
-        #: The one that the transition is to use.
-        self.density = problem.density if discrete else self.density_for(self.kernel)
-        self.transition: Transition = transition_for(self.kernel, self, self.sites)
-
-    def _gradient_fault(self) -> str:
-        problem, example = self.problem, self.example
-        try:
-            mirrored = torch.where(self.target.is_discrete, example, -example)
-            problem.check_gradient([example, mirrored] if problem.native else [example])
-            for position in problem.examples:
-                state = problem.density_and_gradient(position)
-                if state.log_density.isfinite():
-                    return problem.gradient_fault(state)
-        except RuntimeError as error:
-            return f"The gradient is missing: {str(error).rstrip('.')}."
-        return self.target.explain(self.example) or "The gradient is not finite."
-
-    def _starts(self, initial_params: Params | None) -> Iterable[Tensor]:
-        if initial_params is None:
-            return candidate_starts(self.target, self.kernel.init_strategy is init_to_uniform)
-        return [self.target.unconstrained.checked_pack(initial_params, "initial_params").detach()]
+def _switches(target: Target, example: Tensor) -> Switches | None:
+    is_mixed = 0 < len(target.discrete) < len(target.unconstrained.shapes)
+    return Switches(target, example) if is_mixed and isinstance(target, ModelTarget) else None

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from .. import options
-from ..chains.chain import Chain
 from ..chains.rows import joined, map_rows
+from ..chains.state import ChainState
 from ..compiler import map_leaves
 from ..proposals import Fitted
 from ..proposals.source import independent_proposal
 from ..transitions import scalar
 from ..transitions.rejection import AcceptReject, Ascent, ascend
 from ..transitions.sources import Weighted
-from ..warmup import Means, WarmUp
+from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .plan import Plan
 from .weighing import Weighing
@@ -88,9 +88,8 @@ class Rejection(Kernel):
         self.check(transition._replace(excess=log_weight - log_bound))
         return transition
 
-    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> WarmUp:
-        chain.thinning = self.thinning or 1
-        return _NoWarmUp(chain, Means(steps, plan.density))
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        return ()
 
     def check(self, transition: AcceptReject) -> None:
         log_bound, tries = float(transition.log_bound), float(transition.tries)
@@ -113,15 +112,10 @@ class Rejection(Kernel):
         return {"log bound": float(transition.log_bound)}
 
 
-class _NoWarmUp(WarmUp):
-    def run(self, thinning: int | None) -> None:
-        self.draws_made = self.steps
-
-
 def _heaviest(weighing: Weighing) -> Weighted:
     """Climb the weight from the heaviest of the proposal's draws and of points spread widely."""
-    chain, importance = weighing.chain, weighing.importance
-    target, slow = chain.problem.target, not chain.problem.native
+    runner, importance = weighing.runner, weighing.importance
+    target, slow = runner.problem.target, not runner.problem.native
     drawn = joined(list(weighing.draw(_PILOT_DRAWS[slow])))
     others = [importance.reference.position[None], target.draw_dispersed(_PILOT_DRAWS[slow] // 8)]
     seen = joined([drawn, weighing.at(torch.cat(others))])
@@ -137,5 +131,5 @@ def _heaviest(weighing: Weighing) -> Weighted:
     scale = torch.where(scale > 0, scale, 1.0)
     steps = scalar((30 if slow else 300) * (1 + size))
     ascent = Ascent(importance, scale, target.is_discrete, floor, steps)
-    _, tops = map_rows(chain, ascend, ascent, starts)
+    _, tops = map_rows(runner, ascend, ascent, starts)
     return map_leaves(lambda leaf: leaf[tops.log_weight.argmax()], tops)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..chains.chain import Chain
 from ..chains.problem import Problem
+from ..chains.state import ChainState
 from ..geometry import Diagonal, identity_like
 from ..target import ModelError
 from ..target.minibatch import Plate, WholeData
@@ -20,7 +20,8 @@ from ..target.site import Site
 from ..transitions import Density, State, Stats, scalar
 from ..transitions.stochastic import Estimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
-from ..warmup.minibatch import MinibatchWarmUp
+from ..warmup.minibatch import minibatch_schedule
+from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .plan import Plan
 
@@ -89,12 +90,13 @@ class SGLD(Kernel):
             strain=torch.zeros_like(plan.example),
         )
 
-    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> MinibatchWarmUp:
-        sampled = self._on_a_sample(plan) if steps else None
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        sampled = self._on_a_sample(plan, chain.transition.estimate.plates)
         if sampled is not None and not sampled(chain.state.position).log_density.isfinite():
             sampled = None
-        means = plan.means(steps)
-        return MinibatchWarmUp(chain, means, sampled, self.adapt_mass_matrix, not self.step_size)
+        return minibatch_schedule(
+            config, chain, sampled, self.adapt_mass_matrix, not self.step_size
+        )
 
     def step_size_of(self, transition: StochasticLangevin) -> float:
         return transition.step_size.item()
@@ -145,9 +147,8 @@ class SGLD(Kernel):
 
         return on_rows
 
-    def _on_a_sample(self, plan: Plan) -> Density | None:
+    def _on_a_sample(self, plan: Plan, plates: Sequence[Plate]) -> Density | None:
         count = max(_LEAST_ROWS_EXPLORED, _ROWS_EXPLORED_PER_DIMENSION * len(plan.example))
-        plates = plan.transition.estimate.plates  # type: ignore[attr-defined]
         if all(plate.size <= 2 * count for plate in plates):
             return None
         rows = [_spaced(plate, min(count, plate.size), plan.example) for plate in plates]

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
+from ..chains.state import ChainState, Warmup
 from ..geometry import Diagonal, Fit, Metric
 from ..geometry.metric import MAX_DENSE_SIZE
 from ..transitions import Block, Conditional, Cycle, Density
-from ..warmup.explore import MOST_OUTLYING, Explorer, outlying
-
-if TYPE_CHECKING:
-    from .run import ChainRun
+from ..warmup.adaptation import run_stages
+from ..warmup.constants import MOST_OUTLYING
+from ..warmup.explorer import start_exploring
+from ..warmup.multistart import outlying
+from ..warmup.windows import InitialWindows, SlowWindows, estimate_of
+from .plan import Plan
 
 _LEAST_DRAWS = 40
 _MOST_SCOUTED = 2
@@ -28,23 +30,25 @@ LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
 
 @np.errstate(all="ignore")
-def stray_concerns(runs: Sequence[ChainRun], count: int, for_modes: str) -> list[str]:
+def stray_concerns(
+    plan: Plan, chains: Sequence[ChainState], count: int, for_modes: str
+) -> list[str]:
     """Start a chain where a rival stopped, and see whether it stays away with a like mass."""
-    strays = [stray for run in runs for stray in run.warmup.strays]
-    if not strays or len(runs[0].history.kept(count)) < _LEAST_DRAWS:
+    strays = [stray for chain in chains for stray in chain.warmup.other_modes]
+    if not strays or len(chains[0].history.kept(count)) < _LEAST_DRAWS:
         return []
-    draws = np.concatenate([run.history.positions(count) for run in runs])
-    plan, current = runs[0].plan, runs[0].chain.state.position
+    draws = np.concatenate([chain.history.positions(count) for chain in chains])
+    steps, current = chains[0].warmup.steps, chains[0].state.position
     whole, size = plan.with_gradient or plan.density, len(current)
     differing = ((stray, _differing(stray, draws)) for stray in strays)
     for stray, columns in islice((pair for pair in differing if len(pair[1])), _MOST_SCOUTED):
         block = Block.where(np.isin(np.arange(size), columns))
         density = whole if len(columns) == size else Conditional(whole, block, current)
-        for there in fits_from(runs[0], density, current.new_tensor(stray[columns])):
+        for there in fits_from(plan, steps, density, current.new_tensor(stray[columns])):
             if not _is_beyond(there.positions, draws[:, columns], there.metric):
                 break
         else:
-            *_, home = fits_from(runs[0], density, block.take(current))
+            *_, home = fits_from(plan, steps, density, block.take(current))
             drifts = there.log_densities.std() > _DRIFT * max(home.log_densities.std(), 1)
             if not drifts and there.log_mass() > home.log_mass() + math.log(LEAST_MASS):
                 return [
@@ -55,13 +59,14 @@ def stray_concerns(runs: Sequence[ChainRun], count: int, for_modes: str) -> list
     return []
 
 
-def fits_from(run: ChainRun, density: Density, position: Tensor) -> Iterator[Fit]:
-    """A quick one and a thorough one, by a new chain, which leaves the run's draws as they are."""
-    plan, steps = run.plan, min(max(run.warmup.steps, _LEAST_DRAWS), _MOST_SCOUTING_DRAWS)
-    chain = Chain(plan.problem, Cycle(()), density(position), seed=0)
-    explorer = Explorer(chain, chain.run, density)
-    yield (fit := explorer.scout(chain.state, budget=steps))
-    yield explorer.refine(fit, [steps // 2, steps])
+def fits_from(plan: Plan, steps: int, density: Density, position: Tensor) -> Iterator[Fit]:
+    """A quick fit and a thorough one, by a new chain, which leaves the run's draws as they are."""
+    runner, steps = Runner(plan.problem), min(max(steps, _LEAST_DRAWS), _MOST_SCOUTING_DRAWS)
+    chain = ChainState(Cycle(()), density(position), warmup=Warmup(steps))
+    chain = start_exploring(runner, chain, density)
+    for stage in InitialWindows(steps), SlowWindows((steps // 2, steps)):
+        chain = run_stages(runner, chain, stage)
+        yield estimate_of(chain)
 
 
 def _differing(stray: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import options
-from ..chains.chain import Chain
+from ..chains.state import ChainState
 from ..geometry import unit_metric
 from ..transitions import Stats, responds
 from ..transitions.modes import Mode, ModeJump
@@ -16,7 +16,8 @@ from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from ..transitions.tempering import Ladder
 from ..warmup.ladder import raised
-from ..warmup.tempered import TemperedWarmUp
+from ..warmup.schedule import Schedule, WarmupConfig
+from ..warmup.tempered import tempered_schedule
 from .base import Kernel
 from .blocks import own_part, transition_for
 from .plain_langevin import PlainLangevin
@@ -81,12 +82,11 @@ class Tempered(Kernel):
         spread = np.ones_like(example)
         return raised(parts, target, plan.example, [guess], spread, self.num_temperatures)
 
-    def warm_up_of(self, plan: Plan, chain: Chain, steps: int) -> TemperedWarmUp:
-        starts = plan.target.draw_dispersed(min(max(steps // 2, 8), 4096))
-        means = plan.means(steps)
-        if means.sweeps:  # those in non-centred coordinates would blur the modes into one fit
-            means = means._replace(sweeps=plan.sweeps())
-        return TemperedWarmUp(chain, means, starts, self.num_temperatures)
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        starts = plan.target.draw_dispersed(min(max(config.steps // 2, 8), 4096))
+        if config.sweeps:  # those in non-centred coordinates would blur the modes into one fit
+            config = config._replace(sweeps=plan.sweeps())
+        return tempered_schedule(config, chain, starts, self.num_temperatures)
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         report = {

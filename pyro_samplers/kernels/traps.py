@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
+from ..chains.state import ChainState
 from ..target import listed
 from ..transitions import Block, Conditional
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
+from .plan import Plan
 from .strays import LEAST_MASS, MOST_WEIGHED_WHOLE, fits_from
-
-if TYPE_CHECKING:
-    from .run import ChainRun
 
 _LEAST_DRAWS = 40
 _STARTS_TRIED, _RIVALS, _SWEEPS = 48, 8, 24
@@ -28,20 +26,22 @@ _MOST_WEIGHED = 3
 _MOST_LOG_WIDENING = 30.0  # from a spike to a slab, in one coordinate
 
 
-def trap_concerns(runs: Sequence[ChainRun], count: int) -> list[str]:
-    history, target = runs[0].history, runs[0].plan.target
+def trap_concerns(plan: Plan, chains: Sequence[ChainState], count: int) -> list[str]:
+    history, target = chains[0].history, plan.target
     if not target.discrete or len(history.kept(count)) < _LEAST_DRAWS:
         return []
-    draws = np.concatenate([run.history.positions(count) for run in runs])
+    draws = np.concatenate([chain.history.positions(count) for chain in chains])
     resting = (draws == draws[0]).all(0) & target.is_discrete.numpy(force=True)
     if not resting.any():
         return []
-    return _tied_to_discrete(runs[0], resting) or _tied_to_continuous(runs[0], resting, draws)
+    return _tied_to_discrete(plan, chains[0], resting) or _tied_to_continuous(
+        plan, chains[0], resting, draws
+    )
 
 
-def _tied_to_discrete(run: ChainRun, resting: np.ndarray) -> list[str]:
+def _tied_to_discrete(plan: Plan, chain: ChainState, resting: np.ndarray) -> list[str]:
     """Sweep from other discrete values, and see whether they stay elsewhere at a like density."""
-    plan, history, home = run.plan, run.history, run.chain.state.position
+    history, home = chain.history, chain.state.position
     target, problem = plan.target, plan.problem
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -52,10 +52,11 @@ def _tied_to_discrete(run: ChainRun, resting: np.ndarray) -> list[str]:
             problem.density(torch.where(target.is_discrete, target.draw_start(), home))
             for _ in range(_STARTS_TRIED)
         )
-        here = Chain(problem, sweeps, problem.density(home), 0).run(_SWEEPS).states
+        here = Runner(problem).run(ChainState(sweeps, problem.density(home)), _SWEEPS)[1].states
         valid = (s for s in starts if s.log_density.isfinite() and not s.position.equal(home))
         for seed, start in zip(range(_RIVALS), valid, strict=False):
-            there = Chain(problem, sweeps, start, seed).run(2 * _SWEEPS).states.position[_SWEEPS:]
+            _, trace = Runner(problem, seed).run(ChainState(sweeps, start), 2 * _SWEEPS)
+            there = trace.states.position[_SWEEPS:]
             differs = (there.min(0) > here.position.max(0)) | (there.max(0) < here.position.min(0))
             # The other elements keep their values, as their noise would drown the comparison.
             swapped = home.new_tensor(np.where(differs, there[-1], here.position[-1]))
@@ -71,13 +72,15 @@ def _tied_to_discrete(run: ChainRun, resting: np.ndarray) -> list[str]:
 
 
 @np.errstate(all="ignore")
-def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -> list[str]:
+def _tied_to_continuous(
+    plan: Plan, chain: ChainState, resting: np.ndarray, draws: np.ndarray
+) -> list[str]:
     """Change one element, and weigh the continuous values that go with it against the chain's."""
-    plan, home = run.plan, run.chain.state.position
+    home = chain.state.position
     density, is_continuous = plan.with_gradient or plan.problem.density, ~plan.target.is_discrete
     here = density(home)
-    others = islice(_one_change_away(run, resting), _MOST_WEIGHED if is_continuous.any() else 0)
-    for name, position in others:
+    others = _one_change_away(plan, chain, resting)
+    for name, position in islice(others, _MOST_WEIGHED if is_continuous.any() else 0):
         there = density(position)
         is_possible = there.log_density > -math.inf
         # The other coordinates stand still, as their noise would drown the comparison.
@@ -98,7 +101,12 @@ def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -
             if here.log_density - there.log_density > regained:
                 continue
         fits = [
-            fits_from(run, Conditional(density, block, position), block.take(position))
+            fits_from(
+                plan,
+                chain.warmup.steps,
+                Conditional(density, block, position),
+                block.take(position),
+            )
             for position in (there.position, home)
         ]
         # One standard deviation of the log density is about three standard errors of a mass.
@@ -106,7 +114,7 @@ def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -
             other.log_mass() > own.log_mass() + math.log(LEAST_MASS) + own.log_densities.std()
             for other, own in zip(*fits, strict=True)
         ):
-            tied = dict.fromkeys(run.history.sites[block.columns])
+            tied = dict.fromkeys(chain.history.sites[block.columns])
             return [
                 f"The draws of {name!r} are trapped: another value is as likely, but only together "
                 f"with other values of {listed(tied)}. Sum the site out, or reparameterise "
@@ -115,13 +123,15 @@ def _tied_to_continuous(run: ChainRun, resting: np.ndarray, draws: np.ndarray) -
     return []
 
 
-def _one_change_away(run: ChainRun, resting: np.ndarray) -> Iterator[tuple[str, Tensor]]:
+def _one_change_away(
+    plan: Plan, chain: ChainState, resting: np.ndarray
+) -> Iterator[tuple[str, Tensor]]:
     """Positions that differ in the first element of a site of which no element ever moved."""
-    target = run.plan.target
+    target = plan.target
     for name, lattice in target.discrete.items():
         span = target.unconstrained.spans[name]
         for step in (1, -1) if span.stop > span.start and resting[span].all() else ():
-            position = run.chain.state.position.clone()
+            position = chain.state.position.clone()
             position[span.start] += step
             if 0 <= position[span.start] - lattice.low < (lattice.size or math.inf):
                 yield name, position

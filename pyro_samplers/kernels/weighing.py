@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.chain import Chain
 from ..chains.rows import make_rows, map_rows
+from ..chains.runner import Runner, one_blas_thread
+from ..chains.state import ChainState, Warmup
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.source import source_of
-from ..transitions import Block, Cycle, Metropolis, adapt
+from ..transitions import Block, Cycle, Metropolis, State, adapt
 from ..transitions.sources import Importance, Source, SourceMove, StudentProposal, Weighted
 from ..transitions.state import parts_of, responds
 from ..transitions.student import Student
-from ..warmup.flows import FlowWarmUp
+from ..warmup.adaptation import run_stages
+from ..warmup.flows import flow_training
+from ..warmup.schedule import exploration
+from ..warmup.windows import estimate_of
 from .plan import Plan
-from .run import one_blas_thread
 
 _WARMUP_STEPS = 1000, 300  # native, and through torch
 
@@ -33,12 +34,12 @@ class Weighing:
         problem, default = plan.problem, Prior() if plan.target.discrete else fitted
         reference = problem.density(plan.example)
         source = source_of(proposal or default, default, problem, plan.args, plan.kwargs)
-        self.chain = Chain(problem, Cycle(()), reference, int(torch.randint(2**62, ())))
+        self.runner = Runner(problem, int(torch.randint(2**62, ())))
         self.fit: Fit | None = None
-        self.explorer: Chain | None = None  #: the chain that made the fit, as it then was
+        self.explorer: ChainState | None = None  #: the chain that made the fit
         if any(parts_of(source, Student)):
-            self.fit, source = _Learning(plan, self.chain).learn(SourceMove(source, reference))
-            self.explorer = copy.copy(self.chain)
+            self.explorer, source = _learn(plan, self.runner, source, reference)
+            self.fit = estimate_of(self.explorer)
         self.importance = Importance(problem.density, source, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
@@ -54,10 +55,10 @@ class Weighing:
 
     def draw(self, count: int) -> Iterator[Weighted]:
         """In chunks."""
-        return make_rows(self.chain, _draw, self.importance, count)
+        return make_rows(self.runner, _draw, self.importance, count)
 
     def at(self, positions: Tensor) -> Weighted:
-        return map_rows(self.chain, _weigh, self.importance, positions)[1]
+        return map_rows(self.runner, _weigh, self.importance, positions)[1]
 
 
 def _draw(importance: Importance) -> tuple[Importance, Weighted]:
@@ -68,19 +69,16 @@ def _weigh(importance: Importance, position: Tensor) -> tuple[Importance, Weight
     return importance, importance.at(position)
 
 
-class _Learning(FlowWarmUp):
-    """Warm-up as far as the fit, and the training of any flow."""
-
-    def __init__(self, plan: Plan, chain: Chain) -> None:
-        steps = _WARMUP_STEPS[not plan.problem.native]
-        starts = plan.target.draw_dispersed(steps // 16)
-        super().__init__(chain, plan.means(steps)._replace(own=plan.problem.density), starts)
-
-    @np.errstate(all="ignore")  # early rounds may overflow, and their fits are then passed over
-    def learn(self, move: SourceMove) -> tuple[Fit, Source]:
-        with one_blas_thread():
-            fit = self._explore()
-            if responds(move, "trained"):
-                test: Any = self._fitted(Metropolis(self.means.own, move), fit)
-                return fit, test.move.source
-        return fit, adapt(move.source, "fitted", fit)
+def _learn(plan: Plan, runner: Runner, source: Source, start: State) -> tuple[ChainState, Source]:
+    """Warm up as far as the mass matrix and any flow. Returns the chain, and the fitted source."""
+    steps, density = _WARMUP_STEPS[not plan.problem.native], plan.problem.density
+    starts = plan.target.draw_dispersed(steps // 16)
+    config = plan.warmup_config(steps, Cycle(()))._replace(density=density)
+    move = SourceMove(source, start)
+    chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps))
+    with one_blas_thread():
+        if responds(move, "trained"):
+            chain = run_stages(runner, chain, *flow_training(config, chain, starts))
+            return chain, chain.transition.move.source
+        chain = run_stages(runner, chain, *exploration(config, chain.state))
+    return chain, adapt(source, "fitted", estimate_of(chain))

@@ -8,36 +8,29 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..chains.problem import Problem, Restart
-from ..compiler import NotCompilable
-from ..kernels import Kernel, Plan
-from ..kernels.run import one_blas_thread
+from ..chains.backend import Backend, checked_backend, falling_back
+from ..chains.problem import Problem
+from ..chains.runner import one_blas_thread
+from ..kernels.plan import Plan, Posterior
 from ..target import ModelError
 from ..target.program import Program
-from ..transitions import Cycle
 
 Result = TypeVar("Result")
 
 
-class _Idle(Kernel):
-    takes_discrete = picks_sites = moves_discrete = True
-
-    def transition(self, plan: Plan) -> Cycle:
-        return Cycle(())
-
-
-def on_best_backend(program: Program, work: Callable[[Plan], Result], **options: Any) -> Result:
-    """Starts ``work`` again if it needs a remedy, or something that does not compile."""
-    if not callable(program.model):
-        raise ValueError(f"model must be callable, not {program.model!r}.")
+def on_best_backend(
+    program: Program, work: Callable[[Plan], Result], backend: str, init_strategy: Any
+) -> Result:
+    """Call ``work`` on a plan of the model, and again if it needs another back end."""
+    for name, given in ("model", program.model), ("init_strategy", init_strategy):
+        if not callable(given):
+            raise ValueError(f"{name} must be callable, not {given!r}.")
+    checked_backend(backend)
     args = [arg.detach() if torch.is_tensor(arg) else arg for arg in program.args]
-    plan = Plan(_Idle(program.model, **options), args, program.kwargs, None)
+    posterior = Posterior.of(program.model, args, program.kwargs, init_strategy)
+    first = Backend.first(backend, posterior.target)
     with one_blas_thread():
-        while True:
-            try:
-                return work(plan)
-            except (NotCompilable, Restart) as error:
-                plan.recover(error)
+        return falling_back(lambda backend: work(Plan.of(posterior, backend)), first)
 
 
 def check_particles(problem: Problem, positions: Tensor, log_weights: Tensor) -> None:
@@ -50,7 +43,7 @@ def check_particles(problem: Problem, positions: Tensor, log_weights: Tensor) ->
 
 
 def described(plan: Plan, sampler: str) -> dict[str, Any]:
-    reason = plan.kernel.backend_reason
+    reason = plan.problem.backend.explanation
     return {"sampler": sampler, "back end": plan.backend, "back end reason": reason}
 
 

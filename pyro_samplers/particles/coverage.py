@@ -65,7 +65,7 @@ class Coverage:
             return []
         positions = fit.positions
         if self._plan.problem.native and is_uneven(log_weights):  # a funnel's neck is seldom seen
-            positions = explorer.run(_EXPLORED).states.position
+            positions = self._weighing.runner.run(explorer, _EXPLORED)[1].states.position
         visited = self._weighing.at(self._draws.new_tensor(positions)).log_weight
         share = float((visited > log_weights.max()).double().mean())
         # Under a tail that is light enough, that region holds about the heaviest particle's share.
@@ -82,7 +82,7 @@ class Coverage:
         if self._modes or self._plan.target.discrete:
             return self._modes or []
         known = fit_cloud(self._draws.numpy(force=True), self._heights.numpy(force=True))
-        return find_modes(self._plan, self._weighing.chain, known)
+        return find_modes(self._plan, self._weighing.runner, known)
 
     def slights_a_mode(self, log_evidence: float) -> bool:
         """Whether one of several modes holds far fewer draws than its mass would give it."""

@@ -57,7 +57,7 @@ def importance_sample(
     def work(plan: Plan) -> tuple[Particles, list[str]]:
         weighing = Weighing(plan, given, Fitted())
         if given is None and weighing.fit:
-            weighing = defended(plan, weighing, find_modes(plan, weighing.chain, weighing.fit))
+            weighing = defended(plan, weighing, find_modes(plan, weighing.runner, weighing.fit))
         sites, log_weights, first = _draw(weighing, count)
         result = Particles(sites, log_weights, described(plan, "importance_sample"), program)
         if found := weight_concerns(result):
@@ -78,7 +78,7 @@ def importance_sample(
 
 def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
     """The sites, the log weights, and the positions of the first particles."""
-    problem = weighing.chain.problem
+    problem = weighing.runner.problem
     layout = problem.target.constrained
     examples = problem.target.as_given(layout.unpack(weighing.importance.reference.values))
     sites = {name: value.new_empty((count, *value.shape)) for name, value in examples.items()}

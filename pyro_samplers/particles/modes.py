@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
+from ..chains.state import ChainState
 from ..geometry import Fit
 from ..kernels import Plan
-from ..transitions import Block, State, scalar
+from ..transitions import Block, Cycle, State, scalar
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.sources import Source
 from ..transitions.student import student_noise
@@ -25,17 +26,18 @@ _STARTS = 64, 8  # native, and through torch
 
 
 @np.errstate(all="ignore")
-def find_modes(plan: Plan, chain: Chain, first: Fit) -> list[Mode]:
+def find_modes(plan: Plan, runner: Runner, first: Fit) -> list[Mode]:
     """``first`` may span several, such as a cloud of particles does. It is then split up."""
     density = plan.with_gradient or plan.problem.density
     count = _STARTS[not plan.problem.native]
-    search = ModeSearch(chain, chain.run, density, _SEARCH_EFFORT, first)
-    peaks = component_peaks(chain, plan.with_gradient)
+    chain = ChainState(Cycle(()), density(plan.example))
+    search = ModeSearch(runner, chain, density, _SEARCH_EFFORT, first)
+    peaks = component_peaks(runner, plan.example)
     search.look_from(peaks)
     search.look_widely(plan.target.draw_dispersed(count).numpy(force=True))
     if len(modes := search.modes) > 1:
         one = search.fit_from(first.positions[-1])
-        search = ModeSearch(chain, chain.run, density, _SEARCH_EFFORT, one)
+        search = ModeSearch(runner, chain, density, _SEARCH_EFFORT, one)
         # In turn, or the many starts near the highest mode could use up the search's budget.
         for starts in peaks, np.stack([mode.centre for mode in modes]), first.positions[:count]:
             search.look_from(starts)

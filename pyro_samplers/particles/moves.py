@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.chain import Chain
 from ..chains.problem import Problem
 from ..chains.rows import map_rows
+from ..chains.runner import Runner
 from ..compiler import repeat
 from ..geometry import Fit, identity_like
 from ..kernels import Plan
@@ -58,9 +58,9 @@ class Cloud(NamedTuple):
 class Moves:
     """Holds the transitions untuned. ``importance`` is the start, or None for the prior."""
 
-    def __init__(self, plan: Plan, chain: Chain, importance: Importance | None) -> None:
+    def __init__(self, plan: Plan, runner: Runner, importance: Importance | None) -> None:
         problem, target, half = plan.problem, plan.target, scalar(0.5)
-        self._chain, self._steep = chain, None
+        self._runner, self._steep = runner, None
         continuous = tuple(name for name in plan.sites if name not in target.discrete)
         sweeps: tuple[Transition, ...] = ()
         if importance is not None:
@@ -68,7 +68,7 @@ class Moves:
             self._path = Path(problem.density, start, half)
         else:
             assert isinstance(target, ModelTarget)
-            prior = Problem(PriorTarget(target), plan.example, problem.native, problem.remedies)
+            prior = Problem(PriorTarget(target), plan.example, problem.backend)
             if plan.with_gradient:  # first, since its cached code saves recording the other
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
             self._path = Path(problem.density, PriorStart(prior.density), half)
@@ -120,7 +120,7 @@ class Moves:
         while made < MOST_MOVES:
             count = max(made // 2, 1)
             carry = (*mover, scalar(count))
-            carry, (cloud, acceptance) = map_rows(self._chain, _move, carry, cloud.positions)
+            carry, (cloud, acceptance) = map_rows(self._runner, _move, carry, cloud.positions)
             mover, made = carry[:2], made + count
             if not is_local and acceptance.mean() < _ENOUGH_ACCEPTANCE:
                 mover, is_local = tuned(self._local), True
@@ -138,7 +138,7 @@ class Moves:
         count = 200 + 4 * size if self._steep else 200 + 20 * size**2
         rows = positions[:: max(len(positions) // count, 1)]
         path = (self._steep or self._path).heated(heat)
-        _, (log_densities, slopes) = map_rows(self._chain, _evaluate, path, rows)
+        _, (log_densities, slopes) = map_rows(self._runner, _evaluate, path, rows)
         usable = log_densities.isfinite().numpy(force=True)
         x = rows.numpy(force=True)[usable][:, self._columns]
         gradients = slopes.numpy(force=True)[usable][:, self._columns] if self._steep else None

@@ -102,7 +102,9 @@ class _Population:
         if log_ratios.max() == -math.inf:
             raise nothing_drawn(count)
         self._cloud = Cloud(states.position, states.values, log_ratios)
-        self._moves = Moves(plan, weighing.chain, None if self._from_prior else weighing.importance)
+        self._moves = Moves(
+            plan, weighing.runner, None if self._from_prior else weighing.importance
+        )
         self._log_weights = torch.zeros_like(log_ratios)
         self._islands = torch.arange(count, device=log_ratios.device) * _ISLANDS // count
         middle = int((self._islands < _ISLANDS // 2).sum())

@@ -1,12 +1,6 @@
-"""Warm-up, the same for every kernel. Each chain does it alone, so that R-hat means something.
+"""Warm-up, as a schedule of stages that each take a chain's state to a new one.
 
-1. ``scout`` reaches the bulk of the posterior and a rough preconditioner.
-2. ``challenge`` moves the chain if a rival start finds a mode with far more mass.
-3. ``refine`` fits the preconditioner to longer rounds.
-4. ``settle`` tunes the kernel's own transition, and finds the thinning.
+An ``Adaptation`` learns from windows of draws, by ``init``, ``update`` and ``final``. Any other
+stage is a function. ``schedule`` lists the stages, ``windows`` has the adaptations, and
+``constants`` their settings.
 """
-
-from .schedule import Means, WarmUp
-from .settle import MAX_THINNING
-
-__all__ = ["MAX_THINNING", "Means", "WarmUp"]

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
 from ..compiler import NotCompilable
 from ..geometry import unit_metric
 from ..transitions import Density, State, scalar
@@ -28,11 +28,11 @@ _MOST_CHOICES = 64
 _EVALUATIONS = 200, 30  # for each climb: native, and through torch
 
 
-def component_peaks(chain: Chain, with_gradient: Density | None) -> np.ndarray:
+def component_peaks(runner: Runner, start: Tensor) -> np.ndarray:
     """One in each row. There are none unless the model has a mixture and a gradient."""
-    problem, start = chain.problem, chain.state.position
+    problem = runner.problem
     none = np.empty((0, len(start)))
-    if with_gradient is None:
+    if problem.with_gradient is None:
         return none
     plain = problem.in_torch(with_gradient=True)
     with _OneComponent(scalar(0)) as mixtures:
@@ -47,7 +47,7 @@ def component_peaks(chain: Chain, with_gradient: Density | None) -> np.ndarray:
     evaluations, starts = _EVALUATIONS[not problem.native], start.numpy(force=True)[None]
     components = (_Component(density, scalar(choice)) for choice in range(mixtures.choices))
     return np.concatenate(
-        [climb_from(chain, c, metric, starts, evaluations)[0] for c in components]
+        [climb_from(runner, c, metric, starts, evaluations)[0] for c in components]
     )
 
 

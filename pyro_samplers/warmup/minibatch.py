@@ -2,90 +2,98 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
+from ..chains.state import ChainState
 from ..compiler import scan
-from ..geometry import Fit, Metric, as_numpy, as_torch
+from ..geometry import as_numpy, as_torch
 from ..transitions import Density, scalar
 from ..transitions.state import ZERO
 from ..transitions.stochastic import Estimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
+from .adaptation import Stage
 from .climb import climb_each
-from .explore import Explorer
-from .schedule import Means, WarmUp
+from .constants import INITIAL_DRAWS_PER_STEP
+from .explorer import start_exploring
+from .multistart import multistart
+from .schedule import Schedule, WarmupConfig, tuning
+from .windows import InitialWindows, SlowWindows, estimate_of
 
 _MOST_PROBES = 512
 
 
-class MinibatchWarmUp(WarmUp):
+def minibatch_schedule(
+    config: WarmupConfig,
+    chain: ChainState,
+    sampled: Density | None,
+    learns_metric: bool,
+    learns_step: bool,
+) -> Schedule:
     """Explore a fixed sample of the rows, correct that on all of them, then measure the noise.
 
     Args:
         sampled: The density on that sample, scaled up. None if the data are no larger.
     """
+    steps, whole = config.steps, config.density
+    length = max(min(steps, 24 + min(len(chain.state.position), 150)), 12)
+    slow: list[Stage] = [SlowWindows((length, max(3 * length, steps // 3)))]
+    if sampled is not None:
+        slow = [SlowWindows((length,)), partial(_to_all_rows, whole=whole), SlowWindows((length,))]
+    return (
+        partial(start_exploring, density=sampled or whole),
+        InitialWindows(INITIAL_DRAWS_PER_STEP * steps),
+        partial(multistart, starts=config.starts),
+        *slow,
+        partial(_adopt_estimate, sgld=chain.transition, learns_metric=learns_metric),
+        *[partial(_choose_step_size, learns_metric=learns_metric)] * learns_step,
+        *tuning(config, uses_gradient=True),
+        lambda runner, chain: chain._replace(state=whole(chain.state.position)),
+    )
 
-    def __init__(
-        self,
-        chain: Chain,
-        means: Means,
-        sampled: Density | None,
-        learns_metric: bool,
-        learns_step: bool,
-    ) -> None:
-        super().__init__(chain, means)
-        self.sampled, self.learns_metric, self.learns_step = sampled, learns_metric, learns_step
 
-    def run(self, thinning: int | None) -> None:
-        super().run(thinning)
-        self.chain.state = self.means.own(self.chain.state.position)
+def _to_all_rows(runner: Runner, chain: ChainState, whole: Density) -> ChainState:
+    """The sample's posterior has about the right shape, but lies many of its widths away."""
+    position = chain.state.position
+    metric = as_torch(estimate_of(chain).metric, position.device)
+    peaks, _ = runner.call(climb_each, whole, metric, position[None], scalar(200))
+    chain = chain._replace(
+        transition=chain.transition._replace(density=whole), state=whole(peaks[0])
+    )
+    return chain.noting(explorer=chain.warmup.explorer._replace(density=whole))
 
-    def _prepare(self) -> None:
-        chain, own, device = self.chain, self.means.own, self.chain.state.position.device
-        sgld = chain.transition
-        assert isinstance(sgld, StochasticLangevin)
-        fit = self._explore_cheaply()
-        if sgld.estimate.anchor is not None:
-            centre = own(torch.from_numpy(fit.centre()).to(device))
-            anchor = centre if centre.log_density > fit.log_densities.min() else chain.state
-            sgld = sgld._replace(estimate=sgld.estimate._replace(anchor=anchor))
-        if self.learns_metric:
-            sgld = sgld._replace(metric=as_torch(fit.metric, device))
-        if self.learns_step:
-            stiffness = self._stiffness(sgld.estimate, as_numpy(sgld.metric), fit)
-            sgld = sgld._replace(step_size=scalar(STEP_TIMES_CURVATURE / stiffness))
-        chain.transition = sgld
 
-    def _explore_cheaply(self) -> Fit:
-        chain, steps, whole = self.chain, self.steps, self.means.own
-        explorer = Explorer(chain, self._round, self.sampled or whole)
-        fit = explorer.scout(chain.state, budget=4 * steps)
-        fit = explorer.challenge(fit, self.means.rivals, budget=2 * steps)
-        count = max(min(steps, 24 + min(explorer.size, 150)), 12)
-        if self.sampled is None:
-            return explorer.refine(fit, [count, max(3 * count, steps // 3)])
-        # The sample's posterior has about the right shape, but lies many of its widths away.
-        fit = explorer.refine(fit, [count])
-        metric = as_torch(fit.metric, explorer.device)
-        tops, _ = chain.call(climb_each, whole, metric, chain.state.position[None], scalar(200))
-        explorer = Explorer(chain, self._round, whole)
-        chain.transition, chain.state = explorer.mover._replace(density=whole), whole(tops[0])
-        return explorer.refine(fit, [count])
+def _adopt_estimate(
+    runner: Runner, chain: ChainState, sgld: StochasticLangevin, learns_metric: bool
+) -> ChainState:
+    fit, position = estimate_of(chain), chain.state.position
+    if sgld.estimate.anchor is not None:
+        centre = chain.warmup.explorer.density(position.new_tensor(fit.centre()))
+        anchor = centre if centre.log_density > fit.log_densities.min() else chain.state
+        sgld = sgld._replace(estimate=sgld.estimate._replace(anchor=anchor))
+    if learns_metric:
+        sgld = sgld._replace(metric=as_torch(fit.metric, position.device))
+    return chain._replace(transition=sgld).noting(other_modes=())  # weighing needs all the rows
 
-    def _stiffness(self, estimate: Estimate, metric: Metric, fit: Fit) -> float:
-        """Curvature plus noise, each in its worst direction. Variances grow by h/2 times this."""
-        curvature = fit._replace(metric=metric).stiffest()
-        curvature = max(curvature, 1.0) if self.learns_metric else curvature
-        if estimate.plates:
-            probes = min(max(self.steps, 32), _MOST_PROBES)
-            rows = np.arange(probes) % len(fit.positions)
-            positions = self.chain.state.position.new_tensor(fit.positions[rows])
-            gradients = self.chain.call(_gradients_at, estimate, positions).numpy(force=True)
-            noise = np.nan_to_num(metric.whiten_gradient(gradients - fit.gradients[rows]))
-            curvature += np.linalg.norm(noise, 2) ** 2 / probes
-        return curvature if 0 < curvature < np.inf else 1.0
+
+def _choose_step_size(runner: Runner, chain: ChainState, learns_metric: bool) -> ChainState:
+    """Go by curvature plus noise, each in its worst direction. Variances grow by h/2 times that."""
+    sgld, fit = chain.transition, estimate_of(chain)
+    metric = as_numpy(sgld.metric)
+    curvature = fit._replace(metric=metric).stiffest()
+    curvature = max(curvature, 1.0) if learns_metric else curvature
+    if sgld.estimate.plates:
+        probes = min(max(chain.warmup.steps, 32), _MOST_PROBES)
+        rows = np.arange(probes) % len(fit.positions)
+        positions = chain.state.position.new_tensor(fit.positions[rows])
+        gradients = runner.call(_gradients_at, sgld.estimate, positions).numpy(force=True)
+        noise = np.nan_to_num(metric.whiten_gradient(gradients - fit.gradients[rows]))
+        curvature += np.linalg.norm(noise, 2) ** 2 / probes
+    step_size = STEP_TIMES_CURVATURE / (curvature if 0 < curvature < np.inf else 1.0)
+    return chain._replace(transition=sgld._replace(step_size=scalar(step_size)))
 
 
 def _gradients_at(estimate: Estimate, positions: Tensor) -> Tensor:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ..chains.chain import Chain, Trace
 from ..chains.rows import map_rows
+from ..chains.runner import Runner
+from ..chains.state import ChainState
 from ..geometry import Fit, Metric, as_torch
 from ..target import Target
 from ..transitions import Block, Conditional, Density, Transition, adapt, scalar
 from ..transitions.modes import Mode
 from ..transitions.state import parts_of
-from .alternating import AlternatingExplorer
+from .adaptation import run_stages, run_window
 from .climb import climb_each
+from .constants import NEGLIGIBLE_LOG_MASS, RESTART_DRAWS_PER_STEP
 from .differences import Differenced
-from .explore import NEGLIGIBLE_LOG_MASS, Explorer
+from .explorer import start_exploring
+from .windows import InitialWindows, SlowWindows, estimate_of
 
 _MOST_MODES = 32
 _LABEL_DRAWS = 64
@@ -26,22 +28,22 @@ _ALONG_A_LINE = np.outer([1, -1], 2 ** np.arange(-2, 7, 0.5)).ravel()
 
 
 class ModeSearch:
-    """It borrows the chain, whose transition and state it leaves changed.
+    """The modes found so far. ``chain`` does the exploring, and stands wherever that ended.
 
     A model with discrete latents needs ``sweeps``, and a chain that has just made the first fit.
     """
 
     def __init__(
         self,
-        chain: Chain,
-        run: Callable[[int], Trace],
+        runner: Runner,
+        chain: ChainState,
         density: Density,
         steps: int,
         first: Fit,
         sweeps: Transition | None = None,
     ) -> None:
-        self.chain, self.run, self.density, self.steps = chain, run, density, steps
-        self._sweeps, self._block = sweeps, continuous_block(chain.problem.target)
+        self.runner, self.chain, self.density, self.steps = runner, chain, density, steps
+        self._sweeps, self._block = sweeps, continuous_block(runner.problem.target)
         self._first = self._mode_of(first), first
         self._found = [self._first]  # the heaviest first
         self._peaks: list[np.ndarray] = []  # those that were fitted, in vain or not
@@ -65,7 +67,7 @@ class ModeSearch:
         """Every other start is uniform near the origin. Those are spread up to 64 times as far."""
         factors = np.ones(len(dispersed))
         factors[::2] = 2.0 ** (np.arange(len(factors[::2])) % 13 / 2)
-        is_discrete = self.chain.problem.target.is_discrete.numpy(force=True)
+        is_discrete = self.runner.problem.target.is_discrete.numpy(force=True)
         labels = np.resize(dispersed[1::2], dispersed.shape)  # only those from the prior are whole
         self.look_from(np.where(is_discrete, labels, dispersed * factors[:, None]))
         # Random starts miss a narrow basin in many dimensions, so try where symmetry puts one:
@@ -83,7 +85,7 @@ class ModeSearch:
             return False
         known, columns = len(self._found), self._block.columns
         size, evaluations = len(columns), min(10 + self.steps // 10, 200)
-        tops, heights = climb_from(self.chain, self.density, self.home.metric, starts, evaluations)
+        tops, heights = climb_from(self.runner, self.density, self.home.metric, starts, evaluations)
         # A peak that is far lower may yet hold more mass, if it is wider.
         lowest = self.home.log_densities.mean() - 25 - 7 * size
         for index in np.argsort(-heights):
@@ -106,19 +108,20 @@ class ModeSearch:
         return self._found[0] if heaviest.log_mass > first.log_mass + margin else self._first
 
     def fit_from(self, top: np.ndarray) -> Fit:
-        chain, steps = self.chain, self.steps
-        chain.state = chain.state._replace(position=chain.state.position.new_tensor(top))
-        explorer = (
-            AlternatingExplorer(chain, self.run, self.density, self._sweeps, self._block)
-            if self._sweeps
-            else Explorer(chain, self.run, self.density)
-        )
-        fit = explorer.scout(chain.state, budget=2 * steps)
-        count = max(steps // 20, min(steps, 24 + 3 * min(explorer.size, 40)), 12)
-        return explorer.refine(fit, [count, 2 * count])._replace(columns=self.home.columns)
+        """Run the initial and slow windows from a peak."""
+        state, steps, size = self.chain.state, self.steps, len(self._block.columns)
+        chain = self.chain._replace(state=state._replace(position=state.position.new_tensor(top)))
+        chain = start_exploring(self.runner, chain, self.density, self._sweeps, self._block)
+        length = max(steps // 20, min(steps, 24 + 3 * min(size, 40)), 12)
+        stages = InitialWindows(RESTART_DRAWS_PER_STEP * steps), SlowWindows((length, 2 * length))
+        self.chain = run_stages(self.runner, chain, *stages)
+        return estimate_of(self.chain)._replace(columns=self.home.columns)
 
     def _mode_of(self, fit: Fit) -> Mode:
-        draws = self.run(_LABEL_DRAWS).states.position if self._sweeps else fit.positions
+        draws = fit.positions
+        if self._sweeps:
+            self.chain, trace = run_window(self.runner, self.chain, _LABEL_DRAWS)
+            draws = trace.states.position
         return Mode(fit.centre(), fit.metric, fit.log_mass(), draws)
 
     def _is_known(self, position: np.ndarray, level: float, peaks: list[np.ndarray]) -> bool:
@@ -145,16 +148,16 @@ def continuous_block(target: Target) -> Block:
 
 
 def climb_from(
-    chain: Chain, density: Density, metric: Metric, starts: np.ndarray, evaluations: int
+    runner: Runner, density: Density, metric: Metric, starts: np.ndarray, evaluations: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions reached and their log densities. Discrete coordinates stand still."""
-    like = chain.state.position
+    like = runner.problem.examples[0]
     metric = as_torch(metric, like.device)
-    climbed: Any = Conditional(density, continuous_block(chain.problem.target), like)
+    climbed: Any = Conditional(density, continuous_block(runner.problem.target), like)
     if not len(density(like).gradient):
         climbed = Differenced(climbed, metric, scalar(0.1))
     carry = climbed, metric, scalar(evaluations)
-    tops, heights = map_rows(chain, _climb_one, carry, like.new_tensor(starts))[1]
+    tops, heights = map_rows(runner, _climb_one, carry, like.new_tensor(starts))[1]
     return tops.numpy(force=True), heights.numpy(force=True)
 
 

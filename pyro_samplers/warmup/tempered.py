@@ -3,84 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from ..chains.chain import Chain
+from ..chains.runner import Runner
+from ..chains.state import ChainState
 from ..geometry import Diagonal
 from ..transitions import Transition, adapt
 from ..transitions.modes import Mode
 from ..transitions.tempering import Ladder
+from .adaptation import run_stages, run_window
 from .components import component_peaks
 from .ladder import raised, respaced
-from .schedule import Means, WarmUp
+from .schedule import Schedule, WarmupConfig, exploration, tuning
 from .search import ModeSearch
-from .settle import settle
+from .thinning import FinalWindows
+from .windows import estimate_of
 
-_ROUNDS = (16, 8, 8, 4)  # the ladder's, each as a divisor of the steps
-_SNAPSHOTS = 4  # of the replicas, in each round
+_WINDOWS = (16, 8, 8, 4)  # the ladder's, each as a divisor of the steps
+_SNAPSHOTS = 4  # of the replicas, in each window
 
 
-class TemperedWarmUp(WarmUp):
-    """``starts`` are dispersed positions to climb from, and ``length`` the ladder's, if given."""
+def tempered_schedule(
+    config: WarmupConfig, chain: ChainState, starts: Tensor, length: int | None
+) -> Schedule:
+    """``starts`` are for finding modes, and ``length`` is the ladder's, if the user gave one."""
+    peaks = component_peaks(Runner(config.problem), chain.state.position)
+    builder = _LadderBuilder(config, chain.transition, starts.numpy(force=True), peaks, length)
+    tuned = tuning(config, uses_gradient=False)  # none leads from one mode to another
+    if config.is_discrete.all():
+        return builder.around_the_chain, *tuned
+    return *exploration(config, chain.state), builder.among_modes, *tuned
 
-    def __init__(self, chain: Chain, means: Means, starts: Tensor, length: int | None) -> None:
-        super().__init__(chain, means)
-        self.starts, self.length = starts.numpy(force=True), length
-        self._peaks = component_peaks(chain, means.with_gradient if means.steps else None)
 
-    def _prepare(self) -> None:
-        chain, ladder = self.chain, self.chain.transition
-        assert isinstance(ladder, Ladder)
-        if chain.problem.target.is_discrete.all():  # nothing climbs, so the ladder finds the modes
-            ladder, draws = self._with_tuned_kernel(ladder, ladder.kernel, chain.state.position)
-            self._raise(ladder, [Mode(draws.mean(0), Diagonal(draws.std(0)), 0.0, draws)])
-            return
-        fit = self._explore()
-        density = self.means.with_gradient or self.means.own
-        search = ModeSearch(chain, self._round, density, self.steps, fit, self.means.sweeps)
-        search.look_from(self._peaks)
+class _LadderBuilder(NamedTuple):
+    """The stages that give a chain a tuned ladder."""
+
+    config: WarmupConfig
+    untuned: Ladder
+    starts: np.ndarray
+    peaks: np.ndarray  # of a mixture's components
+    length: int | None
+
+    def around_the_chain(self, runner: Runner, chain: ChainState) -> ChainState:
+        """Discrete sites cannot climb, so the ladder itself has to find the modes."""
+        chain, draws = self._tuned_kernel(runner, chain, self.untuned.kernel, chain.state.position)
+        mode = Mode(draws.mean(0), Diagonal(draws.std(0)), 0.0, draws)
+        return self._spaced(runner, chain, [mode])[0]
+
+    def among_modes(self, runner: Runner, chain: ChainState) -> ChainState:
+        """Search for modes, and again from where the replicas of a first ladder go."""
+        config, fit = self.config, estimate_of(chain)
+        search = ModeSearch(runner, chain, config.explored, config.steps, fit, config.sweeps)
+        search.look_from(self.peaks)
         search.look_widely(self.starts)
-        visited = self._raise_among(search, ladder)
-        home = chain.transition, chain.state
+        chain, visited = self._covering(runner, search)
+        search.chain = chain
         if search.look_from(visited[:: len(visited) // len(self.starts) + 1]):
-            self._raise_among(search, ladder)
-        else:
-            chain.transition, chain.state = home
+            return self._covering(runner, search)[0]
+        return chain._replace(warmup=search.chain.warmup)
 
-    def _uses_gradient(self) -> bool:
-        """None leads from one mode to another."""
-        return False
+    def _covering(self, runner: Runner, search: ModeSearch) -> tuple[ChainState, np.ndarray]:
+        kernel = adapt(self.untuned.kernel, "fitted", search.home)
+        position = search.chain.state.position.new_tensor(search.modes[0].draws[-1])
+        chain, _ = self._tuned_kernel(runner, search.chain, kernel, position)
+        return self._spaced(runner, chain, search.modes)
 
-    def _raise_among(self, search: ModeSearch, ladder: Ladder) -> np.ndarray:
-        kernel = adapt(ladder.kernel, "fitted", search.home)
-        position = self.chain.state.position.new_tensor(search.modes[0].draws[-1])
-        return self._raise(self._with_tuned_kernel(ladder, kernel, position)[0], search.modes)
-
-    def _with_tuned_kernel(
-        self, ladder: Ladder, kernel: Transition, position: Tensor
-    ) -> tuple[Ladder, np.ndarray]:
+    def _tuned_kernel(
+        self, runner: Runner, chain: ChainState, kernel: Transition, position: Tensor
+    ) -> tuple[ChainState, np.ndarray]:
         """Tune it in one mode, lest a narrow one shorten its steps for all. Also returns draws."""
-        chain, count = self.chain, max(self.steps // 4, 20)
-        chain.transition, chain.state = kernel, chain.problem.density(position)
-        settle(chain, self._round, count, most_thinning=4)
-        draws = self._round(count).states.position
-        return ladder._replace(kernel=adapt(chain.transition, "frozen")), draws
+        length = max(self.config.steps // 4, 20)
+        chain = chain._replace(transition=kernel, state=runner.problem.density(position))
+        chain = run_stages(runner, chain, FinalWindows(length, 4, self.config.is_discrete))
+        chain, trace = run_window(runner, chain, length)
+        return chain._replace(transition=adapt(chain.transition, "frozen")), trace.states.position
 
-    def _raise(self, ladder: Ladder, modes: Sequence[Mode]) -> np.ndarray:
-        """Give the chain a ladder, and space its rungs. Returns where the replicas went."""
-        chain, position, target = self.chain, self.chain.state.position, self.chain.problem.target
+    def _spaced(
+        self, runner: Runner, chain: ChainState, modes: Sequence[Mode]
+    ) -> tuple[ChainState, np.ndarray]:
+        """Put a ladder around the chain's kernel, and space it. Also gives where replicas went."""
+        position, problem, visited = chain.state.position, runner.problem, []
         spread = 2 * np.quantile(np.abs(self.starts - np.median(self.starts, 0)), 0.8, axis=0)
-        spread[target.is_discrete.numpy(force=True)] = np.inf  # as no climb has gone further
-        ladder = raised(ladder, target, position, modes, spread, self.length)
-        chain.transition, chain.state = ladder, chain.problem.density(position)
-        chain.thinning, visited = 1, []
-        for divisor in _ROUNDS:
+        spread[self.config.is_discrete] = np.inf  # as no climb has gone further
+        parts = self.untuned._replace(kernel=chain.transition)
+        ladder = raised(parts, problem.target, position, modes, spread, self.length)
+        chain = chain._replace(transition=ladder, state=problem.density(position), thinning=1)
+        for divisor in _WINDOWS:
             for _ in range(_SNAPSHOTS):
-                self._round(self.steps // (divisor * _SNAPSHOTS) + 1)
-                assert isinstance(chain.transition, Ladder)
-                ladder = chain.transition
-                visited.append(ladder.replicas.position.numpy(force=True))
-            chain.transition = respaced(ladder)
-        return np.concatenate(visited)
+                chain, _ = run_window(
+                    runner, chain, self.config.steps // (divisor * _SNAPSHOTS) + 1
+                )
+                visited.append(chain.transition.replicas.position.numpy(force=True))
+            chain = chain._replace(transition=respaced(chain.transition))
+        return chain, np.concatenate(visited)

@@ -9,7 +9,7 @@ import torch
 from scipy import integrate, stats
 
 from pyro_samplers import Langevin, MetropolisHastings
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_backend, each_driver, run
 
@@ -82,7 +82,7 @@ def test_a_nan_that_cannot_matter_leaves_the_gradient_whole(name, backend):
             x = pyro.sample("x", dist.LogNormal(torch.zeros(3).double(), 1.0).to_event(1))
             pyro.factor("f", function(x).sum())
 
-        plan = Plan(Langevin(model, backend=backend), (), {}, None)
+        plan = build_sampler(Langevin(model, backend=backend), (), {}).plan
         return plan.density(torch.tensor([0.3, -0.4, 0.5], dtype=torch.float64)).gradient
 
     torch.testing.assert_close(*map(gradient, TWINS[name]))
@@ -99,7 +99,7 @@ def test_float64_data_finer_than_a_float32_prior(backend):
 
     mcmc = run(Langevin(model, backend=backend), draws=DRAWS[backend], warmup=150)
     assert mcmc.kernel.backend == backend
-    positions = mcmc._ensemble.runs[0].history.positions(mcmc.num_samples)
+    positions = mcmc._chains.states[0].history.positions(mcmc.num_samples)
     assert_moments(positions.T, times.mean(), 3.0)
 
 
@@ -119,7 +119,7 @@ def test_mass_beyond_the_range_of_float32_is_kept(backend):
         lambda: pyro.sample("x", dist.LogNormal(0.0, 80.0)), backend=backend
     )
     mcmc = run(kernel, draws=DRAWS[backend], warmup=100)
-    assert_moments(mcmc._ensemble.runs[0].history.positions(mcmc.num_samples).T, 0.0, 80.0)
+    assert_moments(mcmc._chains.states[0].history.positions(mcmc.num_samples).T, 0.0, 80.0)
 
 
 def test_a_wide_float32_interval_stays_native():

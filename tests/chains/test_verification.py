@@ -10,7 +10,7 @@ import torch
 from pyro_samplers import MCMC, Langevin, MetropolisHastings, ModelError, importance_sample, smc
 from pyro_samplers.compiler import emit
 from pyro_samplers.compiler.recorder import active_recorder
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import assert_moments
 from tests.running import draws_of, each_driver, run
 
@@ -126,5 +126,5 @@ def test_a_crash_in_the_compiler_is_not_blamed_on_the_model(monkeypatch):
 
     monkeypatch.setattr(emit, "Schedule", crash)
     kernel = Langevin(miscompiled(None, 3))
-    assert Plan(kernel, (), {}, None).backend == "torch"
+    assert build_sampler(kernel, (), {}).plan.backend == "torch"
     assert "LLVM IR parsing error'). That is a fault of pyro_samplers" in kernel.backend_reason

@@ -71,7 +71,7 @@ def waits_in_blocks(device, monkeypatch):
 
     waits, draw = [], Batcher.draw
     monkeypatch.setattr(Batcher, "draw", counted)
-    monkeypatch.setattr("pyro_samplers.driver.turns._BATCH_TRANSITIONS_PER_TURN", 6)
+    monkeypatch.setattr("pyro_samplers.driver.vectorised.batcher._TRANSITIONS_PER_CHUNK", 6)
     return waits
 
 

@@ -10,11 +10,11 @@ import torch
 from scipy.signal import lfilter
 
 from pyro_samplers import Gibbs, Langevin, MetropolisHastings, SamplingWarning
-from pyro_samplers.diagnostics.history import History
+from pyro_samplers.chains.history import History
 from pyro_samplers.diagnostics.mixing import mixing_concerns
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import Layout
-from tests.diagnostics.test_history import trace_of
+from tests.chains.test_history import trace_of
 from tests.running import each_driver, run, standard_normal
 
 
@@ -22,9 +22,7 @@ def judged(draws):
     """The concerns about draws (chain, draw, column), of which the last column is the site 'z'."""
     shapes = {"x": torch.Size([draws.shape[2] - 1]), "z": torch.Size()}
     layout = Layout(shapes, dict.fromkeys(shapes, torch.float64), torch.device("cpu"))
-    histories = [History(layout) for _ in draws]
-    for history, chain in zip(histories, draws, strict=True):
-        history.add(trace_of(chain))
+    histories = [History.empty(layout).added(trace_of(chain)) for chain in draws]
     return " ".join(mixing_concerns(histories, draws.shape[1], (), "Tempered"))
 
 

@@ -9,7 +9,7 @@ import torch
 from scipy.stats import norm
 
 from pyro_samplers import SIR, Gibbs, Langevin, MetropolisHastings, SamplingWarning
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.transitions.state import parts_of
 from pyro_samplers.transitions.sweep import Sweep
 from pyro_samplers.transitions.tailored import InChart
@@ -89,15 +89,15 @@ def test_without_data_a_switch_follows_its_prior(rest):
 
 
 def test_a_plate_takes_a_few_evaluations_and_other_models_none():
-    plan = Plan(Langevin(spike_and_slab), (torch.zeros(300),), {}, None)
-    sweeps = list(parts_of(plan.transition, Sweep))
+    sampler = build_sampler(Langevin(spike_and_slab), (torch.zeros(300),), {})
+    sweeps = list(parts_of(sampler.transition, Sweep))
     assert [(sweep.groups.number, sweep.singles) for sweep in sweeps] == [(1, 0)] * 3
 
     def unrelated():
         z = pyro.sample("z", dist.Bernoulli(0.3))
         pyro.sample("y", dist.Normal(z * pyro.sample("b", dist.Normal(0.0, 1.0)), 1.0), obs=HALF)
 
-    assert not list(parts_of(Plan(Langevin(unrelated), (), {}, None).transition, InChart))
+    assert not list(parts_of(build_sampler(Langevin(unrelated), (), {}).transition, InChart))
 
 
 def narrow_noise(rows):

@@ -16,10 +16,11 @@ import pytest
 import torch
 
 from pyro_samplers import MCMC, Langevin, MetropolisHastings, SamplingWarning, to_arviz
-from pyro_samplers.chains.chain import Chain
+from pyro_samplers.chains.runner import Runner
+from pyro_samplers.driver import chunks
 from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.driver.globals import Globals
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.kernels import chain as chain_module
 from pyro_samplers.proposals import RandomWalk
 from tests.running import Y, draws_of, each_backend, mean_and_rate, normal_mean
 from tests.workflow.splitting import assert_same_run, seeded
@@ -52,8 +53,8 @@ def fail_in(monkeypatch, owner, name, calls, error=Fault):
     """Those of its calls raise, after they have had their effect."""
     original, count = getattr(owner, name), iter(range(1, 10**9))
 
-    def failing(*args):
-        result = original(*args)
+    def failing(*args, **kwargs):
+        result = original(*args, **kwargs)
         if next(count) in calls:
             raise error
         return result
@@ -99,15 +100,15 @@ def test_a_hook_that_raises_leaves_every_chain_as_long(where):
 def test_a_model_that_raises_late_keeps_its_draws_and_its_checkpoint(on_executor, tmp_path):
     model, path = Fragile(), tmp_path / "run.pt"
     kernel, options = walk(model, backend="torch"), {"num_chains": 1, "checkpoint": path}
-    original = ChainRun.draw
+    original = chunks.sample
 
-    def draw(run, count):
-        model.is_broken |= run.history.count > 40
-        return original(run, count)
+    def sample(sampler, chain, *args):
+        model.is_broken |= chain.history.length > 40
+        return original(sampler, chain, *args)
 
     with ThreadPoolExecutor(1) as pool:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(ChainRun, "draw", draw)
+            patch.setattr(chunks, "sample", sample)
             mcmc = failed(kernel, 60, executor=pool if on_executor else None, **options)
         assert 40 < mcmc.num_samples == len(file.read(path)["chains"][0]["draws"]["mu"])
         with pytest.raises(Fault):
@@ -130,9 +131,10 @@ def test_a_batch_goes_on_as_a_batch_after_the_model_is_mended():
 
 @pytest.mark.parametrize("chain", [0, 1, 2])
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
-def test_a_chain_that_fails_in_warm_up_begins_again(chain, error, monkeypatch, tmp_path):
+def test_a_chain_that_fails_in_warm_up_goes_on(chain, error, monkeypatch, tmp_path):
     kernel, options = Langevin(mean_and_rate), {"warmup": 50, "num_chains": 3}
-    fail_in(monkeypatch, ChainRun, "warm_up", {chain + 1}, error)
+    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 100.0)  # so that chains warm up in turn
+    fail_in(monkeypatch, chain_module, "finish", {chain + 1}, error)
     mcmc = failed(kernel, 20, error, num_threads=1, **options)
     whole = seeded(kernel, Y, draws=30, **options)
     assert mcmc.num_chains == (chain or 3) and (mcmc.num_samples > 0) == (chain > 0)
@@ -145,8 +147,8 @@ def test_a_chain_that_fails_in_warm_up_begins_again(chain, error, monkeypatch, t
 
 
 @each_backend
-@pytest.mark.parametrize("owner, name", [(MetropolisHastings, "check"), (Chain, "run")])
-def test_a_turn_that_fails_is_made_again(owner, name, backend, monkeypatch):
+@pytest.mark.parametrize("owner, name", [(MetropolisHastings, "check"), (Runner, "run")])
+def test_a_chunk_that_fails_is_made_again(owner, name, backend, monkeypatch):
     kernel = walk(backend=backend)
     fail_in(monkeypatch, owner, name, {4})
     assert_goes_on(failed(kernel, 20, num_threads=1), kernel, 25)
@@ -174,7 +176,7 @@ def test_a_second_run_that_fails_is_not_mixed_with_the_first(monkeypatch):
     with pytest.raises(TypeError):
         mcmc.run()
     assert mcmc.num_samples == 10 and to_arviz(mcmc)["observed_data"]["y"].shape == (3,)
-    fail_in(monkeypatch, ChainRun, "warm_up", {1})
+    fail_in(monkeypatch, chunks, "warmup", {1})
     pyro.set_rng_seed(1)
     with pytest.raises(Fault):
         mcmc.run(Y[:2])

@@ -21,8 +21,9 @@ from pyro_samplers import (
     SamplingWarning,
     to_arviz,
 )
-from pyro_samplers.chains.chain import Chain
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.chains.runner import Runner
+from pyro_samplers.driver import chunks
+from pyro_samplers.kernels import chain as chain_module
 from tests.checks import assert_posterior
 from tests.running import (
     MEAN_AND_RATE,
@@ -80,7 +81,7 @@ def test_lambda_with_more_chains_than_threads():
 @each_kernel
 @each_backend
 def test_draws_depend_on_the_seed_and_not_on_the_threads(kernel_class, backend, monkeypatch):
-    monkeypatch.setattr("pyro_samplers.driver.turns._BRIEF_SECONDS", 0.0)
+    monkeypatch.setattr("pyro_samplers.driver.chunks._BRIEF_SECONDS", 0.0)
     draws, warmup, thinning = (700, 100, "auto") if backend == "native" else (10, 0, 1)
     kernel = kernel_class(mean_and_rate, backend=backend, thinning=thinning)
     options = {"draws": draws, "warmup": warmup, "num_chains": 3}
@@ -158,13 +159,13 @@ def test_hook_sees_every_draw_on_the_callers_thread(backend, chains):
 
 
 def test_chains_that_take_long_run_at_once(monkeypatch):
-    warm_up, meeting = ChainRun.warm_up, threading.Barrier(2, timeout=60)
+    finish, meeting = chain_module.finish, threading.Barrier(2, timeout=60)
 
-    def waiting_for_the_other(chain_run):
+    def waiting_for_the_other(*args, **kwargs):
         meeting.wait()
-        warm_up(chain_run)
+        return finish(*args, **kwargs)
 
-    monkeypatch.setattr(ChainRun, "warm_up", waiting_for_the_other)
+    monkeypatch.setattr(chain_module, "finish", waiting_for_the_other)
     mcmc = run(Langevin(standard_normal), draws=500, num_chains=2, num_threads=2)
     assert draws_of(mcmc, "x").shape == (2, 500)
 
@@ -277,7 +278,7 @@ class TestCtrlC:
     def test_in_warm_up_there_is_nothing_to_keep(self, backend, monkeypatch):
         # Unless native code stops in mid-call, this much thinning never ends.
         kernel = Langevin(standard_normal, backend=backend, thinning=10**15)
-        press_ctrl_c_on(monkeypatch, Chain, "run", lambda chain: True)
+        press_ctrl_c_on(monkeypatch, Runner, "run", lambda chain: True)
         with pytest.raises(KeyboardInterrupt):
             run(kernel, num_chains=3, num_threads=2)
         assert_workers_end()
@@ -294,7 +295,7 @@ class TestCtrlC:
         def both_have_drawn(_):
             return len(counts) == 2 and min(counts.values()) >= 5
 
-        press_ctrl_c_on(monkeypatch, ChainRun, "draw", both_have_drawn)
+        press_ctrl_c_on(monkeypatch, chunks, "sample", both_have_drawn)
         pyro.set_rng_seed(1)
         with pytest.warns(SamplingWarning, match="Interrupted"):
             mcmc = run(kernel, Y, draws=10**7, hook_fn=hook, **options)

@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import constraints
 
 from pyro_samplers import SIR, Langevin, MetropolisHastings, ModelError, PlainLangevin, to_arviz
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.proposals import Proposal, RandomWalk
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.transitions import Metropolis, Resampling
@@ -131,9 +131,9 @@ def test_mala_acceptance_ratio(monkeypatch):
     kernel = Langevin(
         standard_normal, step_size=0.5, num_steps=1, adapt_step_size=False, backend="torch"
     )
-    plan = Plan(kernel, (), {}, None)
+    _, plan, transition = build_sampler(kernel, (), {})
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)  # √(2h) ξ = 1
-    _, _, stats = plan.transition.step(plan.density(torch.zeros(1, dtype=torch.float64)))
+    _, _, stats = transition.step(plan.density(torch.zeros(1, dtype=torch.float64)))
     assert math.log(stats.acceptance) == pytest.approx(-0.125, abs=1e-6)
 
 

@@ -13,7 +13,7 @@ from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroSample
 
 from pyro_samplers import MCMC, Langevin, MetropolisHastings, to_arviz
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import assert_moments, assert_posterior
 from tests.running import (
     MEAN_AND_RATE,
@@ -161,7 +161,7 @@ def test_torch_back_end_moves_on_the_same_density(kernel_class, model):
     log_densities = mcmc.diagnostics()["sample stats"]["chain 0"]["lp"]
     assert len(set(log_densities)) > 1
     native = kernel_class(model, backend="native")
-    problem = Plan(native, (), {}, None).problem
+    problem = build_sampler(native, (), {}).plan.problem
     layout = problem.target.constrained
     last = layout.pack({name: draws[-1] for name, draws in mcmc.get_samples().items()})
     found = problem.density(problem.target.unconstrain(last)).log_density

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.minibatch_data import logistic_data
 from benchmarks.minibatch_runs import logistic
 from pyro_samplers import SGLD, Langevin, ModelError, SamplingWarning, to_arviz
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import Biased, assert_mean, assert_moments
 from tests.running import draws_of, each_driver, run, standard_normal
 
@@ -80,12 +80,12 @@ class Largest(TorchDispatchMode):
 
 def test_a_step_touches_only_its_minibatch():
     y = points(200_000)
-    plan = Plan(SGLD(normal_mean, backend="torch"), (y,), {}, None)
-    state = plan.start(None)
+    _, plan, transition = build_sampler(SGLD(normal_mean, backend="torch"), (y,), {})
+    state = plan.density(plan.example)
     with Largest() as largest:
-        plan.transition.step(state)
+        transition.step(state)
     assert largest.size == 100
-    native = Plan(SGLD(normal_mean, backend="native"), (y,), {}, None)
+    native = build_sampler(SGLD(normal_mean, backend="native"), (y,), {})
     assert native.transition.estimate.on_rows.frame_size < 2000
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from pyro_samplers import Gibbs, Langevin, MetropolisHastings
-from pyro_samplers.kernels import Plan
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.kernels.chain import init, warmed_up
+from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.target.hierarchy import Hierarchy
@@ -102,7 +102,7 @@ def batched_factor():
 
 @pytest.mark.parametrize("model", [concentrated, batched_factor])
 def test_the_walks_compile(model):
-    assert Plan(MetropolisHastings(model), (), {}, None).backend == "native"
+    assert build_sampler(MetropolisHastings(model), (), {}).plan.backend == "native"
 
 
 def correlated_funnel():
@@ -211,9 +211,8 @@ def tails_of_each_kind():
 
 
 def stretched_columns(kernel):
-    chain_run = ChainRun(Plan(kernel, (), {}, None), None, 1000)
-    chain_run.warm_up()
-    moves = parts_of(chain_run.chain.transition, StretchMove)
+    sampler = build_sampler(kernel, (), {})
+    moves = parts_of(warmed_up(sampler, init(sampler, None, 1000)).transition, StretchMove)
     return [column for move in moves for column in move.is_heavy.nonzero()[:, 0].tolist()]
 
 

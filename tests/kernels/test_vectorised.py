@@ -10,15 +10,17 @@ import torch
 
 from benchmarks.batch_runs import SIZE, Energy
 from pyro_samplers import MCMC, NUTS, SIR, Langevin, MetropolisHastings, PlainLangevin
-from pyro_samplers.chains.chain import Chain
+from pyro_samplers.chains.backend import Backend
+from pyro_samplers.chains.runner import block_call
+from pyro_samplers.chains.state import ChainState
 from pyro_samplers.compiler import call_each, map_leaves, repeat, when
 from pyro_samplers.compiler.nests import flatten
 from pyro_samplers.diagnostics.warning import SamplingWarning
-from pyro_samplers.driver.vectorised import planned
-from pyro_samplers.kernels import Plan
+from pyro_samplers.driver.vectorised.choice import sampler_for_chains
+from pyro_samplers.kernels.sampler import build_sampler, read_model
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
 from pyro_samplers.transitions import adapt, scalar, step_batch
-from pyro_samplers.warmup.settle import thinning_for
+from pyro_samplers.warmup.thinning import thinning_for
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
@@ -83,9 +85,11 @@ def test_chains_from_one_start_are_independent(proposal):
 
 
 def test_step_batch_moves_each_row():
-    plan = Plan(MALA(standard_normal, step_size=1.0, backend="torch"), (), {}, None)
-    states = map_leaves(lambda leaf: leaf.expand(2000, *leaf.shape), plan.start(None))
-    states, stats = step_batch(adapt(plan.transition, "frozen"), states, 30)
+    _, plan, transition = build_sampler(
+        MALA(standard_normal, step_size=1.0, backend="torch"), (), {}
+    )
+    states = map_leaves(lambda leaf: leaf.expand(2000, *leaf.shape), plan.density(plan.example))
+    states, stats = step_batch(adapt(transition, "frozen"), states, 30)
     assert_moments(states.values[None], 0.0, 1.0)
     assert (stats.tests == 30).all()
 
@@ -96,10 +100,10 @@ def test_steps_stay_on_the_device_and_never_read_from_it(kernel_class):
     has_meta_gamma = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_standard_gamma", "Meta")
     if kernel_class in (MetropolisHastings, SIR) and not has_meta_gamma:
         pytest.skip("this torch cannot draw a gamma on the meta device")
-    plan = Plan(kernel_class(potential_fn=bowl, backend="torch"), (), {}, {"x": torch.ones(3)})
-    chain = Chain(plan.problem, plan.transition, plan.density(plan.example), seed=0)
-    chain.thinning = 2
-    function, *args = chain.block_call(2)
+    _, plan, transition = build_sampler(
+        kernel_class(potential_fn=bowl, backend="torch"), (), {}, {"x": torch.ones(3)}
+    )
+    function, *args = block_call(ChainState(transition, plan.density(plan.example), 2), 2)
     (_, state), rows = call_each(function, [tuple(args)] * 3, torch.device("meta"))[0]
     assert all(leaf.is_meta for leaf in flatten((state, rows))[0])
 
@@ -173,6 +177,12 @@ def test_warm_up_leaves_no_threads_behind(error, monkeypatch):
     assert threading.active_count() == threads
 
 
+def chosen(kernel, chains):
+    posterior = read_model(kernel, (), {}, {"x": torch.zeros(SIZE)})
+    backend = Backend.first(kernel.requested_backend, posterior.target)
+    return sampler_for_chains(kernel, posterior, backend, chains, None)
+
+
 @pytest.mark.parametrize(
     "width, chains, backend, expected",
     [(512, 256, "auto", True), (8, 256, "auto", False), (8, 16, "torch", True)]
@@ -180,9 +190,9 @@ def test_warm_up_leaves_no_threads_behind(error, monkeypatch):
 )
 def test_auto_batches_many_chains_unless_native_code_is_faster(width, chains, backend, expected):
     kernel = MALA(potential_fn=Energy(width), backend=backend)
-    plan = planned(kernel, (), {}, [{"x": torch.zeros(SIZE)}] * chains, None)
-    assert plan.is_vectorised == expected
-    assert plan.problem.native == (backend == "auto" and not expected)
+    sampler, batching = chosen(kernel, chains)
+    assert (batching == "") == expected
+    assert sampler.plan.problem.native == (backend == "auto" and not expected)
 
 
 def test_auto_returns_to_native_code_if_vmap_refuses():
@@ -192,8 +202,8 @@ def test_auto_returns_to_native_code_if_vmap_refuses():
         return energy({"x": torch.zeros(SIZE).copy_(params["x"])})
 
     kernel = MALA(potential_fn=in_place)
-    assert planned(kernel, (), {}, [{"x": torch.zeros(SIZE)}] * 256, None).problem.native
-    assert "vmap cannot run" in kernel.backend_reason
+    sampler, batching = chosen(kernel, 256)
+    assert sampler.plan.problem.native and "vmap cannot run" in batching
 
 
 def test_bad_options_name_the_cause():

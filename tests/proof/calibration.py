@@ -48,11 +48,11 @@ def _from_one_run(make_kernel, args, backend, count):
 
 def _from_copies(make_kernel, args, way, count):
     """One chain warms up. Copies of it go on as a batch, and each gives one draw."""
-    chain = warmed_up(make_kernel, args, way, thinning="auto").chain
+    plan, chain, runner = warmed_up(make_kernel, args, way, thinning="auto")
     copies = map_leaves(lambda leaf: leaf.expand(count, *leaf.shape), chain.state)
     steps = DRAWS_TO_PART * chain.thinning
-    states, _ = chain.call(step_batch, Batched(chain.transition), copies, steps)
-    return chain.problem.target.constrained.unpack(states.values)
+    states, _ = runner.call(step_batch, Batched(chain.transition), copies, steps)
+    return plan.target.constrained.unpack(states.values)
 
 
 def _assert_uniform(ranks, among):

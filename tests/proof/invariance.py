@@ -23,16 +23,15 @@ def assert_invariant(make_kernel, with_count, way, is_costly=False):
         "batch": MOVED * (5000 if is_costly else 40_000),
         "torch": sized(1, 4) * (60 if is_costly else 100),
     }[way]
-    run = warmed_up(make_kernel, (with_count, TRIALS, SUCCESSES), way, thinning=1)
-    chain, density = run.chain, run.plan.density
+    plan, chain, runner = warmed_up(make_kernel, (with_count, TRIALS, SUCCESSES), way, thinning=1)
     starts, steps = _exact_positions(with_count, count), scalar(1 if way == "torch" else 3)
     if way == "batch":
         starts = starts.unflatten(0, (-1, MOVED))
-        member = partial(_from_each, density, steps)
-        ends = chain.call(call_stacked, member, Batched(chain.transition), starts)
+        member = partial(_from_each, plan.density, steps)
+        ends = runner.call(call_stacked, member, Batched(chain.transition), starts)
         starts, ends = (x[:, DROPPED:].flatten(0, 1) for x in (starts, ends))
     else:
-        ends = chain.call(_from_each, density, steps, chain.transition, starts)
+        ends = runner.call(_from_each, plan.density, steps, chain.transition, starts)
     assert (ends != starts).any(1).double().mean() > 0.1, "the chain hardly moves"
     # Each end is compared with its own start, which cancels the noise that they share.
     changes = _features(ends) - _features(starts)

@@ -11,6 +11,7 @@ from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
 
 from pyro_samplers import Langevin, MetropolisHastings, ModelError
+from pyro_samplers.chains.backend import Backend
 from pyro_samplers.chains.problem import Problem, find_start
 from pyro_samplers.compiler import NotCompilable
 from pyro_samplers.target import ModelTarget
@@ -26,7 +27,7 @@ def test_density_and_gradient_are_pyros(seed):
     torch.set_default_dtype(torch.float64)
     model = random_model(seed)
     target = ModelTarget(model)
-    problem = Problem(target, target.draw_start() / 2, native=True)
+    problem = Problem(target, target.draw_start() / 2, Backend(True, ""))
     _, potential, _, _ = initialize_model(model)
     for _ in range(3):
         position = target.draw_start() / 2
@@ -54,7 +55,9 @@ def traced(model, values):
 def assert_follows_the_trace(model, *natives):
     target = ModelTarget(model, allow_discrete=True)
     example = find_start(target, (target.draw_start() for _ in range(100)))
-    densities = [Problem(target, example, native).density_and_gradient for native in natives]
+    densities = [
+        Problem(target, example, Backend(native, "")).density_and_gradient for native in natives
+    ]
     drawn = poutine.trace(model).get_trace().nodes  # for their dtypes
     for j, k in zip(torch.arange(VALUES), torch.randperm(VALUES), strict=True):
         values = {"x": torch.randn((), dtype=torch.float32), "j": j, "k": k}

@@ -15,7 +15,7 @@ from pyro.poutine.runtime import _PYRO_STACK
 
 from pyro_samplers import SIR, Langevin, MetropolisHastings
 from pyro_samplers.compiler import compile_function
-from pyro_samplers.kernels import Plan
+from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.target import PYRO_LOCK
 from tests.checks import assert_moments, assert_posterior
 from tests.proof.effort import LONG, sized
@@ -53,7 +53,7 @@ def test_memory_is_flat_over_many_models():
                 x = draws_of(run(Langevin(shifted), centre, draws=100), "x")
                 assert abs(x.mean() - centre) < 1
             else:
-                Plan(Langevin(shifted, backend="native"), (centre,), {}, None)
+                build_sampler(Langevin(shifted, backend="native"), (centre,), {})
         return resident_bytes()
 
     first, more = sized((30, 50), (200, 800))

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyro_samplers.kernels import Plan
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.chains.runner import Runner
+from pyro_samplers.kernels import chain as chains
+from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.particles.batched import BatchedFills
 from tests.proof import samplers
 from tests.proof.effort import sized
@@ -21,11 +22,14 @@ WARM_UP = {"native": 300, "batch": 100, "torch": 0}
 
 
 def warmed_up(make_kernel, args, way, thinning):
+    """A plan, a chain that has warmed up, and a runner that goes on with its random numbers."""
     backend = "native" if way == "native" else "torch"
     kernel = make_kernel(samplers.model, backend=backend, thinning=thinning)
-    run = ChainRun(Plan(kernel, args, {}, None), None, WARM_UP[way])
-    run.warm_up()
-    return run
+    sampler = build_sampler(kernel, args, {})
+    chain = chains.warmed_up(sampler, chains.init(sampler, None, WARM_UP[way]))
+    runner = Runner(sampler.plan.problem)
+    runner.random_state = chain.random_state
+    return sampler.plan, chain, runner
 
 
 class Batched(NamedTuple):

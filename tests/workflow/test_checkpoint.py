@@ -21,8 +21,8 @@ from pyro_samplers import (
 )
 from pyro_samplers.chains.problem import Problem
 from pyro_samplers.compiler import NotCompilable
+from pyro_samplers.driver import chunks
 from pyro_samplers.driver.checkpoint import file
-from pyro_samplers.kernels.run import ChainRun
 from pyro_samplers.proposals import RandomWalk
 from tests.checks import assert_posterior
 from tests.running import MEAN_AND_RATE, Y, each_kernel, mean_and_rate, normal_mean
@@ -73,7 +73,7 @@ def test_after_native_code_was_given_up(path, monkeypatch):
 
 def test_a_finished_run_is_read_and_not_drawn_again(path, monkeypatch):
     first = seeded(Langevin(mean_and_rate), Y, draws=60, warmup=None, checkpoint=path)
-    monkeypatch.delattr(ChainRun, "draw")
+    monkeypatch.delattr(chunks, "sample")
     before = path.stat()
     assert_same_run(seeded(Langevin(mean_and_rate), Y, draws=60, warmup=60, checkpoint=path), first)
     fewer = seeded(Langevin(mean_and_rate), Y, draws=10, warmup=None, checkpoint=path)
@@ -90,22 +90,22 @@ def test_target_ess_ends_where_it_would_have(path):
 KILLED = """
 import os, signal, sys
 from pyro_samplers import Langevin
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.kernels import chain
 from tests.running import Y, mean_and_rate
 from tests.workflow.splitting import seeded
 
 def die_in(owner, name, call, before=lambda *args: None):
     original, calls = getattr(owner, name), []
-    def dying(*args):
+    def dying(*args, **kwargs):
         calls.append(args)
         if len(calls) == call:
             before(*args)
             os.kill(os.getpid(), signal.SIGKILL)
-        return original(*args)
+        return original(*args, **kwargs)
     setattr(owner, name, dying)
 
 if sys.argv[2] == "warm-up":
-    die_in(ChainRun, "warm_up", 2)
+    die_in(chain, "finish", 2)
 else:
     die_in(os, "fsync", 3, lambda descriptor: os.ftruncate(descriptor, 3000))
 seeded(Langevin(mean_and_rate), Y, draws=200, checkpoint=sys.argv[1], checkpoint_every=1e-9)

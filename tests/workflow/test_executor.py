@@ -12,7 +12,7 @@ import torch
 from distributed import Client, LocalCluster
 
 from pyro_samplers import Langevin, MetropolisHastings, ModelError
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.driver import chunks
 from tests.running import Y, each_backend, each_kernel, mean_and_rate, normal_mean
 from tests.workflow.splitting import assert_same_run, seeded
 
@@ -58,14 +58,14 @@ def test_dask_cluster_that_loses_a_worker(tmp_path):
     grave = tmp_path / "killed"
 
     def die_after_the_next_draws():
-        draw = ChainRun.draw
+        draw = chunks.sample
 
-        def draw_and_die(run, count):
-            draw(run, count)
+        def draw_and_die(*args):
+            draw(*args)
             grave.touch()
             os.kill(os.getpid(), signal.SIGKILL)
 
-        ChainRun.draw = draw_and_die
+        chunks.sample = draw_and_die
 
     kernel = Langevin(lambda y: normal_mean(y))
     loopback = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}

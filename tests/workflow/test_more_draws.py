@@ -9,7 +9,7 @@ import pytest
 from pyro.infer import NUTS
 
 from pyro_samplers import MCMC, Langevin, MetropolisHastings, SamplingWarning, to_arviz
-from pyro_samplers.kernels.run import ChainRun
+from pyro_samplers.driver import chunks
 from pyro_samplers.proposals import RandomWalk
 from tests.running import Y, each_backend, each_kernel, mean_and_rate, standard_normal
 from tests.workflow.splitting import assert_same_run, seeded
@@ -34,19 +34,40 @@ def test_extend_equals_a_longer_run(kernel_class):
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 def test_extend_after_ctrl_c_takes_up_each_chain_where_it_was_kept(backend, monkeypatch):
     kernel = Langevin(standard_normal, backend=backend, thinning=1)
-    mcmc, draw = seeded(kernel, draws=5, warmup=0), ChainRun.draw
+    mcmc, draw = seeded(kernel, draws=5, warmup=0), chunks.sample
 
-    def draw_and_lose(self, count):
-        values = draw(self, count)
-        if self.history.count > 6:
+    def draw_and_lose(*args):
+        chain, values = draw(*args)
+        if chain.history.length > 6:
             raise KeyboardInterrupt
-        return values
+        return chain, values
 
     with monkeypatch.context() as patch, pytest.warns(SamplingWarning, match="Interrupted"):
-        patch.setattr(ChainRun, "draw", draw_and_lose)
+        patch.setattr(chunks, "sample", draw_and_lose)
         mcmc.extend(20)
     mcmc.extend(30 - mcmc.num_samples)
     assert_same_run(mcmc, seeded(kernel, draws=30, warmup=0))
+
+
+@pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
+@each_backend
+def test_a_hook_sees_warm_up_as_it_goes_and_may_stop_it(backend, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 0.0)
+    kernel, steps = Langevin(standard_normal, backend=backend, thinning=1), []
+
+    def hook(kernel, params, stage, step):
+        steps.append(step)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+
+    pyro.set_rng_seed(1)
+    mcmc = MCMC(kernel, 10, 100, num_chains=1, hook_fn=hook, disable_progbar=True)
+    with pytest.raises(KeyboardInterrupt):
+        mcmc.run()
+    progress = mcmc._chains.states[0].warmup
+    assert progress.schedule and progress.draws_made > 0
+    mcmc.extend(10 - mcmc.num_samples)
+    assert_same_run(mcmc, seeded(kernel, draws=10, warmup=100, num_chains=1))
 
 
 def test_hook_and_bar_go_on_from_the_last_draw(capsys):

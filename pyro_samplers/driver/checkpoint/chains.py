@@ -1,4 +1,4 @@
-"""A chain's mark as tensors and plain values, for a file or for another process."""
+"""A chain's state as tensors and plain values, for a file or for another process."""
 
 from __future__ import annotations
 
@@ -7,43 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from ...diagnostics.history import History
-from ...kernels import Plan
-from ...kernels.mark import Mark
-from ...kernels.run import ChainRun
+from ...chains.history import History
+from ...chains.state import ChainState, Warmup
+from ...kernels.chain import warmed_up
+from ...kernels.sampler import Sampler
 from .tuning import described, rebuilt
 
 
-def chain_record(mark: Mark, plan: Plan) -> dict[str, Any]:
+def chain_record(chain: ChainState, sampler: Sampler) -> dict[str, Any]:
+    """The record of a chain that has finished warm-up."""
     return {
-        "state": described(mark.state, ()),
-        "tuning": described(mark.transition, plan.transition),
-        "thinning": int(mark.thinning),
-        "autocorrelation_time": float(mark.autocorrelation_time),
-        "random_state": mark.random_state,
-        "history": mark.history.record(),
-        "strays": [stray.tolist() for stray in mark.strays],
+        "state": described(chain.state, ()),
+        "tuning": described(chain.transition, sampler.transition),
+        "thinning": int(chain.thinning),
+        "autocorrelation_time": float(chain.warmup.autocorrelation_time),
+        "random_state": chain.random_state,
+        "history": chain.history.record(),
+        "strays": [position.tolist() for position in chain.warmup.other_modes],
     }
 
 
-def mark_from(record: Mapping[str, Any], run: ChainRun) -> Mark:
-    plan, device = run.plan, run.plan.target.device
-    return Mark(
-        rebuilt(record["tuning"], plan.transition, device),
-        rebuilt(record["state"], run.chain.state, device),
+def chain_from(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -> ChainState:
+    """The chain of a record. ``fresh`` is the same chain before its warm-up."""
+    target = sampler.plan.target
+    warmup = Warmup(
+        fresh.warmup.steps,
+        other_modes=tuple(np.array(position) for position in record.get("strays", [])),
+        autocorrelation_time=record["autocorrelation_time"],
+    )
+    return ChainState(
+        rebuilt(record["tuning"], sampler.transition, target.device),
+        rebuilt(record["state"], fresh.state, target.device),
         record["thinning"],
-        record["autocorrelation_time"],
         record["random_state"],
-        History.from_record(record["history"], plan.target.unconstrained),
-        [np.array(stray) for stray in record.get("strays", [])],
+        warmup,
+        History.from_record(record["history"], target.unconstrained),
     )
 
 
-def retuned_mark(record: Mapping[str, Any], run: ChainRun) -> Mark:
-    """Keep the chain's past, and warm it up again from where it was."""
-    plan = run.plan
-    run.chain.state = plan.density(record["state"]["fields"]["position"].to(plan.target.device))
-    run.chain.random_state = record["random_state"]
-    run.warm_up()
-    run.history = History.from_record(record["history"], plan.target.unconstrained)
-    return Mark.of(run)
+def retuned(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -> ChainState:
+    """The chain of a record with its past, warmed up again from where it was."""
+    plan = sampler.plan
+    state = plan.density(record["state"]["fields"]["position"].to(plan.target.device))
+    history = History.from_record(record["history"], plan.target.unconstrained)
+    chain = fresh._replace(state=state, random_state=record["random_state"], history=history)
+    return warmed_up(sampler, chain)

@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...diagnostics.history import History
-from ...kernels.run import history_report
+from ...chains.history import History
+from ...kernels.report import history_report
 from ...target import Layout
 from ...target.dtypes import DrawDtypes
-from ..ensemble import Ensemble
+from ..chains import Chains
 from . import file
 
 
-def draws_record(ensemble: Ensemble, chain: int, dtypes: DrawDtypes) -> dict[str, Any]:
+def draws_record(chains: Chains, chain: int, dtypes: DrawDtypes) -> dict[str, Any]:
     """More draws may show that a site needs float64, so the bits that rounding drops go along."""
-    values = ensemble.kept[chain, : ensemble.count(chain)]
+    values = chains.kept[chain, : chains.counts[chain]]
     draws = dtypes.split(values)
     dropped = values.view(np.int64) - _joined(draws).view(np.int64)
     record: dict[str, Any] = {"draws": draws}
     if dropped.any():
         halved = dropped.astype(np.int32)
         record["dropped_bits"] = torch.from_numpy(halved if (halved == dropped).all() else dropped)
-    if transformed := ensemble.transformed(values):
+    if transformed := chains.transformed(values):
         record["transformed"] = transformed
     return record
 

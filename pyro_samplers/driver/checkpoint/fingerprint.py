@@ -18,8 +18,8 @@ import torch
 from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
+from ...chains.runner import one_blas_thread
 from ...kernels import Plan
-from ...kernels.run import one_blas_thread
 from ...target import FAILED_EVALUATION, isolated, listed
 from ...target.program import Program
 from ...target.site import Site
@@ -139,7 +139,7 @@ def _constants(plan: Plan, values: Tensor) -> dict[str, str] | None:
 
 @torch.no_grad()
 def _terms(plan: Plan, values: Tensor) -> dict[str, Tensor]:
-    target, kernel, terms = plan.target, plan.kernel, {}
+    target, posterior, terms = plan.target, plan.posterior, {}
     given = target.as_given(target.constrained.unpack(values.to(target.device, copy=True)))
 
     def on_site(site: Site) -> None:
@@ -151,9 +151,9 @@ def _terms(plan: Plan, values: Tensor) -> dict[str, Tensor]:
 
     with isolated(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of overflow, far out
-        if kernel.model is None:
-            return {"potential_fn": torch.as_tensor(kernel.potential_fn(given))}
-        Program(kernel.model, plan.args, plan.kwargs).run(on_site)
+        if posterior.model is None:
+            return {"potential_fn": torch.as_tensor(posterior.potential_fn(given))}
+        Program(posterior.model, plan.args, plan.kwargs).run(on_site)
     return terms
 
 

@@ -15,7 +15,7 @@ from ...compiler import precisely
 from ...kernels import Plan
 from ...target import FAILED_EVALUATION, PYRO_LOCK, listed
 from ...target.replacements import unreplaced
-from ..ensemble import Ensemble
+from ..chains import Chains
 from .file import digest, plain
 from .settings import chosen_settings, given_paths, settings_of
 
@@ -23,22 +23,22 @@ _STARTS = 2  # the first of a file's probes, after which come the chains' positi
 _RENAMED = {"NutsBlock": "NUTS"}  # kernels, by the names that earlier releases stored
 
 
-def identity(ensemble: Ensemble) -> dict[str, Any]:
-    kernel = ensemble.recipe.kernel
-    found = _apart_from_the_kernel(ensemble)
+def identity(chains: Chains) -> dict[str, Any]:
+    kernel = chains.config.kernel
+    found = _apart_from_the_kernel(chains)
     found["settings"] |= settings_of(kernel)
     return found | {"given": given_paths(kernel)}
 
 
-def misfit_of_identity(stored: Mapping[str, Any], ensemble: Ensemble) -> str:
+def misfit_of_identity(stored: Mapping[str, Any], chains: Chains) -> str:
     """Settings that only one release has are passed over."""
-    ours = _apart_from_the_kernel(ensemble)
+    ours = _apart_from_the_kernel(chains)
     theirs, sites = stored["sites"], ours["sites"]
     if differing := [name for name in theirs | sites if theirs.get(name) != sites.get(name)]:
         return f"it is of another model or other data, and differs at the site {listed(differing)}"
     if stored["data"] != ours["data"]:
         return "it was made with other data, as the arguments of run differ"
-    settings = ours["settings"] | chosen_settings(ensemble.recipe.kernel, stored)
+    settings = ours["settings"] | chosen_settings(chains.config.kernel, stored)
     for name, value in stored["settings"].items():
         value = _RENAMED.get(value, value) if isinstance(value, str) else value
         if repr(settings.get(name, value)) != repr(value):  # so that NaN equals itself
@@ -46,15 +46,15 @@ def misfit_of_identity(stored: Mapping[str, Any], ensemble: Ensemble) -> str:
     return ""
 
 
-def _apart_from_the_kernel(ensemble: Ensemble) -> dict[str, Any]:
-    recipe, layout = ensemble.recipe, ensemble.plan.target.constrained
+def _apart_from_the_kernel(chains: Chains) -> dict[str, Any]:
+    config, layout = chains.config, chains.plan.target.constrained
     settings = {
-        "num_chains": len(recipe.starts),
-        "warmup_steps": recipe.warmup_steps,
-        "save_params": list(ensemble.layout.shapes),
+        "num_chains": len(config.starts),
+        "warmup_steps": config.warmup_steps,
+        "save_params": list(chains.layout.shapes),
     }
     sites = {name: list(shape) for name, shape in layout.shapes.items()}
-    data = digest([recipe.args, recipe.kwargs])
+    data = digest([config.args, config.kwargs])
     return plain({"sites": sites, "data": data, "settings": settings})
 
 

@@ -12,14 +12,14 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ...chains.problem import Restart
+from ...chains.backend import Restart
+from ...chains.runner import one_blas_thread
 from ...compiler import NotCompilable
 from ...diagnostics.warning import warn
 from ...kernels import Plan
-from ...kernels.run import one_blas_thread
-from ..ensemble import Ensemble, Recipe
+from ..chains import Chains, RunConfig
 from . import file
-from .chains import chain_record, mark_from, retuned_mark
+from .chains import chain_from, chain_record, retuned
 from .draws import draws_record, values_from
 from .file import CheckpointError
 from .fingerprint import Fingerprint, misfit_of_fingerprint
@@ -34,11 +34,11 @@ from .tuning import TuningMisfit
 
 _CHAINS_PROBED = 4
 _STALE = 0.01  # nats, by which a stored log density may be off
-_FINGERPRINTS: WeakKeyDictionary[Ensemble, Fingerprint] = WeakKeyDictionary()
+_FINGERPRINTS: WeakKeyDictionary[Chains, Fingerprint] = WeakKeyDictionary()
 
 
 class Checkpoint:
-    """A chain still in warm-up is not stored, since the recipe gives the same one again."""
+    """A run's file. A chain in warm-up is not stored, since the same seed gives it again."""
 
     def __init__(self, path: str | os.PathLike[str], interval: float = 0.0) -> None:
         if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
@@ -47,10 +47,10 @@ class Checkpoint:
         self._tried, self._counts = time.monotonic(), list[int]()  # of the last write
         self._is_failing = False
 
-    def write(self, ensemble: Ensemble) -> None:
+    def write(self, chains: Chains) -> None:
         """Raises an OSError, whatever the cause."""
         try:
-            file.write(self.path, _record(ensemble))
+            file.write(self.path, _record(chains))
         except Exception as error:
             # Torch reports a full disk as an error of its own, while handling the system's.
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
@@ -61,75 +61,73 @@ class Checkpoint:
             ) from error
         finally:
             self._tried = time.monotonic()
-        self._counts, self._is_failing = ensemble.counts, False
+        self._counts, self._is_failing = chains.counts, False
 
-    def update(self, ensemble: Ensemble) -> None:
+    def update(self, chains: Chains) -> None:
         """Write if the interval has passed."""
-        if time.monotonic() - self._tried >= self._interval and self._counts != ensemble.counts:
-            ensemble.verify()
-            self._write_or_warn(ensemble)
+        if time.monotonic() - self._tried >= self._interval and self._counts != chains.counts:
+            chains.verify()
+            self._write_or_warn(chains)
 
-    def finish(self, ensemble: Ensemble, may_raise: bool = True) -> None:
+    def finish(self, chains: Chains, may_raise: bool = True) -> None:
         """Write if there are new draws."""
-        if self._counts != ensemble.counts:
-            (self.write if may_raise else self._write_or_warn)(ensemble)
+        if self._counts != chains.counts:
+            (self.write if may_raise else self._write_or_warn)(chains)
 
-    def _write_or_warn(self, ensemble: Ensemble) -> None:
+    def _write_or_warn(self, chains: Chains) -> None:
         try:
-            self.write(ensemble)
+            self.write(chains)
         except OSError as error:
             was_failing, self._is_failing = self._is_failing, True
             if not was_failing:
                 warn([str(error)])
 
-    def open(self, recipe: Recipe, any_warmup: bool) -> Ensemble:
+    def open(self, config: RunConfig, any_warmup: bool) -> Chains:
         """Continue from the file, or begin it. ``any_warmup`` accepts the file's warmup_steps."""
         self._counts, self._is_failing = [], False
         if not self.path.exists():
-            ensemble = Ensemble(recipe)
-            self._write_or_warn(ensemble)
-            return ensemble
+            chains = Chains(config)
+            self._write_or_warn(chains)
+            return chains
         stored = file.read(self.path)
-        recipe = replace(recipe, random_state=stored["random_state"], fallback=stored["fallback"])
-        recipe = replace(recipe, remedies=tuple(stored.get("remedies", ())))
+        config = replace(config, random_state=stored["random_state"], fallback=stored["fallback"])
+        config = replace(config, remedies=tuple(stored.get("remedies", ())))
         if any_warmup:
-            recipe = replace(recipe, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
-        ensemble = Ensemble.replayed(recipe)
-        if misfit := misfit_of_identity(stored["identity"], ensemble):
+            config = replace(config, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
+        chains = Chains.replayed(config)
+        if misfit := misfit_of_identity(stored["identity"], chains):
             raise CheckpointError.at(self.path, misfit)
-        if misfit := _misfit_of_model(stored, ensemble.plan):
+        if misfit := _misfit_of_model(stored, chains.plan):
             raise CheckpointError.at(self.path, f"the model or its data have changed, as {misfit}")
         while True:
             try:
-                self._restore(ensemble, stored["chains"])
+                self._restore(chains, stored["chains"])
                 if (
                     "fingerprint" not in stored
-                    or stored["probes"]["backend"] != ensemble.plan.backend
+                    or stored["probes"]["backend"] != chains.plan.backend
                 ):
-                    _adopt_density(ensemble)
+                    _adopt_density(chains)
                 break
             except (NotCompilable, Restart) as error:
-                if (again := ensemble.restarted(error)) is None:
+                if (again := chains.restarted(error)) is None:
                     raise
-                ensemble = again
-        self._tried, self._counts = time.monotonic(), ensemble.counts
-        return ensemble
+                chains = again
+        self._tried, self._counts = time.monotonic(), chains.counts
+        return chains
 
-    def _restore(self, ensemble: Ensemble, chains: list[Any]) -> None:
-        started = {chain: record for chain, record in enumerate(chains) if record}
-        ensemble.reserve(
-            max((record["history"]["count"] for record in started.values()), default=0)
-        )
-        retuned = False
+    def _restore(self, chains: Chains, records: list[Any]) -> None:
+        started = {chain: record for chain, record in enumerate(records) if record}
+        chains.reserve(max((record["history"]["count"] for record in started.values()), default=0))
+        is_retuned = False
         for chain, record in started.items():
-            ensemble.kept[chain, : record["history"]["count"]] = values_from(record)
+            chains.kept[chain, : record["history"]["count"]] = values_from(record)
             try:
-                ensemble.marks[chain] = mark_from(record, ensemble.runs[chain])
+                chains.states[chain] = chain_from(record, chains.sampler, chains.states[chain])
             except TuningMisfit:
                 with one_blas_thread():
-                    ensemble.marks[chain] = retuned_mark(record, ensemble.runs[chain])
-                retuned = True
-        if retuned:
+                    chains.states[chain] = retuned(record, chains.sampler, chains.states[chain])
+                is_retuned = True
+        if is_retuned:
             message = (
                 f"The tuning in {self.path.name} does not fit the kernel as it now is, so the "
                 "chains kept their draws and warmed up again."
@@ -137,15 +135,15 @@ class Checkpoint:
             warn([message])
 
 
-def _adopt_density(ensemble: Ensemble) -> None:
+def _adopt_density(chains: Chains) -> None:
     """For chains of another back end or of the first release, whose density rounded otherwise."""
-    plan, positions = ensemble.plan, []
-    for chain, mark in enumerate(ensemble.marks):
-        if mark:
-            positions.append(mark.state.position)
-            state = plan.density(mark.state.position)
-            if _STALE < abs(state.log_density - mark.state.log_density) < math.inf:
-                ensemble.marks[chain] = mark._replace(state=state)  # or it might never move
+    plan, positions = chains.plan, []
+    for chain, each in enumerate(chains.states):
+        if each.history.length:
+            positions.append(each.state.position)
+            state = plan.density(each.state.position)
+            if _STALE < abs(state.log_density - each.state.log_density) < math.inf:
+                chains.states[chain] = each._replace(state=state)  # or it might never move
     if positions:
         plan.problem.check_rounding(torch.stack(positions))
 
@@ -160,24 +158,29 @@ def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
     )
 
 
-def _record(ensemble: Ensemble) -> dict[str, Any]:
-    chains: list[Any] = [None] * len(ensemble.runs)
-    dtypes = ensemble.dtypes(ensemble.shortest)
-    for chain, (run, mark) in enumerate(zip(ensemble.runs, ensemble.marks, strict=True)):
-        if mark:
-            chains[chain] = chain_record(mark, run.plan) | draws_record(ensemble, chain, dtypes)
-            figures = file.plain(run.figures(mark.transition))
-            chains[chain]["figures"] = {key: x for key, x in figures.items() if file.is_plain(x)}
-    plan, states = ensemble.plan, [mark.state for mark in ensemble.marks if mark][:_CHAINS_PROBED]
+def _record(chains: Chains) -> dict[str, Any]:
+    records: list[Any] = [None] * len(chains.states)
+    dtypes = chains.dtypes(chains.shortest)
+    for chain, each in enumerate(chains.states):
+        if each.history.length:
+            records[chain] = chain_record(each, chains.sampler) | draws_record(
+                chains, chain, dtypes
+            )
+            figures = file.plain(chains.tuning_report(chain))
+            records[chain]["figures"] = {key: x for key, x in figures.items() if file.is_plain(x)}
+    plan, states = (
+        chains.plan,
+        [each.state for each in chains.states if each.history.length][:_CHAINS_PROBED],
+    )
     positions = [*plan.problem.examples, *[state.position for state in states]]
-    if ensemble not in _FINGERPRINTS:
-        _FINGERPRINTS[ensemble] = Fingerprint(plan)
+    if chains not in _FINGERPRINTS:
+        _FINGERPRINTS[chains] = Fingerprint(plan)
     return {
-        "identity": identity(ensemble),
-        "fingerprint": _FINGERPRINTS[ensemble].record(state.values for state in states),
+        "identity": identity(chains),
+        "fingerprint": _FINGERPRINTS[chains].record(state.values for state in states),
         "probes": density_probes(plan, positions),
-        "random_state": ensemble.recipe.random_state,
-        "fallback": ensemble.recipe.fallback,
-        "remedies": list(ensemble.recipe.remedies),
-        "chains": chains,
+        "random_state": chains.config.random_state,
+        "fallback": chains.config.fallback,
+        "remedies": list(chains.config.remedies),
+        "chains": records,
     }

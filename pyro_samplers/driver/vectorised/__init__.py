@@ -2,8 +2,3 @@
 
 Each keeps its own start, tuning and history. Only their calls into torch are merged.
 """
-
-from .batcher import Batcher
-from .choice import planned
-
-__all__ = ["Batcher", "planned"]

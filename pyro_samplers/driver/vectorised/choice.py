@@ -2,54 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...chains.chain import Chain
+from ...chains.backend import Backend
+from ...chains.runner import Runner
 from ...compiler import call_each, repeat
 from ...compiler.nests import flatten
-from ...kernels import Kernel, Plan
-from ...kernels.plan import Params
-from ...target import PYRO_LOCK, Target
+from ...kernels import Kernel
+from ...kernels.plan import Posterior
+from ...kernels.sampler import Sampler, on_backend
+from ...target import PYRO_LOCK
 from ...transitions import State, Stats, adapt
 from ...transitions.state import advance
-from .batcher import first_line
 
 _LEAST_CHAINS = 16  # on a CPU. Fewer do not repay vmap, and the wait for the slowest chain.
 _LEAST_WEIGHTS, _LEAST_PRODUCTS = 2**17, 2**25  # of one chain's network, and of all chains'
 _TRIAL_CHAINS, _TRIAL_STEPS = 16, 2
 
 
-def planned(
-    kernel: Kernel, args: Sequence[Any], kwargs: Params, starts: Sequence[Any], asked: bool | None
-) -> Plan:
-    """``asked`` is None to leave it to the numbers of chains and of a network's weights."""
-    chains = len(starts)
+def sampler_for_chains(
+    kernel: Kernel, posterior: Posterior, backend: Backend, chains: int, asked: bool | None
+) -> tuple[Sampler, str | None]:
+    """The sampler of a run, and why its chains cannot go as a batch.
 
-    def pays_on_torch(target: Target) -> bool:
-        return chains >= (_LEAST_CHAINS if target.device.type == "cpu" else 2)
+    That is empty if they can, and None if no batch is wanted. ``asked`` is None to leave that to
+    the numbers of chains and of a network's weights.
+    """
+    is_on_cpu = posterior.target.device.type == "cpu"
+    is_wanted = chains >= (_LEAST_CHAINS if is_on_cpu else 2) if asked is None else asked
+    first = backend
+    if is_wanted and backend.is_native and not backend.is_required:
+        if asked or _weights(posterior) >= max(_LEAST_WEIGHTS, _LEAST_PRODUCTS / chains):
+            reason = "a batch of chains was preferred to native code"
+            first = backend._replace(is_native=False, reason=reason)
+    sampler = on_backend(kernel, posterior, first)
+    if sampler.plan.problem.native or not is_wanted:
+        return sampler, None
+    if (fault := _fault(sampler)) and first is not backend:
+        sampler = on_backend(kernel, posterior, backend)
+    return sampler, fault
 
-    def beats_native(target: Target, position: Tensor) -> bool:
-        if asked is not None or not pays_on_torch(target):
-            return bool(asked)
-        with _WeightCounter() as counter, torch.no_grad():
-            target.evaluate(position)
-        return counter.weights >= max(_LEAST_WEIGHTS, _LEAST_PRODUCTS / chains)
 
-    plan = Plan(kernel, args, kwargs, starts[0], beats_native)
-    if plan.problem.native or not (pays_on_torch(plan.target) if asked is None else asked):
-        return plan
-    if not (fault := _fault(plan)):
-        plan.note_batching(True, "they suit vmap")
-        return plan
-    if plan.is_torch_for_batch:
-        plan.choose_backend()
-    plan.note_batching(False, fault)
-    return plan
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
+
+
+def _weights(posterior: Posterior) -> int:
+    with _WeightCounter() as counter, torch.no_grad():
+        posterior.target.evaluate(posterior.example)
+    return counter.weights
 
 
 class _WeightCounter(TorchFunctionMode):
@@ -63,15 +67,16 @@ class _WeightCounter(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _fault(plan: Plan) -> str:
+def _fault(sampler: Sampler) -> str:
     """Try a small batch. Returns what is wrong with it, if anything."""
-    transition, device = adapt(plan.transition, "evened"), plan.target.device
+    plan = sampler.plan
+    transition, device = adapt(sampler.transition, "evened"), plan.target.device
     with PYRO_LOCK, torch.random.fork_rng(devices=[]):
         state = plan.density(plan.example)
 
     def trial() -> Any:
         calls = [(_TRIAL_STEPS, advance, (transition, state, Stats()))] * _TRIAL_CHAINS
-        return Chain(plan.problem, transition, state, 0).call(call_each, repeat, calls, device)
+        return Runner(plan.problem).call(call_each, repeat, calls, device)
 
     try:
         first, second = tuple(trial()), tuple(trial())

@@ -1,49 +1,42 @@
-"""One Markov chain, advanced many transitions at a time."""
+"""Runs transitions and other pure functions on a back end, with one chain's random numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from ..compiler import Stream, repeat, scan
 from ..target import PYRO_LOCK
-from ..transitions import Density, State, Stats, Transition, scalar
+from ..transitions import Density, State, Stats, scalar
 from ..transitions.state import advance
+from .history import Trace
 from .problem import Problem
+from .state import ChainState
 
 _MOST_DRAWS_PER_CALL = 256
 _MOST_CELLS_PER_CALL = 2**17
 _SCALARS = 2 + len(Stats._fields)
 
 
-class Trace(NamedTuple):
-    """Draws, one in each row. The fields of both parts are NumPy arrays."""
+class Runner:
+    """A model's back end with a random number generator, which is all that it changes."""
 
-    states: Any  # a State
-    stats: Any  # a Stats
-
-
-class Chain:
-    """Its draws depend on its seed alone, however they are split into calls."""
-
-    def __init__(self, problem: Problem, transition: Transition, state: State, seed: int) -> None:
-        self.problem, self.transition, self.state = problem, transition, state
-        self.thinning = 1
-        self.stream = Stream(seed)
+    def __init__(self, problem: Problem, seed: int = 0) -> None:
+        self.problem, self.stream = problem, Stream(seed)
         #: If set, it takes the function and arguments of each call, to make it in a batch.
         self.relay: Callable[..., Any] | None = None
         self._torch_generator = None if problem.native else torch.Generator().manual_seed(seed)
-        cells = len(state.position) + len(state.values)
-        self.capacity = max(1, min(_MOST_DRAWS_PER_CALL, _MOST_CELLS_PER_CALL // cells))
 
     @property
     def random_state(self) -> dict[str, Any]:
-        """As plain values and a tensor. Setting it also undoes a stop."""
+        """The generator's state, as plain values and a tensor."""
         state: Any = self.stream.generator.bit_generator.state
         words = [*state["state"]["state"].tolist(), state["has_uint32"], state["uinteger"]]
         generator = self._torch_generator
@@ -52,7 +45,6 @@ class Chain:
     @random_state.setter
     def random_state(self, state: dict[str, Any]) -> None:
         *words, has_half, half = state["sfc64"]
-        self.stream = Stream(0)
         self.stream.generator.bit_generator.state = {
             "bit_generator": "SFC64",
             "state": {"state": np.array(words, dtype=np.uint64)},
@@ -61,45 +53,63 @@ class Chain:
         }
         if self._torch_generator is not None and state["torch"] is not None:
             self._torch_generator.set_state(state["torch"])
+        elif self._torch_generator is not None:  # the chain ran natively until now
+            self._torch_generator.manual_seed(words[0])
 
-    def run(self, count: int) -> Trace:
-        blocks = [
-            self._block(min(self.capacity, count - done)) for done in range(0, count, self.capacity)
-        ]
-        return self.trace_of(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
+    def run(self, chain: ChainState, count: int) -> tuple[ChainState, Trace]:
+        """Make ``count`` draws. They do not depend on how they are split into calls."""
+        blocks, most = [], capacity(chain)
+        for done in range(0, count, most):
+            size = min(most, count - done)
+            chain, rows = after_block(chain, self.call(*block_call(chain, size)), size)
+            blocks.append(rows)
+        return chain, trace_of(chain, blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
 
-    def trace_of(self, rows: np.ndarray) -> Trace:
-        log_density, log_jacobian, *stats = rows[:, :_SCALARS].T
-        size, values = len(self.state.position), rows.shape[1] - len(self.state.values)
-        position, gradient = rows[:, _SCALARS:][:, :size], rows[:, _SCALARS + size : values]
-        states = position, log_density, gradient, rows[:, values:], log_jacobian
-        return Trace(State._make(states), Stats._make(stats))
-
-    def take_density(self, density: Density) -> None:
-        """Evaluate another density where the chain is."""
-        args = density, self.state.position
-        self.state = self.relay(_evaluate, args) if self.relay else _evaluate(*args)
+    def evaluate(self, density: Density, position: Tensor) -> State:
+        """``density(position)``, in a batch if there is one."""
+        return self.relay(_evaluate, (density, position)) if self.relay else density(position)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Run a pure function on this chain's back end, with this chain's random numbers."""
+        """Run a pure function, in a batch if there is one."""
         return self.relay(function, args) if self.relay else self.call_here(function, *args)
 
     def call_here(self, function: Callable[..., Any], *args: Any) -> Any:
         with _drawing_from(self._torch_generator, self.problem.target.device):
             return self.problem.run(function, *args, stream=self.stream)
 
-    def block_call(self, count: int) -> tuple[Any, ...]:
-        """The function and arguments that make up to ``capacity`` draws."""
-        carry = self.transition, self.state
-        return _draws, carry, scalar(self.thinning), scalar(count), self.capacity
 
-    def take(self, result: Any, count: int) -> np.ndarray:
-        """Move to the end of that call, and return its rows."""
-        (self.transition, self.state), rows = result
-        return rows.numpy(force=True)[:count]
+def capacity(chain: ChainState) -> int:
+    """The most draws that one call makes."""
+    cells = len(chain.state.position) + len(chain.state.values)
+    return max(1, min(_MOST_DRAWS_PER_CALL, _MOST_CELLS_PER_CALL // cells))
 
-    def _block(self, count: int) -> np.ndarray:
-        return self.take(self.call(*self.block_call(count)), count)
+
+def block_call(chain: ChainState, count: int) -> tuple[Any, ...]:
+    """The function and arguments that make up to ``capacity`` draws."""
+    carry = chain.transition, chain.state
+    return _draws, carry, scalar(chain.thinning), scalar(count), capacity(chain)
+
+
+def after_block(chain: ChainState, result: Any, count: int) -> tuple[ChainState, np.ndarray]:
+    """The chain at the end of that call, and the call's rows."""
+    (transition, state), rows = result
+    return chain._replace(transition=transition, state=state), rows.numpy(force=True)[:count]
+
+
+def trace_of(chain: ChainState, rows: np.ndarray) -> Trace:
+    log_density, log_jacobian, *stats = rows[:, :_SCALARS].T
+    size, values = len(chain.state.position), rows.shape[1] - len(chain.state.values)
+    position, gradient = rows[:, _SCALARS:][:, :size], rows[:, _SCALARS + size : values]
+    states = position, log_density, gradient, rows[:, values:], log_jacobian
+    return Trace(State._make(states), Stats._make(stats))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """A context for running chains, whose products are small and which have a core each."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def _evaluate(density: Density, position: Tensor) -> State:

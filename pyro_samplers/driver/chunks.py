@@ -1,0 +1,99 @@
+"""Advances chains a short chunk at a time, so that all move together and can stop soon."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Generator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import numpy as np
+
+from ..chains.runner import Runner
+from ..chains.state import ChainState
+from ..kernels.chain import sample, warmup
+from ..kernels.sampler import Sampler
+from ..target import Layout
+from .interrupts import CtrlC
+
+CHUNK_SECONDS = 0.1
+# So short a chunk is mostly Python, and threads would only fight over the GIL. Chains therefore go
+# one at a time until a chunk takes longer.
+_BRIEF_SECONDS = 0.015
+_MOST_CELLS_PER_CHUNK = 2**20
+_TORCH_DRAWS_PER_CHUNK = 8  # not by the clock, as users' code may share a generator between chains
+
+
+class Chunk(NamedTuple):
+    """Some windows of one chain's warm-up, some draws, or both."""
+
+    number: int  #: of the chain
+    chain: ChainState  #: after them
+    layout: Layout  #: of the values
+    values: np.ndarray  #: a draw in each row, without those of warm-up
+    seconds_per_draw: float = np.inf
+
+
+Chunks = Generator[Chunk | None, None, None]  #: None now and then while nothing has finished
+
+
+def on_threads(
+    sampler: Sampler, chains: Mapping[int, ChainState], draws: int, threads: int
+) -> Chunks:
+    """Bring each chain to ``draws``. On the torch back end they take turns on this thread."""
+    problem, layout = sampler.plan.problem, sampler.plan.target.constrained
+    runners = {number: Runner(problem) for number in chains}
+
+    def advance(number: int, chain: ChainState, seconds_per_draw: float) -> Chunk:
+        start, runner, chain = time.perf_counter(), runners[number], chain.noting(values=())
+        made = chain.warmup.draws_made
+        while chain.warmup.schedule:
+            chain, seconds = warmup(chain, runner), time.perf_counter() - start
+            if chain.warmup.schedule and (seconds > CHUNK_SECONDS or not problem.native):
+                return Chunk(number, chain, layout, np.empty((0, layout.size)))
+            is_timed = chain.warmup.draws_made > made and chain.thinning <= 4
+            seconds_per_draw = seconds / (chain.warmup.draws_made - made) if is_timed else np.inf
+        fitting = int(CHUNK_SECONDS / (seconds_per_draw + 1e-9))
+        if not problem.native:
+            fitting = _TORCH_DRAWS_PER_CHUNK if seconds_per_draw < np.inf else 1
+        most = min(draws - chain.history.length, _MOST_CELLS_PER_CHUNK // layout.size)
+        start, count = time.perf_counter(), max(1, min(fitting, most))
+        chain, values = sample(sampler, chain, count, runner)
+        return Chunk(number, chain, layout, values, (time.perf_counter() - start) / count)
+
+    def following(chunk: Chunk) -> list[tuple[int, ChainState, float]]:
+        is_done = chunk.chain.history.length == draws
+        return [] if is_done else [(chunk.number, chunk.chain, chunk.seconds_per_draw)]
+
+    waiting = deque(
+        (n, chain, np.inf) for n, chain in chains.items() if chain.history.length < draws
+    )
+    if not problem.native:  # torch holds the GIL, and Pyro's handlers are global
+        while waiting:
+            chunk = advance(*waiting.popleft())
+            waiting += following(chunk)
+            yield chunk
+        return
+    ctrl_c, pending, is_parallel = CtrlC(), set[Future[Chunk]](), False
+    with ctrl_c.noted(), ThreadPoolExecutor(min(threads, len(chains))) as pool:
+        try:
+            while waiting or pending:
+                with ctrl_c.held():
+                    patience = CHUNK_SECONDS if is_parallel else _BRIEF_SECONDS
+                    finished, pending = wait(pending, patience, FIRST_COMPLETED)
+                    is_parallel = is_parallel or bool(pending and not finished)
+                    errors = [error for future in finished if (error := future.exception())]
+                    chunks = [future.result() for future in finished if not future.exception()]
+                    waiting += [job for chunk in chunks for job in following(chunk)]
+                    while waiting and (is_parallel or not pending):
+                        pending.add(pool.submit(advance, *waiting.popleft()))
+                yield from chunks
+                if errors:
+                    raise errors[0]
+                if not chunks:
+                    yield None
+        finally:
+            for runner in runners.values():
+                runner.stream.stop()
+            pool.shutdown(cancel_futures=True)

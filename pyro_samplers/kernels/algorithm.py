@@ -1,0 +1,70 @@
+"""What a kernel defines, apart from how Pyro's drivers call it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..chains.state import ChainState
+from ..transitions import MALA, KineticLangevin, NoUTurn, Stats, Transition, responds
+from ..transitions.state import parts_of
+from ..warmup.flows import flow_training
+from ..warmup.schedule import Schedule, WarmupConfig, default_schedule, tail_moves, tuning
+from .plan import Plan
+
+
+class Algorithm(ABC):
+    """A kernel's transition, its warm-up and its own diagnostics."""
+
+    needs_gradient = False
+    #: Whether to take discrete latents. They are swept between the kernel's own transitions.
+    takes_discrete = False
+    #: Whether the transition moves just ``plan.sites``, rather than all of ``plan.example``.
+    picks_sites = False
+    #: Whether those may be discrete.
+    moves_discrete = False
+    #: Whether walks tailored to the model follow each of its transitions.
+    interweaves = False
+    #: Whether warm-up adds a walk for any heavy tails that it finds.
+    stretches = False
+    #: Whether ``Gibbs`` may use it for some of the sites.
+    fits_in_block = True
+
+    model: Any
+    potential_fn: Any
+    init_strategy: Callable[..., Any]
+    thinning: int | None  # None for "auto"
+    requested_backend: str
+    backend: str
+    backend_reason: str
+
+    @abstractmethod
+    def transition(self, plan: Plan) -> Transition:
+        """Build the transition, before any tuning, around ``plan.density``."""
+
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        """The stages of one chain's warm-up. Only this call may draw from torch's generator."""
+        with_gradient = parts_of(chain.transition, KineticLangevin | MALA | NoUTurn)
+        uses_gradient = any(with_gradient) or plan.density is plan.with_gradient
+        if not responds(chain.transition, "trained"):
+            return default_schedule(config, chain, uses_gradient, self.stretches)
+        starts = plan.target.draw_dispersed(min(8 + config.steps // 16, 512))
+        training = flow_training(config, chain, starts)
+        return *training, *tail_moves(config) * self.stretches, *tuning(config, uses_gradient)
+
+    def diagnostics_of(self, transition: Any) -> dict[str, Any]:
+        """Diagnostics of the kernel's own, as plain numbers and lists."""
+        return {}
+
+    def check(self, transition: Any) -> None:
+        """Raise if the draws just made must not be returned."""
+        return None
+
+    def step_size_of(self, transition: Any) -> float | None:
+        """The step size to report, if the kernel has one."""
+        return None
+
+    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
+        """Warnings of the kernel's own, from each chain's transition and the summed statistics."""
+        return []

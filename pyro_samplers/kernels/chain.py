@@ -1,0 +1,73 @@
+"""A chain's life, as ``init``, ``warmup`` and ``sample`` of its immutable state.
+
+What each returns depends on its arguments' values alone. A ``Runner`` only lends the generator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..chains.history import History, Trace
+from ..chains.problem import first_finite
+from ..chains.runner import Runner, capacity
+from ..chains.state import ChainState, Warmup
+from ..target import PYRO_LOCK
+from ..warmup.adaptation import advance_schedule
+from ..warmup.schedule import finish
+from .plan import Params
+from .sampler import Sampler
+
+
+def init(sampler: Sampler, initial_params: Params | None, warmup_steps: int) -> ChainState:
+    """Start a chain. Only this draws from torch's generator, so the rest may run on any thread."""
+    kernel, plan, transition = sampler
+    with PYRO_LOCK:  # a chain on another thread may be about to borrow the generator
+        seed = int(torch.randint(2**62, ()))
+    state = first_finite(plan.target, plan.density, plan.posterior.starts(initial_params))
+    random_state = Runner(plan.problem, seed).random_state
+    history = History.empty(plan.target.unconstrained)
+    chain = ChainState(transition, state, 1, random_state, Warmup(warmup_steps), history)
+    config = plan.warmup_config(warmup_steps, transition)._replace(thinning=kernel.thinning)
+    stages = kernel.warmup_schedule(plan, chain, config) if warmup_steps else ()
+    return chain.noting(schedule=(*stages, partial(finish, thinning=kernel.thinning)))
+
+
+def warmup(chain: ChainState, runner: Runner) -> ChainState:
+    """Run one window or stage of warm-up. Its draws join those in ``chain.warmup.values``."""
+    runner.random_state = chain.random_state
+    return advance_schedule(runner, chain)._replace(random_state=runner.random_state)
+
+
+def sample(
+    sampler: Sampler, chain: ChainState, count: int, runner: Runner
+) -> tuple[ChainState, np.ndarray]:
+    """Make ``count`` draws after warm-up. Returns the chain, and the draws on the sites' scale."""
+    runner.random_state = chain.random_state
+    chain, trace = runner.run(chain, count)
+    return recorded(sampler, chain, trace, runner), trace.states.values
+
+
+def recorded(sampler: Sampler, chain: ChainState, trace: Trace, runner: Runner) -> ChainState:
+    """The chain with the draws that it has just made in its history, if the kernel lets them be."""
+    sampler.kernel.check(chain.transition)
+    return chain._replace(history=chain.history.added(trace), random_state=runner.random_state)
+
+
+def warmed_up(sampler: Sampler, chain: ChainState) -> ChainState:
+    """Run all that is left of warm-up."""
+    runner = Runner(sampler.plan.problem)
+    while chain.warmup.schedule:
+        chain = warmup(chain, runner)
+    return chain.noting(values=())
+
+
+def warmup_draws(chain: ChainState, count: int) -> Iterator[np.ndarray]:
+    """Blocks of ``count`` draws in all, picked evenly from ``chain.warmup.values``."""
+    values = np.concatenate([*chain.warmup.values, chain.state.values.numpy(force=True)[None]])
+    rows = np.linspace(len(values) - 1, 0, count).astype(int)[::-1]
+    for start in range(0, count, capacity(chain)):
+        yield values[rows[start : start + capacity(chain)]]

@@ -1,0 +1,112 @@
+"""What moves a chain until there is a mass matrix for the kernel's own transition.
+
+That is generalised HMC, or a random walk if the density has no gradient. Discrete coordinates are
+swept before each of its moves.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..chains.runner import Runner
+from ..chains.state import ChainState
+from ..geometry import Metric, as_torch
+from ..transitions import (
+    Block,
+    Conditional,
+    Density,
+    KineticLangevin,
+    State,
+    Stats,
+    StepSize,
+    Transition,
+    Within,
+    adapt,
+    scalar,
+)
+from . import constants
+from .differences import ProbingWalk
+
+
+class Alternating(NamedTuple):
+    """Sweeps, and then a move of the continuous block that leaves its gradient in the state."""
+
+    sweeps: Transition
+    within: Within
+
+    def step(self, state: State) -> tuple[Alternating, State, Stats]:
+        sweeps, state, swept = self.sweeps.step(state._replace(gradient=state.position[:0]))
+        within, state, stats = self.within.step_with_gradient(state)
+        return Alternating(sweeps, within), state, swept.plus(stats)
+
+
+class Explorer(NamedTuple):
+    """The density that is explored, and the coordinates that the *mover* moves in it."""
+
+    density: Density  #: of whole positions
+    has_gradient: bool
+    block: Block
+    is_discrete: np.ndarray | None  #: for each coordinate; None if there are no sweeps
+
+    @property
+    def size(self) -> int:
+        return sum(stop - start for start, stop in self.block.spans)
+
+    @property
+    def columns(self) -> np.ndarray | None:
+        """Those of the block, or None if it is the whole position."""
+        return None if self.is_discrete is None else self.block.columns
+
+    def mover(self, chain: ChainState) -> Any:
+        return chain.transition if self.is_discrete is None else chain.transition.within.inner
+
+    def with_mover(self, chain: ChainState, mover: Any) -> ChainState:
+        if self.is_discrete is not None:
+            sweeps, within = chain.transition
+            mover = Alternating(adapt(sweeps, "tuned", None), within._replace(inner=mover))
+        return chain._replace(transition=mover)
+
+    def new_mover(self, chain: ChainState, metric: Metric) -> KineticLangevin | ProbingWalk:
+        """One with short trajectories, for the initial windows."""
+        size, position = self.size, chain.state.position
+        metric = as_torch(metric, position.device)
+        density = self.density if self.is_discrete is None else chain.transition.within.conditional
+        if not self.has_gradient:
+            epsilon = StepSize.seeking(2 * size**-0.5, constants.INITIAL_WALK_ACCEPTANCE)
+            moves = scalar(constants.WALKS_PER_DIMENSION * size)
+            return ProbingWalk(density, metric, epsilon, moves)
+        epsilon = StepSize.seeking(size**-0.25, constants.INITIAL_ACCEPTANCE)
+        steps = scalar(constants.INITIAL_LEAPFROG_STEPS)
+        return KineticLangevin(density, metric, epsilon, position.new_zeros(size), steps)
+
+    def state_at(self, chain: ChainState, part: Tensor) -> State:
+        """The state with the block at ``part``, and the rest where the chain is."""
+        return self.density(self.block.put(chain.state.position, part))
+
+    def moved_to(self, chain: ChainState, state: State) -> ChainState:
+        """A walk's gradient is zero until it takes its first differences."""
+        gradient = state.gradient if self.has_gradient else torch.zeros_like(state.position)
+        return chain._replace(state=state._replace(gradient=self.block.take(gradient)))
+
+
+def start_exploring(
+    runner: Runner,
+    chain: ChainState,
+    density: Density,
+    sweeps: Transition | None = None,
+    block: Block | None = None,
+) -> ChainState:
+    """Hand the chain to an explorer. With ``sweeps``, it moves only the ``block``."""
+    position = chain.state.position
+    state = runner.evaluate(density, position)
+    explorer = Explorer(density, len(state.gradient) > 0, Block(((0, len(position)),)), None)
+    if sweeps and block:
+        is_discrete = runner.problem.target.is_discrete.numpy(force=True)
+        explorer = explorer._replace(block=block, is_discrete=is_discrete)
+        within = Within(Conditional(density, block, position), None)
+        chain = chain._replace(transition=Alternating(sweeps, within))
+    return explorer.moved_to(chain, state).noting(explorer=explorer)
