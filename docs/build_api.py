@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
     if inspect.isfunction(item) or (inspect.isclass(item) and _has_own_constructor(item)):
         yield f"```text\n{_signature(name, item)}\n```"
     yield from _markdown(item.__doc__ or "")
-    for member_name, member in vars(item).items() if inspect.isclass(item) else ():
+    for member_name, member in _members(item).items():
         member = member.__func__ if isinstance(member, staticmethod) else member
         is_property = isinstance(member, property | cached_property)
         is_method = inspect.isfunction(member)
@@ -51,6 +52,15 @@ def _entry(name: str, item: Any) -> Iterator[str]:
             title = f"{name}.{member_name}"
             yield f"**`{_signature(title, member, width=1000) if is_method else title}`**"
             yield from _markdown(member.__doc__)
+
+
+def _members(item: Any) -> dict[str, Any]:
+    """A class's own, and those of its bases that have no entry."""
+    public = [getattr(module, name) for module, names in NAMES.items() for name in names]
+    bases = takewhile(lambda base: base not in public, getattr(item, "__mro__", ())[1:])
+    ours = [base for base in bases if base.__module__.startswith("pyro_samplers")]
+    kinds = [*reversed(ours), item] if inspect.isclass(item) else []
+    return {name: member for kind in kinds for name, member in vars(kind).items()}
 
 
 def _has_own_constructor(kind: type) -> bool:

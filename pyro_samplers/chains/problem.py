@@ -44,6 +44,7 @@ class Problem:
     def __init__(self, target: Target, example: Tensor, backend: Backend) -> None:
         self.target, self.backend = target, backend
         self.native, self.remedies = backend.is_native, backend.remedies
+        self._built: dict[bool, Any] = {}  # by whether they have a gradient
         self._verified: tuple[np.ndarray, float] | None = None
         offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
         # No continuous coordinate is near zero.
@@ -57,17 +58,18 @@ class Problem:
 
     @cached_property
     def density(self) -> Density:
-        twin = vars(self).get("density_and_gradient") if self.native else None
+        twin = self._built.get(True) if self.native else None
+        density: Density | None
         if twin is None:
-            return self._prepare_density(with_gradient=False)
-        if twin not in _WITHOUT_GRADIENT:
-            _WITHOUT_GRADIENT[twin] = self._prepare_density(with_gradient=False)
-        return _WITHOUT_GRADIENT[twin]
+            density = self._prepare_density(with_gradient=False)
+        elif (density := _WITHOUT_GRADIENT.get(twin)) is None:
+            density = _WITHOUT_GRADIENT[twin] = self._prepare_density(with_gradient=False)
+        return self._built.setdefault(False, density)
 
     @cached_property
     def density_and_gradient(self) -> Density:
         """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
-        return self._prepare_density(with_gradient=True)
+        return self._built.setdefault(True, self._prepare_density(with_gradient=True))
 
     @cached_property
     def why_no_gradient(self) -> str:
@@ -169,9 +171,8 @@ class Problem:
         """Hold native code to torch at and around some positions, or raise ``CompilerFault``."""
         if not self.native:
             return
-        built = [vars(self).get(name) for name in ("density_and_gradient", "density")]
-        evaluator = self._evaluator(with_gradient=built[0] is not None)
-        check = partial(verify, evaluator, [density for density in built if density])
+        built = [self._built[kind] for kind in (True, False) if kind in self._built]
+        check = partial(verify, self._evaluator(with_gradient=True in self._built), built)
         try:
             check(draws, evaluations)
         except CompilerFault:

@@ -12,7 +12,7 @@ from ..chains.verification import spaced
 from ..diagnostics.mixing import mixing_concerns
 from ..diagnostics.rounding import rounding_concerns
 from ..diagnostics.stalls import stall_concerns
-from ..transitions import MALA, KineticLangevin, Stats, responds
+from ..transitions import MALA, KineticLangevin, Stats, hooks
 from ..transitions.state import parts_of
 from ..transitions.tempering import Ladder
 from .blocks import own_part
@@ -41,7 +41,7 @@ def concerns(sampler: Sampler, chains: Sequence[ChainState], count: int) -> list
     # Advice names no kernel that is in use already, or that the model rules out.
     uses_gradient = kernel.needs_gradient or any(parts_of(transition, KineticLangevin | MALA))
     may_use_langevin = bool(plan.with_gradient) and not uses_gradient
-    finds_modes = isinstance(transition, Ladder) or responds(transition, "trained")
+    finds_modes = isinstance(transition, Ladder) or hooks.has_part(transition, hooks.Trainable)
     for_modes = "more warmup_steps" if finds_modes else "Tempered"
 
     gaps = (coverage_concerns(plan, chain, count) for chain in chains[:_MOST_PROBED])

@@ -10,7 +10,7 @@ import numpy as np
 from .. import options
 from ..chains.state import ChainState
 from ..geometry import unit_metric
-from ..transitions import Stats, responds
+from ..transitions import Stats, hooks
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
@@ -73,7 +73,7 @@ class Tempered(Kernel):
             density=plain if discrete else plan.with_gradient or plain,
             sweeps=tuple(parts_of(plan.sweeps(), Sweep)),
         )
-        if responds(parts.kernel, "trained"):
+        if hooks.has_part(parts.kernel, hooks.Trainable):
             raise ValueError("Flow looks for modes by itself. Use it without Tempered.")
         example = plan.example.numpy(force=True)
         centre = example[~target.is_discrete.numpy(force=True)]

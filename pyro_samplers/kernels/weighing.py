@@ -14,9 +14,9 @@ from ..chains.state import ChainState, Warmup
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
 from ..proposals.source import source_of
-from ..transitions import Block, Cycle, Metropolis, State, adapt
+from ..transitions import Block, Cycle, Metropolis, State, hooks
 from ..transitions.sources import Importance, Source, SourceMove, StudentProposal, Weighted
-from ..transitions.state import parts_of, responds
+from ..transitions.state import parts_of
 from ..transitions.student import Student
 from ..warmup.adaptation import run_stages
 from ..warmup.flows import flow_training
@@ -77,8 +77,8 @@ def _learn(plan: Plan, runner: Runner, source: Source, start: State) -> tuple[Ch
     move = SourceMove(source, start)
     chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps))
     with one_blas_thread():
-        if responds(move, "trained"):
+        if hooks.has_part(move, hooks.Trainable):
             chain = run_stages(runner, chain, *flow_training(config, chain, starts))
             return chain, chain.transition.move.source
         chain = run_stages(runner, chain, *exploration(config, chain.state))
-    return chain, adapt(source, "fitted", estimate_of(chain))
+    return chain, hooks.fitted(source, estimate_of(chain))

@@ -29,10 +29,10 @@ from ..transitions import (
     Switch,
     Transition,
     Within,
-    adapt,
+    hooks,
     scalar,
 )
-from ..transitions.path import Path, PathTerms, PriorStart, SourceStart
+from ..transitions.path import Path, PathTerms, PriorStart, SourceStart, at_beta
 from ..transitions.sources import Importance
 from ..transitions.state import advance, parts_of
 from ..warmup.search import continuous_block
@@ -106,13 +106,13 @@ class Moves:
         fit = self.fit(others.positions, heat) if len(self._columns) else None
 
         def tuned(transition: Transition) -> tuple[Path, Transition]:
-            transition = transition if fit is None else adapt(transition, "fitted", fit)
+            transition = transition if fit is None else hooks.fitted(transition, fit)
             if self._is_slow:
                 far = far_moves(self._path, others.positions, self._block)
                 transition = Cycle((transition, *far))
             if self._jumps:  # they were fitted to the modes, which the cloud's fit would undo
                 transition = Cycle((transition, *map(self._test, self._jumps)))
-            return adapt((self._path, transition), "heated", heat)
+            return at_beta((self._path, transition), heat)
 
         independent = None if self._is_slow else self._independent
         mover, is_local = tuned(independent or self._local), independent is None
@@ -137,7 +137,7 @@ class Moves:
         # Gradients pin down a Gaussian from few points.
         count = 200 + 4 * size if self._steep else 200 + 20 * size**2
         rows = positions[:: max(len(positions) // count, 1)]
-        path = (self._steep or self._path).heated(heat)
+        path = (self._steep or self._path)._replace(beta=heat)
         _, (log_densities, slopes) = map_rows(self._runner, _evaluate, path, rows)
         usable = log_densities.isfinite().numpy(force=True)
         x = rows.numpy(force=True)[usable][:, self._columns]

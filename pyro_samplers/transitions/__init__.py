@@ -19,9 +19,7 @@ from .state import (
     Stats,
     Transition,
     acceptance_of,
-    adapt,
     choose,
-    responds,
     scalar,
     select,
 )
@@ -56,8 +54,6 @@ __all__ = [
     "UnadjustedLangevin",
     "WalkMove",
     "Within",
-    "adapt",
-    "responds",
     "scalar",
     "step_batch",
 ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .sources import Source
-from .state import Density, State, Terms
+from .state import Density, Nest, State, Terms, map_parts
 
 
 class Start(Protocol):
@@ -64,9 +64,6 @@ class Path(NamedTuple):
         log_ratio = torch.where(possible, log_ratio, -math.inf)
         return state._replace(values=torch.cat([end.values, log_ratio[None]]))
 
-    def heated(self, beta: Tensor) -> Path:
-        return self._replace(beta=beta)
-
 
 class PathTerms(NamedTuple):
     """The terms that the path's log density is a sum of, for sweeps over discrete sites."""
@@ -79,5 +76,7 @@ class PathTerms(NamedTuple):
         parts = self.beta * self.posterior(position), (1 - self.beta) * self.prior(position)
         return torch.cat(parts)
 
-    def heated(self, beta: Tensor) -> PathTerms:
-        return self._replace(beta=beta)
+
+def at_beta(nest: Nest, beta: Tensor) -> Nest:
+    """Move each tempered density in a transition to another inverse temperature."""
+    return map_parts(nest, Path | PathTerms, lambda part: part._replace(beta=beta))

@@ -1,19 +1,14 @@
 """What every transition takes and gives.
 
 A transition is a ``NamedTuple``. Its tensors are its tuning and memory, and may change freely;
-anything else in it is compiled in. Warm-up calls these methods, on whichever parts define them:
-
-- ``fitted(fit)``, once the posterior has been explored;
-- ``trained(positions, steps, random)``, after each round of draws for a flow to learn from;
-- ``tuned(trace)``, after each round of the transition's own draws;
-- ``frozen()``, at the end.
+anything else in it is compiled in. Warm-up tunes it through the methods in ``hooks``.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import UnionType
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -143,26 +138,18 @@ def select(condition: Tensor, this: Nest, otherwise: Nest) -> Nest:
     return map_leaves(lambda a, b: torch.where(condition, a, b), this, otherwise)
 
 
-def responds(nest: object, method: str) -> bool:
-    """Whether any part has the method."""
-    return isinstance(nest, tuple) and (
-        hasattr(nest, method) or any(responds(part, method) for part in nest)
-    )
-
-
 def parts_of(nest: Any, kind: type[Nest] | UnionType) -> Iterator[Nest]:
     """The parts of a transition that are of one type."""
-    if isinstance(nest, kind):
+    if issubclass(type(nest), kind):  # which, unlike isinstance, is cached for a protocol
         yield cast(Nest, nest)
     elif isinstance(nest, tuple):
         for part in nest:
             yield from parts_of(part, kind)
 
 
-def adapt(nest: Nest, method: str, *args: Any) -> Nest:
-    """Replace each part that has the method with what the method returns, innermost first."""
+def map_parts(nest: Nest, kind: Any, change: Callable[[Any], Any]) -> Nest:
+    """The transition with each part of one type changed, innermost first."""
     if not isinstance(nest, tuple):
         return nest
-    inner = (nest.narrowed(*args),) if method == "fitted" and hasattr(nest, "narrowed") else args
-    rebuilt: Any = tuple.__new__(type(nest), [adapt(part, method, *inner) for part in nest])
-    return getattr(rebuilt, method)(*args) if hasattr(rebuilt, method) else rebuilt
+    rebuilt: Any = tuple.__new__(type(nest), [map_parts(part, kind, change) for part in nest])
+    return change(rebuilt) if issubclass(type(nest), kind) else rebuilt

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..geometry import Fit
 from .moves import Block
-from .state import ONE, Density, State, Stats, adapt
+from .state import ONE, Density, Nest, State, Stats, map_parts
 
 
 class Conditional(NamedTuple):
@@ -23,8 +22,10 @@ class Conditional(NamedTuple):
         gradient = self.block.take(state.gradient) if len(state.gradient) else state.gradient
         return state._replace(position=part, gradient=gradient)
 
-    def given(self, position: Tensor) -> Conditional:
-        return self._replace(position=position)
+
+def given(nest: Nest, position: Tensor) -> Nest:
+    """Hold the other coordinates of each conditional density at a position."""
+    return map_parts(nest, Conditional, lambda part: part._replace(position=position))
 
 
 class Within(NamedTuple):
@@ -42,11 +43,8 @@ class Within(NamedTuple):
 
     def step_with_gradient(self, state: State) -> tuple[Within, State, Stats]:
         """Take a step, and leave the block's own gradient in the new state."""
-        conditional, inner = adapt(self, "given", state.position)
+        conditional, inner = given(self, state.position)
         # Other blocks have moved, so the gradient is found anew.
         inner, part, stats = inner.step(conditional(conditional.block.take(state.position)))
         moved = part._replace(position=conditional.block.put(state.position, part.position))
         return Within(conditional, inner), moved, stats.plus(Stats(evaluations=ONE))
-
-    def narrowed(self, fit: Fit) -> Fit:
-        return fit.restricted(self.conditional.block.columns)

@@ -25,7 +25,7 @@ from ..transitions import (
     StepSize,
     Transition,
     Within,
-    adapt,
+    hooks,
     scalar,
 )
 from . import constants
@@ -67,7 +67,7 @@ class Explorer(NamedTuple):
     def with_mover(self, chain: ChainState, mover: Any) -> ChainState:
         if self.is_discrete is not None:
             sweeps, within = chain.transition
-            mover = Alternating(adapt(sweeps, "tuned", None), within._replace(inner=mover))
+            mover = Alternating(hooks.tuned(sweeps, None), within._replace(inner=mover))
         return chain._replace(transition=mover)
 
     def new_mover(self, chain: ChainState, metric: Metric) -> KineticLangevin | ProbingWalk:

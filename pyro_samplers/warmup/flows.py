@@ -11,7 +11,7 @@ from torch import Tensor
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Fit, as_torch
-from ..transitions import Block, Cycle, Density, Metropolis, StepSize, Transition, WalkMove, adapt
+from ..transitions import Block, Cycle, Density, Metropolis, StepSize, Transition, WalkMove, hooks
 from ..transitions.modes import Mode, ModeJump
 from .adaptation import run_window
 from .mixing import worst_autocorrelation_time
@@ -40,7 +40,7 @@ def _train(
         search.look_widely(starts.numpy(force=True))
         chain, fit, modes = search.chain, search.home, search.modes
         position = position.new_tensor(fit.positions[-1])
-    cycle = Cycle((adapt(transition, "fitted", fit), *_aids(density, position, fit, modes)))
+    cycle = Cycle((hooks.fitted(transition, fit), *_aids(density, position, fit, modes)))
     chain = chain._replace(transition=cycle, state=density(position))
     count, seen = min(max(config.steps, 50), _MOST_DRAWS), []
     for multiple in _WINDOWS:
@@ -51,7 +51,7 @@ def _train(
         seen.append(trace.states.position)
         updates = min(multiple * count // 8, _MOST_UPDATES)
         lesson = np.concatenate(seen), updates, runner.stream.generator
-        chain = chain._replace(transition=adapt(chain.transition, "trained", *lesson))
+        chain = chain._replace(transition=hooks.trained(chain.transition, *lesson))
     return chain._replace(transition=chain.transition.parts[0]).noting(fit=explored)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..chains.problem import Problem
 from ..chains.runner import Runner
 from ..chains.state import ChainState
-from ..transitions import Block, Density, State, Transition, adapt
+from ..transitions import Block, Density, State, Transition, hooks
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from . import constants
@@ -98,12 +98,12 @@ def adopt_estimate(
 ) -> ChainState:
     """Hand the chain from the explorer to its own transition."""
     state = runner.evaluate(density, chain.state.position)
-    return chain._replace(transition=adapt(transition, "fitted", estimate_of(chain)), state=state)
+    return chain._replace(transition=hooks.fitted(transition, estimate_of(chain)), state=state)
 
 
 def finish(runner: Runner, chain: ChainState, thinning: int | None) -> ChainState:
     """Freeze the tuning. Every schedule ends so. ``thinning`` is None to keep the chain's."""
-    transition = adapt(chain.transition, "frozen")
+    transition = hooks.frozen(chain.transition)
     chain = chain._replace(transition=transition, thinning=thinning or chain.thinning)
     return check_arithmetic(runner, chain).noting(explorer=None, fit=None)
 

@@ -12,9 +12,10 @@ from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Fit, Metric, as_torch
 from ..target import Target
-from ..transitions import Block, Conditional, Density, Transition, adapt, scalar
+from ..transitions import Block, Conditional, Density, Transition, scalar
 from ..transitions.modes import Mode
 from ..transitions.state import parts_of
+from ..transitions.within import given
 from .adaptation import run_stages, run_window
 from .climb import climb_each
 from .constants import NEGLIGIBLE_LOG_MASS, RESTART_DRAWS_PER_STEP
@@ -162,7 +163,7 @@ def climb_from(
 
 
 def _climb_one(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, Tensor]]:
-    density, metric, evaluations = adapt(carry, "given", start)
+    density, metric, evaluations = given(carry, start)
     block = next(parts_of(density, Conditional)).block
     tops, heights = climb_each(density, metric, block.take(start)[None], evaluations)
     return carry, (block.put(start, tops[0]), heights[0])

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Diagonal
-from ..transitions import Transition, adapt
+from ..transitions import Transition, hooks
 from ..transitions.modes import Mode
 from ..transitions.tempering import Ladder
 from .adaptation import run_stages, run_window
@@ -66,7 +66,7 @@ class _LadderBuilder(NamedTuple):
         return chain._replace(warmup=search.chain.warmup)
 
     def _covering(self, runner: Runner, search: ModeSearch) -> tuple[ChainState, np.ndarray]:
-        kernel = adapt(self.untuned.kernel, "fitted", search.home)
+        kernel = hooks.fitted(self.untuned.kernel, search.home)
         position = search.chain.state.position.new_tensor(search.modes[0].draws[-1])
         chain, _ = self._tuned_kernel(runner, search.chain, kernel, position)
         return self._spaced(runner, chain, search.modes)
@@ -79,7 +79,7 @@ class _LadderBuilder(NamedTuple):
         chain = chain._replace(transition=kernel, state=runner.problem.density(position))
         chain = run_stages(runner, chain, FinalWindows(length, 4, self.config.is_discrete))
         chain, trace = run_window(runner, chain, length)
-        return chain._replace(transition=adapt(chain.transition, "frozen")), trace.states.position
+        return chain._replace(transition=hooks.frozen(chain.transition)), trace.states.position
 
     def _spaced(
         self, runner: Runner, chain: ChainState, modes: Sequence[Mode]

@@ -10,7 +10,7 @@ import numpy as np
 from ..chains.history import Trace
 from ..chains.runner import Runner
 from ..chains.state import ChainState
-from ..transitions import adapt, responds
+from ..transitions import hooks
 from .constants import MAX_THINNING, MEASURABLE_TIME, MOST_EVALUATIONS_PER_DRAW
 from .mixing import worst_autocorrelation_time
 
@@ -26,7 +26,7 @@ class FinalWindows(NamedTuple):
     time: float = 0.0  #: the worst autocorrelation time, in transitions
 
     def init(self, chain: ChainState) -> tuple[FinalWindows, ChainState]:
-        is_pilot = responds(chain.transition, "tuned")
+        is_pilot = hooks.has_part(chain.transition, hooks.Tunable)
         window = self.length // 2 + 1 if is_pilot else self.length
         return self._replace(window=window, is_pilot=is_pilot), chain._replace(thinning=1)
 
@@ -39,7 +39,7 @@ class FinalWindows(NamedTuple):
             if time <= MEASURABLE_TIME * chain.thinning or time > MEASURABLE_TIME * most:
                 return self._replace(window=0, time=time), chain
             chain = chain._replace(thinning=min(math.ceil(time / 2), most))
-        chain = chain._replace(transition=adapt(chain.transition, "tuned", trace))
+        chain = chain._replace(transition=hooks.tuned(chain.transition, trace))
         return self._replace(window=self.length, most_thinning=most, is_pilot=False), chain
 
     def final(self, chain: ChainState) -> ChainState:

@@ -19,7 +19,7 @@ from pyro_samplers.diagnostics.warning import SamplingWarning
 from pyro_samplers.driver.vectorised.choice import sampler_for_chains
 from pyro_samplers.kernels.sampler import build_sampler, read_model
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
-from pyro_samplers.transitions import adapt, scalar, step_batch
+from pyro_samplers.transitions import hooks, scalar, step_batch
 from pyro_samplers.warmup.thinning import thinning_for
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
@@ -89,7 +89,7 @@ def test_step_batch_moves_each_row():
         MALA(standard_normal, step_size=1.0, backend="torch"), (), {}
     )
     states = map_leaves(lambda leaf: leaf.expand(2000, *leaf.shape), plan.density(plan.example))
-    states, stats = step_batch(adapt(transition, "frozen"), states, 30)
+    states, stats = step_batch(hooks.frozen(transition), states, 30)
     assert_moments(states.values[None], 0.0, 1.0)
     assert (stats.tests == 30).all()
 

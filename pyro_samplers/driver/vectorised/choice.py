@@ -15,8 +15,8 @@ from ...kernels import Kernel
 from ...kernels.plan import Posterior
 from ...kernels.sampler import Sampler, on_backend
 from ...target import PYRO_LOCK
-from ...transitions import State, Stats, adapt
-from ...transitions.state import advance
+from ...transitions import State, Stats, Switch
+from ...transitions.state import advance, map_parts
 
 _LEAST_CHAINS = 16  # on a CPU. Fewer do not repay vmap, and the wait for the slowest chain.
 _LEAST_WEIGHTS, _LEAST_PRODUCTS = 2**17, 2**25  # of one chain's network, and of all chains'
@@ -70,7 +70,7 @@ class _WeightCounter(TorchFunctionMode):
 def _fault(sampler: Sampler) -> str:
     """Try a small batch. Returns what is wrong with it, if anything."""
     plan = sampler.plan
-    transition, device = adapt(sampler.transition, "evened"), plan.target.device
+    transition, device = map_parts(sampler.transition, Switch, Switch.evened), plan.target.device
     with PYRO_LOCK, torch.random.fork_rng(devices=[]):
         state = plan.density(plan.example)
 
