@@ -59,7 +59,7 @@ def test_with_a_metric_that_warm_up_replaced(path):
         pyro.sample("total", dist.Normal(x.sum(), 0.1), obs=torch.tensor(0.0))
 
     assert_continues(path, partial(Langevin, walk), draws=20, num_chains=1)
-    assert file.read(path)["chains"][0]["tuning"]["fields"]["metric"]["kind"] == "LowRank"
+    assert file.read(path)["chains"][0]["tuning"]["fields"]["metric"]["kind"] == "low-rank metric"
 
 
 def test_after_native_code_was_given_up(path, monkeypatch):

@@ -1,28 +1,47 @@
 """Files that earlier releases wrote open whole, and go on."""
 
+import importlib
+import pkgutil
 import shutil
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 
+from pyro_samplers import transitions
 from pyro_samplers.driver.checkpoint.file import VERSION
+from pyro_samplers.driver.checkpoint.kinds import TAGS
 from tests.checks import assert_posterior
 from tests.workflow.splitting import assert_same_run
 from tests.workflow.stored_runs import FOLDER, RUNS, STORED_DRAWS, continued
 
 #: The new draws of kernels that are slow or not exact, which are not held to the posterior.
 FEW = {"walk": 40, "plain": 100, "sgld": 100}
+#: Their transitions have changed. All others keep their tuning.
+WARM_UP_AGAIN = {"v1-nuts", "v1-rejection"}
+#: Tuples that no chain's transition holds.
+NEVER_STORED = {"Stats", "Trajectory", "Phase", "Dynamics", "Mode", "Weighted", "Ascent"}
+NEVER_STORED |= {"Path", "PathTerms", "PriorStart", "SourceStart"}
+
+
+def test_every_part_of_a_transition_has_a_tag():
+    names = [f"{transitions.__name__}.{x.name}" for x in pkgutil.iter_modules(transitions.__path__)]
+    items = [x for name in names for x in vars(importlib.import_module(name)).values()]
+    tuples = {x for x in items if isinstance(x, type) and issubclass(x, tuple)}
+    untagged = {x.__name__ for x in tuples - TAGS.keys() if x.__module__ in names}
+    assert {name for name in untagged if not name.startswith("_")} == NEVER_STORED
 
 
 def test_the_present_format_has_its_files():
     assert [name for name in RUNS if not (FOLDER / f"v{VERSION}-{name}.pt").exists()] == []
 
 
-@pytest.mark.filterwarnings("ignore:The tuning in")  # a transition that has changed warms up again
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("*.pt")), ids=lambda path: path.stem)
 def test_stored_checkpoint_continues(stored, tmp_path):
     few = FEW.get(stored.stem.split("-")[1])
+    if stored.stem in WARM_UP_AGAIN:
+        warnings.filterwarnings("ignore", "The tuning in")
     mcmc = continued(Path(shutil.copy(stored, tmp_path)), few or 2000)
     if not few:
         assert_posterior(mcmc, {"mu": (1.5, 0.5), "rate": (2.0, 1.0)})

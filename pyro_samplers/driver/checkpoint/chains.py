@@ -17,13 +17,13 @@ from .tuning import described, rebuilt
 def chain_record(chain: ChainState, sampler: Sampler) -> dict[str, Any]:
     """The record of a chain that has finished warm-up."""
     return {
-        "state": described(chain.state, ()),
+        "state": described(chain.state, ())["fields"],
         "tuning": described(chain.transition, sampler.transition),
         "thinning": int(chain.thinning),
         "autocorrelation_time": float(chain.warmup.autocorrelation_time),
         "random_state": chain.random_state,
         "history": chain.history.record(),
-        "strays": [position.tolist() for position in chain.warmup.other_modes],
+        "other_modes": [position.tolist() for position in chain.warmup.other_modes],
     }
 
 
@@ -32,12 +32,12 @@ def chain_from(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -
     target = sampler.plan.target
     warmup = Warmup(
         fresh.warmup.steps,
-        other_modes=tuple(np.array(position) for position in record.get("strays", [])),
+        other_modes=tuple(np.array(position) for position in record["other_modes"]),
         autocorrelation_time=record["autocorrelation_time"],
     )
     return ChainState(
         rebuilt(record["tuning"], sampler.transition, target.device),
-        rebuilt(record["state"], fresh.state, target.device),
+        rebuilt({"kind": "state", "fields": record["state"]}, fresh.state, target.device),
         record["thinning"],
         record["random_state"],
         warmup,
@@ -48,7 +48,7 @@ def chain_from(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -
 def retuned(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -> ChainState:
     """The chain of a record with its past, warmed up again from where it was."""
     plan = sampler.plan
-    state = plan.density(record["state"]["fields"]["position"].to(plan.target.device))
+    state = plan.density(record["state"]["position"].to(plan.target.device))
     history = History.from_record(record["history"], plan.target.unconstrained)
     chain = fresh._replace(state=state, random_state=record["random_state"], history=history)
     return warmed_up(sampler, chain)

@@ -61,7 +61,7 @@ def results(path: Path) -> Results:
     samples = {name: torch.stack([each[name][:count] for each in draws]) for name in draws[0]}
     reports = []
     for record in chains:
-        layout = Layout({"": record["state"]["fields"]["position"].shape}, {"": torch.float64})
+        layout = Layout({"": record["state"]["position"].shape}, {"": torch.float64})
         figures = {
             "transitions per draw": record["thinning"],
             "back end": stored["probes"]["backend"],

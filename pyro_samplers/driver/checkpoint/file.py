@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .migration import from_format_1
+
 FORMAT = "pyro_samplers checkpoint"
-VERSION = 1  # raise it only with code that still reads the older ones
+VERSION = 2  # raise it only with a migration from the last
 # What it takes to read the site names of files that were written without ``plain``.
 _NUMPY_STRINGS: list[Any] = [np.str_().__reduce__()[0], np.dtype, np.dtypes.StrDType]
 
@@ -55,7 +57,8 @@ def read(path: Path) -> dict[str, Any]:
         )
     if "run" not in contents or digest(contents["run"]) != contents.get("sha256"):
         raise CheckpointError.at(path, "it is damaged, as its checksum shows")
-    return plain(contents["run"])
+    run = plain(contents["run"])
+    return from_format_1(run) if version == 1 else run
 
 
 def plain(nest: Any) -> Any:

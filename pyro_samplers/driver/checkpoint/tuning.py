@@ -1,7 +1,7 @@
 """A tuned transition as tensors and plain values, each under the name of its field.
 
-Warm-up may replace whole parts, so each part is stored with the name of its class. A function is
-stored as its place in the untuned transition, which the plan builds again.
+Warm-up may replace whole parts, so each is stored with the tag of its kind. A function is stored as
+its place in the untuned transition, which the plan builds again.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .file import plain
+from .kinds import KINDS, TAGS
 
+FOREIGN = "user:"  #: before the name of a class that is not ours
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -31,9 +32,11 @@ def described(nest: Any, untuned: Any) -> Any:
             return part.detach().to("cpu", copy=True)  # a view would be saved with all of its base
         if isinstance(part, tuple):
             fields = {name: describe(item, f"{path}/{name}") for name, item in _named(part).items()}
-            return {"kind": type(part).__name__, "fields": fields}
-        if type(part) in _PLAIN or isinstance(part, np.generic):
-            return plain(part)
+            return {"kind": _tag(type(part)), "fields": fields}
+        if isinstance(part, np.generic):
+            return part.item()
+        if type(part) in _PLAIN:
+            return part
         equal = (
             p for p in (path, *places) if type(places.get(p)) is type(part) and places[p] == part
         )
@@ -44,7 +47,7 @@ def described(nest: Any, untuned: Any) -> Any:
 
 def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
     places = dict(_parts(untuned, ""))
-    kinds = _kinds([type(part) for part in places.values() if isinstance(part, tuple)])
+    kinds = _foreign_kinds([type(part) for part in places.values() if isinstance(part, tuple)])
 
     def build(part: Any, path: str) -> Any:
         if isinstance(part, Tensor):  # a count that is on the host needs no wait for the device
@@ -58,26 +61,27 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
                 raise TuningMisfit("Warm-up added a function that the untuned transition lacks.")
             return places[part["place"]]
         fields = {name: build(item, f"{path}/{name}") for name, item in part["fields"].items()}
-        if part["kind"] == "tuple":
+        kind: Any = KINDS.get(part["kind"]) or kinds.get(part["kind"])
+        if kind is tuple:
             return tuple(fields.values())
-        for kind in kinds:  # a field that a later release adds needs a default
-            if kind.__name__ == part["kind"] and {*kind._fields} == {
-                *fields,
-                *kind._field_defaults,
-            }:
-                return kind(**fields)
+        # A field that a later release adds needs a default.
+        if kind and {*kind._fields} == {*fields, *kind._field_defaults}:
+            return kind(**fields)
         raise TuningMisfit(f"There is no {part['kind']} with the fields {list(fields)}.")
 
     return build(stored, "")
 
 
-def _kinds(in_use: list[Any]) -> list[Any]:
-    """The named tuples in use, then those beside them and the package's own."""
-    names = {kind.__module__ for kind in in_use}
-    names |= {name for name in list(sys.modules) if name.startswith("pyro_samplers.")}
-    modules = [sys.modules[name] for name in sorted(names) if name in sys.modules]
-    found = in_use + [item for module in modules for item in vars(module).values()]
-    return [x for x in found if type(x) is type and issubclass(x, tuple) and hasattr(x, "_fields")]
+def _tag(kind: type) -> str:
+    return TAGS.get(kind, FOREIGN + kind.__name__)
+
+
+def _foreign_kinds(in_use: list[type]) -> dict[str, type]:
+    """The named tuples of users that are in use, and those beside them, which warm-up may add."""
+    foreign = [kind for kind in in_use if kind not in TAGS]
+    modules = filter(None, (sys.modules.get(kind.__module__) for kind in foreign))
+    found = [item for module in modules for item in vars(module).values()] + foreign
+    return {_tag(x): x for x in found if type(x) is type and hasattr(x, "_fields")}
 
 
 def _parts(nest: Any, path: str) -> Iterator[tuple[str, Any]]:

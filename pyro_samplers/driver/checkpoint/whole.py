@@ -91,7 +91,7 @@ class Checkpoint:
             return chains
         stored = file.read(self.path)
         config = replace(config, random_state=stored["random_state"], fallback=stored["fallback"])
-        config = replace(config, remedies=tuple(stored.get("remedies", ())))
+        config = replace(config, remedies=tuple(stored["remedies"]))
         if any_warmup:
             config = replace(config, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
         chains = Chains.replayed(config)
