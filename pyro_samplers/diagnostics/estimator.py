@@ -109,7 +109,9 @@ def autocorrelation_time(series: np.ndarray, noise: float = 0.0) -> np.ndarray:
     variance = np.einsum("ijk,ijk->i", centred, centred) / (chains * count)
     pooled = variance + means.var(1, ddof=1) if chains > 1 else variance
     within = variance * count / (count - 1)
-    times, pending = np.ones(columns), np.flatnonzero(pooled > 0)
+    # A mean is rounded, so a constant may keep a tiny offset, which would never decay.
+    varies = pooled > np.square(16 * np.spacing(means[:, 0]))
+    times, pending = np.ones(columns), np.flatnonzero(varies)
     most = max((count - 1) // 2 * 2, 2)
     for lags in (*(lags for lags in _DIRECT_LAGS if lags < most), most):
         if not len(pending):

@@ -6,6 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from pyro_samplers.diagnostics.estimator import Columns, estimate
+from pyro_samplers.warmup.mixing import worst_autocorrelation_time
 
 STATISTICS = Columns.r_hat, Columns.bulk_ess, Columns.tail_ess, Columns.mean_ess
 
@@ -48,6 +49,12 @@ def test_a_column_is_judged_alike_in_any_chunk():
     draws = varied_columns(2, 300)
     alone = estimate(draws, *STATISTICS)
     np.testing.assert_allclose(estimate(np.tile(draws, 20), *STATISTICS), np.tile(alone, 20))
+
+
+@pytest.mark.parametrize("count", [20, 30, 50, 100, 250])
+def test_a_coin_that_splits_evenly_has_a_constant_spread_and_not_a_slow_one(count):
+    flips = np.resize([0.0, 1.0], (count, 1))
+    assert worst_autocorrelation_time(flips) == 1
 
 
 def test_nan_and_too_few_draws_give_nan():
