@@ -33,8 +33,9 @@ class StrongZeros(TorchDispatchMode):
             args = [torch.where(x.isfinite(), x, 0.0) if _has_floats(x) else x for x in args]
         result = operator(*args, **kwargs or {})
         # A fused backward operator multiplies too, unless it only lays the gradient out anew.
+        # So does the exponential of a sum of logarithms.
         is_fused = "_backward" in name and _has_floats(result) and result.shape == args[0].shape
-        if is_fused or (name in ("mul", "div") and _has_floats(result)):
+        if is_fused or (name in ("mul", "div", "exp") and _has_floats(result)):
             result.masked_fill_(result.isnan(), 0.0)
         return result
 

@@ -67,6 +67,10 @@ TWINS = {
         lambda x: torch.where(KEPT, (x[0] * LAGS.sum(1)).log() / (x[1] * LAGS.sum(1)), 0.0),
         lambda x: (x[0] * LAGS[KEPT].sum(1)).log() / (x[1] * LAGS[KEPT].sum(1)),
     ),
+    "running total after minus infinity": (
+        lambda x: (x + torch.tensor([-math.inf, 0.0, 0.0])).logcumsumexp(0).exp(),
+        lambda x: x[1:].logcumsumexp(0).exp(),
+    ),
     "distance to itself": (
         lambda x: (-((DIFFERENCES / x[0]) ** 2).sqrt()).exp(),
         lambda x: (-DIFFERENCES.abs() / x[0]).exp(),
