@@ -87,7 +87,19 @@ def _points(target: Target, draws: np.ndarray) -> np.ndarray:
     if target.discrete:
         kinds.append(_neighbours(target, own, random))
     turns = np.concatenate([np.arange(len(kind)) / len(kind) for kind in kinds])
-    return np.concatenate(kinds)[np.argsort(turns, kind="stable")]
+    points = np.concatenate(kinds)[np.argsort(turns, kind="stable")]
+    # A tie may need one combination of many discrete values, which few draws are likely to have.
+    if is_discrete.sum() > 1:
+        points = np.concatenate([points, _combinations(own, is_discrete, random)])
+    return points
+
+
+def _combinations(
+    draws: np.ndarray, is_discrete: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Draws in which a few discrete values are taken from other draws."""
+    own, other = draws[random.integers(len(draws), size=(2, _MOST_NEIGHBOURS))]
+    return np.where(is_discrete & (random.random(own.shape) < 4 / is_discrete.sum()), other, own)
 
 
 def _neighbours(target: Target, draws: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -143,6 +143,21 @@ def _product(name: str, own: torch.dtype, left: Array, right: Array) -> Array:
     return _in_orders(own, orders, *factors)
 
 
+def _add_product(
+    name: str,
+    own: torch.dtype,
+    x: Array,
+    left: Array,
+    right: Array,
+    beta: float = 1,
+    alpha: float = 1,
+) -> Array:
+    def add(x: Node, product: Node) -> Node:
+        return _rounded(own, x * beta) + _rounded(own, product) * alpha
+
+    return elementwise(add, x if beta else 0, _product(name, own, left, right))
+
+
 def _is_small(x: Array, axes: Sequence[int]) -> bool:
     """Whether its sums over some axes may be written out term by term."""
     return 0 < x.size <= _MOST_ELEMENTS and math.prod(x.shape[i] for i in axes) <= _MOST_TERMS
@@ -174,6 +189,7 @@ _ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "sum": _sum,
     "mean": _mean,
     **{name: partial(_product, name) for name in ("dot", "mv", "mm", "bmm")},
+    **{f"add{name}": partial(_add_product, name) for name in ("mv", "mm")},
     # Torch keeps a running total in float64, whatever the dtype.
     "cumsum": lambda _, x, dim, dtype=None: running_total("add", x, dim, in_order=True),
     "cumprod": lambda _, x, dim, dtype=None: running_total("mul", x, dim, in_order=True),

@@ -99,6 +99,17 @@ def test_a_discrete_value_that_native_code_rules_out_is_found():
         run(MetropolisHastings(model, backend="native"), draws=100)
 
 
+def test_a_fault_at_one_combination_of_discrete_values_is_found():
+    def model():
+        z = pyro.sample("z", dist.Bernoulli(0.5).expand([12]).to_event(1))
+        if active_recorder():
+            pyro.factor("fault", torch.where(z[:4].sum() == 4, -math.inf, 0.0))
+
+    for _ in range(5):
+        with pytest.raises(ModelError, match="native code gave -inf for the log density"):
+            run(MetropolisHastings(model, backend="native"), draws=100)
+
+
 def test_a_density_too_ill_conditioned_to_repeat_is_not_blamed_on_native_code():
     def chaos(params):
         state = torch.sigmoid(params["x"])

@@ -92,6 +92,7 @@ SUMS = {
     "dot": lambda z, w: z @ w[0],
     "matrix": lambda z, w: w @ z,
     "transposed": lambda z, w: torch.nn.functional.linear(z, w),
+    "layer": lambda z, w: torch.nn.functional.linear(z[None], w, w[:, 0]),
     "matrices": lambda z, w: (z * w) @ w[:5].T,
     "einsum": lambda z, w: torch.einsum("ij,j->i", w, z),
 }
