@@ -16,8 +16,8 @@ import torch
 
 from .arrays import Array, elementwise
 from .elementary import exp, libm, power, sqrt
-from .nodes import Node, apply, number, where
-from .operators import RULES
+from .nodes import Node, apply, equal, number, where
+from .operators import RULES, Effects
 from .operators.cumulative import running_total
 from .operators.pointwise import FORMULAS
 from .operators.reductions import Dims, axes_of, sum_
@@ -158,6 +158,29 @@ def _add_product(
     return elementwise(add, x if beta else 0, _product(name, own, left, right))
 
 
+def _accumulate(
+    name: str, own: torch.dtype, effects: Effects, x: Array, *args: Any, **options: Any
+) -> Array:
+    """Torch adds to the elements of a vector one term after another."""
+    if name == "index_put":
+        (index, *_), source, *flags = args
+        is_plain = any(flags[:1]) and index is not None and not index.is_truth
+    else:
+        (_, index, source), is_plain = args, not options
+    is_vector = is_plain and x.ndim == index.ndim == 1 and source.shape == index.shape
+    if not (is_vector and own.is_floating_point and _is_small(index, (0,))):
+        return RULES[name][0](effects, x, *args, **options)
+
+    def add(total: Node, place: Node, target: Node, term: Node) -> Node:
+        is_hit = equal(place, target) | equal(place - x.size, target)
+        return where(is_hit, _rounded(own, apply("add", total, term)), total)
+
+    totals, places = x, np.arange(x.size)
+    for i in range(index.size):
+        totals = elementwise(add, totals, places, index.select(0, i), source.select(0, i))
+    return totals
+
+
 def _is_small(x: Array, axes: Sequence[int]) -> bool:
     """Whether its sums over some axes may be written out term by term."""
     return 0 < x.size <= _MOST_ELEMENTS and math.prod(x.shape[i] for i in axes) <= _MOST_TERMS
@@ -190,6 +213,7 @@ _ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "mean": _mean,
     **{name: partial(_product, name) for name in ("dot", "mv", "mm", "bmm")},
     **{f"add{name}": partial(_add_product, name) for name in ("mv", "mm")},
+    **{name: partial(_accumulate, name) for name in ("index_add", "scatter_add", "index_put")},
     # Torch keeps a running total in float64, whatever the dtype.
     "cumsum": lambda _, x, dim, dtype=None: running_total("add", x, dim, in_order=True),
     "cumprod": lambda _, x, dim, dtype=None: running_total("mul", x, dim, in_order=True),

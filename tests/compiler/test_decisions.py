@@ -93,6 +93,9 @@ SUMS = {
     "matrix": lambda z, w: w @ z,
     "transposed": lambda z, w: torch.nn.functional.linear(z, w),
     "layer": lambda z, w: torch.nn.functional.linear(z[None], w, w[:, 0]),
+    "index_add": lambda z, w: w.new_zeros(4).index_add(0, z.long(), w[0]),
+    "scatter_add": lambda z, w: w.new_zeros(9).scatter_add_(0, z.long(), w[0]),
+    "index_put": lambda z, w: w.new_zeros(4).index_put((z.long() - 2,), w[0], accumulate=True),
     "matrices": lambda z, w: (z * w) @ w[:5].T,
     "einsum": lambda z, w: torch.einsum("ij,j->i", w, z),
 }
