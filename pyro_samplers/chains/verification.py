@@ -99,7 +99,8 @@ def _combinations(
 ) -> np.ndarray:
     """Draws in which a few discrete values are taken from other draws."""
     own, other = draws[random.integers(len(draws), size=(2, _MOST_NEIGHBOURS))]
-    return np.where(is_discrete & (random.random(own.shape) < 4 / is_discrete.sum()), other, own)
+    is_taken = is_discrete & (random.random(size=own.shape) < 4 / is_discrete.sum())
+    return np.where(is_taken, np.asarray(other), own)
 
 
 def _neighbours(target: Target, draws: np.ndarray, random: np.random.Generator) -> np.ndarray:

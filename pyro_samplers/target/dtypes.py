@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -55,7 +56,10 @@ class DrawDtypes:
         if len(self._recent) < _MOST_ROWS:
             self._recent = np.concatenate([self._recent, picked])
         if self._seen >= 2 * self._judged:  # so that a stream of single draws stays cheap
-            self.wide |= self._sites_of(_crowded(self._recent, self._limits[0]) & self._may_crowd)
+            self.wide |= self._sites_of(
+                _crowded(self._without_largest_shares(self._recent), self._limits[0])
+                & self._may_crowd
+            )
             self._recent, self._judged = self._recent[-_MOST_ROWS // 2 :], self._seen
 
     def split(self, values: np.ndarray) -> dict[str, Tensor]:
@@ -70,6 +74,16 @@ class DrawDtypes:
                 self._keep_below_one(site, exact, span)
             sites[name] = site.contiguous().reshape(*values.shape[:-1], *self.layout.shapes[name])
         return sites
+
+    def _without_largest_shares(self, rows: np.ndarray) -> np.ndarray:
+        """A simplex's share that crowds near 1 loses nothing, as the others tell the rest."""
+        rows = rows.copy()
+        for name in self._narrow:
+            if (length := math.prod(self.layout.shapes[name][-1:])) > 1:
+                site = rows[:, self.layout.spans[name]]
+                if (site >= 0).all() and np.allclose(site.reshape(-1, length).sum(1), 1):
+                    site[site > 0.75] = np.nan
+        return rows
 
     def _keep_below_one(self, rounded: Tensor, exact: Tensor, span: slice) -> None:
         """Keep inside its support a probability that is now and then within rounding of 1."""

@@ -73,6 +73,11 @@ def test_ordinary_values_are_rounded(name):
     )
 
 
+def test_a_sparse_simplex_is_rounded_unless_its_small_shares_crowd():
+    assert rounded(RANDOM.dirichlet([0.1, 0.05, 2e-2], 2000).clip(1e-30)).dtype == torch.float32
+    assert rounded(np.stack([0.9 + 1e-8 * NOISE, 0.1 - 1e-8 * NOISE], 1)).dtype == torch.float64
+
+
 def test_whole_numbers_edges_and_infinities():
     counts = np.round(1e5 * NOISE)
     assert rounded(1e7 + counts, ["x"]).dtype == torch.float32
