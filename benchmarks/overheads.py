@@ -22,10 +22,10 @@ from benchmarks.width import pyro_models as width_models
 from models import eight_schools
 from pyro_samplers import MCMC, SIR, Langevin, MetropolisHastings, PlainLangevin, to_arviz
 
-Problem = tuple[Callable[..., None], tuple[Tensor, ...]]
+CompiledModel = tuple[Callable[..., None], tuple[Tensor, ...]]
 
 
-def schools() -> Problem:
+def schools() -> CompiledModel:
     torch.set_default_dtype(torch.float64)
     return eight_schools.model, eight_schools.data()
 

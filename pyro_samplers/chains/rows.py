@@ -47,4 +47,4 @@ def _head(rows: Any, size: int) -> Any:
 
 
 def _capacity(runner: Runner) -> int:
-    return max(1, min(_MOST_ROWS, _MOST_CELLS // runner.problem.target.unconstrained.size))
+    return max(1, min(_MOST_ROWS, _MOST_CELLS // runner.compiled.target.unconstrained.size))

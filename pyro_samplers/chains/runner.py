@@ -16,8 +16,8 @@ from ..compiler import Stream, repeat, scan
 from ..target import PYRO_LOCK
 from ..transitions import Density, State, Stats, scalar
 from ..transitions.state import advance
+from .compiled_model import CompiledModel
 from .history import Trace
-from .problem import Problem
 from .state import ChainState
 
 _MOST_DRAWS_PER_CALL = 256
@@ -28,11 +28,11 @@ _SCALARS = 2 + len(Stats._fields)
 class Runner:
     """A model's back end with a random number generator, which is all that it changes."""
 
-    def __init__(self, problem: Problem, seed: int = 0) -> None:
-        self.problem, self.stream = problem, Stream(seed)
+    def __init__(self, compiled: CompiledModel, seed: int = 0) -> None:
+        self.compiled, self.stream = compiled, Stream(seed)
         #: If set, it takes the function and arguments of each call, to make it in a batch.
         self.relay: Callable[..., Any] | None = None
-        self._torch_generator = None if problem.native else torch.Generator().manual_seed(seed)
+        self._torch_generator = None if compiled.native else torch.Generator().manual_seed(seed)
 
     @property
     def random_state(self) -> dict[str, Any]:
@@ -74,8 +74,8 @@ class Runner:
         return self.relay(function, args) if self.relay else self.call_here(function, *args)
 
     def call_here(self, function: Callable[..., Any], *args: Any) -> Any:
-        with _drawing_from(self._torch_generator, self.problem.target.device):
-            return self.problem.run(function, *args, stream=self.stream)
+        with _drawing_from(self._torch_generator, self.compiled.target.device):
+            return self.compiled.run(function, *args, stream=self.stream)
 
 
 def capacity(chain: ChainState) -> int:

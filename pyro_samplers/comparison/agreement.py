@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..diagnostics.convergence import Elements, varies
-from ..diagnostics.estimator import Columns, estimate, normal_scores
+from ..diagnostics.estimator import Estimator, estimate, normal_scores
 
 _FALSE_ALARMS = 1e-4  # for all the elements together
 LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vouch for a run
@@ -55,6 +55,6 @@ def is_short(run: Elements) -> bool:
 
 def _sizes(series: np.ndarray) -> np.ndarray:
     """A constant, such as a rare value that was never drawn, gets the smallest ESS of the rest."""
-    sizes = np.nan_to_num(estimate(series.transpose(1, 2, 0), Columns.mean_ess)[0], nan=1)
+    sizes = np.nan_to_num(estimate(series.transpose(1, 2, 0), Estimator.mean_ess)[0], nan=1)
     moved = np.ptp(series, axis=(1, 2)) > 0
     return np.where(moved, sizes, sizes[moved].min() if moved.any() else 1)

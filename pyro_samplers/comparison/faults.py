@@ -26,8 +26,8 @@ def require_gradient(program: Program) -> None:
         kernel = MetropolisHastings(program.model, backend=backend)
         try:
             with preserved_random_state(torch.device("cpu")):
-                problem = build_sampler(kernel, program.args, program.kwargs).plan.problem
-                sites = problem.sites_lacking_gradient()
+                compiled = build_sampler(kernel, program.args, program.kwargs).plan.compiled
+                sites = compiled.sites_lacking_gradient()
         except ModelError:  # Pyro's kernel may take the model all the same
             return
         if not sites:

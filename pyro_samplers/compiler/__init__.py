@@ -9,8 +9,8 @@ from .control import known, repeat, scan, scan_rows, when
 from .forecast import Forecast
 from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
-from .nests import map_leaves
 from .precise import precisely
+from .pytrees import map_leaves
 from .strong_zeros import StrongZeros
 from .tape import CompilerFault, NotCompilable
 from .ties import as_if_precise, continuous, resolution, ties_ignored

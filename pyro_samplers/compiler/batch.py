@@ -10,15 +10,15 @@ from torch import Tensor
 
 from .forecast import Forecast
 from .masks import batch
-from .nests import flatten, rebuild
+from .pytrees import flatten, rebuild
 
 
 def call_stacked(function: Callable[..., Any], shared: Any, rows: Any) -> Any:
-    """Call ``function(shared, row)`` for each row of a nest, and stack the results."""
-    leaves, skeleton = flatten((shared, rows))
+    """Call ``function(shared, row)`` for each row of a pytree, and stack the results."""
+    leaves, treedef = flatten((shared, rows))
     last, first_stacked = leaves[-1], len(flatten(shared)[0])
     dims = [None if index < first_stacked else 0 for index in range(len(leaves))]
-    found, shape = _mapped(function, skeleton, leaves, dims, last.device, None)
+    found, shape = _mapped(function, treedef, leaves, dims, last.device, None)
 
     def untouched(index: int) -> Tensor:
         leaf = leaves[index]
@@ -36,15 +36,15 @@ def call_each(
     """Compute ``[function(*args) for args in calls]`` as a batch of one ``signature``."""
     own = [flatten(args)[0] for args in calls]
     leaves = [_stack(column, device) for column in zip(*own, strict=True)]
-    skeleton, dims = flatten(calls[0])[1], [0] * len(leaves)
-    found, shape = _mapped(function, skeleton, leaves, dims, device, forecast)
+    treedef, dims = flatten(calls[0])[1], [0] * len(leaves)
+    found, shape = _mapped(function, treedef, leaves, dims, device, forecast)
     columns = [[given[x] for given in own] if isinstance(x, int) else x.unbind() for x in found]
     return [rebuild(shape, row) for row in zip(*columns, strict=True)]
 
 
-def signature(nest: Any) -> Hashable:
-    leaves, skeleton = flatten(nest)
-    return skeleton, *[leaf.shape for leaf in leaves]
+def signature(pytree: Any) -> Hashable:
+    leaves, treedef = flatten(pytree)
+    return treedef, *[leaf.shape for leaf in leaves]
 
 
 def _stack(column: tuple[Tensor, ...], device: torch.device) -> Tensor:
@@ -55,20 +55,20 @@ def _stack(column: tuple[Tensor, ...], device: torch.device) -> Tensor:
 
 def _mapped(
     function: Callable[..., Any],
-    skeleton: Any,
+    treedef: Any,
     leaves: list[Tensor],
     dims: Sequence[int | None],
     device: torch.device,
     forecast: Forecast | None,
 ) -> tuple[list[Tensor | int], Any]:
-    """The leaves and skeleton of the result. An argument that it hands on is given by its index."""
+    """The leaves and treedef of the result. An argument that it hands on is given by its index."""
     sources: list[int | None] = []
     shape = None
 
     def member(*given: Tensor) -> list[Tensor]:
         nonlocal shape
         batch.on_host = {id(x): leaf for x, leaf in zip(given, leaves, strict=True) if leaf.is_cpu}
-        results, shape = flatten(function(*rebuild(skeleton, given)))
+        results, shape = flatten(function(*rebuild(treedef, given)))
         places = {id(x): index for index, x in enumerate(given)}
         sources.extend(places.get(id(result)) for result in results)
         return [x for x, source in zip(results, sources, strict=True) if source is None]

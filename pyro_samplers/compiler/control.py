@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .masks import in_batch, masked_loop
-from .nests import flatten, map_leaves, rebuild
+from .pytrees import flatten, map_leaves, rebuild
 from .recorder import Recorder, active_recorder, unrecorded
 from .tape import Loop
 
@@ -134,13 +134,13 @@ def _record(
     """Run the body once, on stand-ins for the carry."""
     if torch._C._are_functorch_transforms_active():
         recorder.give_up("it has a loop or branch inside a transform of torch.func")
-    initial, skeleton = flatten(carry)
+    initial, treedef = flatten(carry)
     with unrecorded():
         passes, before = recorder.describe([torch.as_tensor(count), initial])
         carried = list(map(recorder.copy, initial))
         stand_ins = tuple(map(recorder.track, carried))
     with recorder.nested() as entries:
-        carry, row = body(rebuild(skeleton, carried))
+        carry, row = body(rebuild(treedef, carried))
         finished = until(carry) if until else None
     updated, (row_leaves, row_skeleton) = flatten(carry)[0], flatten(row)
     with unrecorded():
@@ -157,4 +157,4 @@ def _record(
     # A leaf that the body hands on untouched stays the same tensor for an enclosing loop too.
     leaves = zip(initial, carried, updated, final, strict=True)
     final = [first if old is new else last for first, old, new, last in leaves]
-    return rebuild(skeleton, final), rebuild(row_skeleton, rows)
+    return rebuild(treedef, final), rebuild(row_skeleton, rows)

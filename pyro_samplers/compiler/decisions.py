@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .tape import Continuous, Data, Entry, Loop, Operation, View
+from .tape import Data, Entry, Loop, NeverTies, Operation, View
 from .ties import SELECTIONS, Operand, gives_continuous, is_product, rounds
 
 # Only these carry a tie on from a value with a continuous part, as in ``(0 * x + 0.1) * 3``.
@@ -42,7 +42,7 @@ class Decisions:
 
     def _classify(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            if isinstance(entry, Continuous):
+            if isinstance(entry, NeverTies):
                 self._continuous.add(entry.storage)
                 self._partly_continuous.add(entry.storage)
             elif isinstance(entry, Loop):

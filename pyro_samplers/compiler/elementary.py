@@ -44,7 +44,7 @@ class Exponential(NamedTuple):
     exponent: Node
 
 
-class Mixture(NamedTuple):
+class LogSumExp(NamedTuple):
     """The inside of a logsumexp: its weights add up to ``mass``, which is from 1 to ``bound``."""
 
     weights: tuple[tuple[Node, Node], ...]  # each term, with its weight
@@ -62,10 +62,10 @@ class Logarithm(NamedTuple):
 
     rest: Node
     excess: Node
-    mixture: Mixture | None = None
+    mixture: LogSumExp | None = None
 
 
-def mixture_of(node: Node) -> Mixture | None:
+def mixture_of(node: Node) -> LogSumExp | None:
     return node.detail.mixture if isinstance(node.detail, Logarithm) else None
 
 

@@ -10,15 +10,15 @@ from .collector import collector_paused
 from .instructions import Scalars
 from .memory import GENERATOR, Address
 from .nodes import Node
-from .schedule import Block, Schedule, Step, Sweep
-from .sweeps import SweepEmitter
-from .translate import Program
+from .schedule import LoopNest, RepeatLoop, Schedule, Step
+from .sweeps import LoopNestEmitter
+from .translate import Graph
 
 _SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
 
 
 @collector_paused()
-def emit(program: Program) -> Assembly:
+def emit(program: Graph) -> Assembly:
     schedule = Schedule(program.roots)
     emitter = _Emitter(schedule, Assembly(program.interface))
     emitter.steps(schedule.steps, kept={})
@@ -35,9 +35,9 @@ class _Emitter:
     def steps(self, steps: list[Step], kept: dict[Node, int]) -> None:
         for step in steps:
             self.code.end_long_block()
-            if isinstance(step, Sweep):
-                SweepEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
-            elif isinstance(step, Block):
+            if isinstance(step, LoopNest):
+                LoopNestEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
+            elif isinstance(step, RepeatLoop):
                 self._loop(step, dict(kept))  # what a loop keeps is lost if it makes no pass
             elif step.op not in ("constant", "allocate", "table", "join"):
                 self._scalar(step)
@@ -106,7 +106,7 @@ class _Emitter:
             x = x if result == "double" else code.let(f"sitofp {result} {x} to double")
             code.do(f"store double {x}, ptr {code.offset(code.address(node), counter)}")
 
-    def _loop(self, block: Block, kept: dict[Node, int]) -> None:
+    def _loop(self, block: RepeatLoop, kept: dict[Node, int]) -> None:
         code, loop, body = self.code, block.loop, block.loop.detail
         before, head, inside, latch, after, following = (code.name() for _ in range(6))
         passes = self.scalars.value(loop.args[1])

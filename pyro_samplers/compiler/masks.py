@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._C._functorch import get_unwrapped, is_batchedtensor
 
 from .forecast import Forecast, Place
-from .nests import map_leaves
+from .pytrees import map_leaves
 
 
 class _Batch(threading.local):

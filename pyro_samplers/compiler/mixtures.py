@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from .elementary import Logarithm, Mixture, exp, log, log1p_of_fraction, mixture_of
+from .elementary import Logarithm, LogSumExp, exp, log, log1p_of_fraction, mixture_of
 from .nodes import ONE, ZERO, Node, apply, equal, maximum, where
 
 _MAX_MASS = 2.0**60
@@ -31,7 +31,7 @@ def log_sum_exp(*terms: Node) -> Node:
         mass = sum(weights, ZERO)
         excess, logarithm = mass - 1.0, log(mass)
     inverse_mass = ((peak - peak) + 1.0) / mass  # no gradient at infinity
-    mixture = Mixture(tuple(zip(terms, weights, strict=True)), mass, inverse_mass, sum(bounds))
+    mixture = LogSumExp(tuple(zip(terms, weights, strict=True)), mass, inverse_mass, sum(bounds))
     return apply("known", peak + logarithm, detail=Logarithm(peak, excess, mixture))
 
 

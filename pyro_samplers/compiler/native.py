@@ -20,8 +20,8 @@ from .assembly import Context, aligned_zeros
 from .code import Code, Signature
 from .collector import collector_paused
 from .exponential import matrix_exp
-from .nests import flatten, map_statics, rebuild
 from .poison import POISONS, PoisoningRecorder
+from .pytrees import flatten, map_statics, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .stack import LIBRARY_BYTES, thread_stack
 from .tape import Call, NotCompilable, Tape
@@ -57,8 +57,8 @@ class Native:
     It computes in float64, and returns the dtypes of the recording.
     """
 
-    def __init__(self, code: Code, skeleton: Any, callees: tuple[Native, ...]) -> None:
-        self._code, self._skeleton, self._callees = code, skeleton, callees
+    def __init__(self, code: Code, treedef: Any, callees: tuple[Native, ...]) -> None:
+        self._code, self._skeleton, self._callees = code, treedef, callees
         self.frame_size: int = code.frame_size + max([f.frame_size for f in callees], default=0)
         if 8 * (code.interface_size + self.frame_size) > MAX_FRAME_BYTES:
             raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
@@ -123,17 +123,17 @@ class _Pointer:
 
     number: int
     signature: Signature
-    skeleton: Any
+    treedef: Any
 
     def __call__(self, *args: Any) -> Any:
         leaves, _ = flatten(args)
         self.signature.check(leaves)
-        return rebuild(self.skeleton, _note_call(self, self.signature, leaves))
+        return rebuild(self.treedef, _note_call(self, self.signature, leaves))
 
 
 class _Recording(NamedTuple):
     tape: Tape
-    skeleton: Any  # of the result
+    treedef: Any  # of the result
     callees: tuple[Any, ...]  # in the order of their numbers on the tape
 
 
@@ -167,7 +167,7 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
         with _lock:
             if not slot:
                 slot.append(Code(recording.tape))
-    return _linked(slot[0], recording.skeleton, recording.callees)
+    return _linked(slot[0], recording.treedef, recording.callees)
 
 
 def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: int) -> None:
@@ -212,21 +212,21 @@ def run_compiled(
     code serves any other of the same signature; the rest are compiled in. Code from outside this
     package may read globals, so it is recorded again for each ``scope``, by default the stream.
     """
-    leaves, skeleton = flatten(args)
+    leaves, treedef = flatten(args)
     types = tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
-    slots = _slots(function, skeleton, types)
+    slots = _slots(function, treedef, types)
     if isinstance(slots, WeakKeyDictionary):
         native = slots.get(scope or stream)
         native = native or slots.setdefault(scope or stream, compile_function(function, args))
     else:
         if not slots:
-            slots.append(_compile_fixed(function, skeleton, leaves, types))
+            slots.append(_compile_fixed(function, treedef, leaves, types))
         native = slots[0]
     return native._execute(leaves, stream)
 
 
 @collector_paused()
-def _compile_fixed(function: Any, skeleton: Any, leaves: list[Tensor], types: Any) -> Native:
+def _compile_fixed(function: Any, treedef: Any, leaves: list[Tensor], types: Any) -> Native:
     """Link the code of one of the package's functions to the ``Native``s among its arguments."""
     pointers: dict[Native, _Pointer] = {}
 
@@ -239,26 +239,26 @@ def _compile_fixed(function: Any, skeleton: Any, leaves: list[Tensor], types: An
     def to_native(static: Any) -> Any:
         return list(pointers)[static.number] if isinstance(static, _Pointer) else static
 
-    skeleton = map_statics(to_pointer, skeleton)
-    slot = _signature_slot(function, skeleton, types, torch.get_default_dtype())
+    treedef = map_statics(to_pointer, treedef)
+    slot = _signature_slot(function, treedef, types, torch.get_default_dtype())
     if not slot:
         with _lock:
             if not slot:
-                tape, *rest = _record_nested(function, rebuild(skeleton, leaves))
+                tape, *rest = _record_nested(function, rebuild(treedef, leaves))
                 slot.append((Code(tape), tuple(rest)))
     code, rest = slot[0]
     return Native(code, *map_statics(to_native, rest))
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS)
-def _slots(function: Any, skeleton: Any, types: Any) -> list[Native] | WeakKeyDictionary:
+def _slots(function: Any, treedef: Any, types: Any) -> list[Native] | WeakKeyDictionary:
     """A place for one compiled function, or for one in each scope."""
-    return [] if _is_fixed((function, skeleton)) else WeakKeyDictionary()
+    return [] if _is_fixed((function, treedef)) else WeakKeyDictionary()
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS)
-def _signature_slot(function: Any, skeleton: Any, *types: Any) -> list[tuple[Code, Any]]:
-    """A place for a function's code, with its result's skeleton and its callees as pointers."""
+def _signature_slot(function: Any, treedef: Any, *types: Any) -> list[tuple[Code, Any]]:
+    """A place for a function's code, with its result's treedef and its callees as pointers."""
     return []
 
 
@@ -286,11 +286,11 @@ _linked = lru_cache(maxsize=CACHED_FUNCTIONS // 4)(Native)  # so an equal record
 def _record_nested(
     function: Callable[..., Any], args: tuple[Any, ...], recorder: Recorder | None = None
 ) -> _Recording:
-    leaves, skeleton = flatten(args)
+    leaves, treedef = flatten(args)
     skeletons = []
 
     def on_leaves(*leaves: Tensor) -> list[Tensor]:
-        outputs, output_skeleton = flatten(function(*rebuild(skeleton, leaves)))
+        outputs, output_skeleton = flatten(function(*rebuild(treedef, leaves)))
         skeletons.append(output_skeleton)
         return outputs
 

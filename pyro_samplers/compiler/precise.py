@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .nests import flatten, map_leaves
+from .pytrees import flatten, map_leaves
 from .recorder import SHAPE_ONLY, UNINITIALISED, traits
 from .ties import (
     SELECTIONS,

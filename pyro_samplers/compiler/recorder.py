@@ -21,11 +21,11 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .chance import call_with
 from .collector import collector_paused
-from .escapes import EscapeWatch
+from .graph_breaks import GraphBreakWatch
 from .operators import RULES
-from .tape import Continuous, Data, Entry, NotCompilable, Operation, Tape, View, comparable
+from .rng import call_with
+from .tape import Data, Entry, NeverTies, NotCompilable, Operation, Tape, View, comparable
 from .ties import marks_going_to, ties
 
 MAX_OPERATIONS = 250_000  # about as many as fit into the translator's limit
@@ -148,7 +148,7 @@ class Recorder(TorchDispatchMode):
     def mark_continuous(self, tensor: Tensor) -> None:
         with unrecorded():
             if self.varies(tensor):
-                self.entries.append(Continuous(self.track(tensor).storage))
+                self.entries.append(NeverTies(self.track(tensor).storage))
 
     @contextmanager
     def nested(self) -> Iterator[list[Entry]]:
@@ -272,7 +272,7 @@ def record(
     views = tuple(recorder.track(tensor) for tensor in inputs)
     outer, _local.recorder = active_recorder(), recorder
     try:
-        with EscapeWatch(recorder), recorder, marks_going_to(recorder.mark_continuous):
+        with GraphBreakWatch(recorder), recorder, marks_going_to(recorder.mark_continuous):
             outputs = list(function(*inputs))
     finally:
         _local.recorder = outer

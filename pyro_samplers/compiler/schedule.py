@@ -11,21 +11,21 @@ from typing import NamedTuple
 from .nodes import Domain, Node
 
 
-class Sweep(NamedTuple):
+class LoopNest(NamedTuple):
     """One loop nest, for the reductions and stores that are ready at the same time."""
 
     domain: Domain
     sinks: list[Node]
 
 
-class Block(NamedTuple):
+class RepeatLoop(NamedTuple):
     """A ``repeat`` loop, with the steps of its body."""
 
     loop: Node
-    steps: list[Node | Sweep | Block]
+    steps: list[Node | LoopNest | RepeatLoop]
 
 
-Step = Node | Sweep | Block
+Step = Node | LoopNest | RepeatLoop
 
 
 class Schedule:
@@ -41,7 +41,7 @@ class Schedule:
     def _order(self, roots: Iterable[Node], depth: int) -> tuple[list[Step], list[Node]]:
         """The steps at one depth, and the nodes from further out that they need."""
         needs: dict[Node, set[Node]] = {}
-        blocks: dict[Node, Block] = {}
+        blocks: dict[Node, RepeatLoop] = {}
         outer: dict[Node, None] = {}
         pending = list(roots)
         while pending:
@@ -52,7 +52,7 @@ class Schedule:
                 args = list(node.args)
                 if node.op == "loop":
                     steps, captured = self._order(node.detail.roots, depth + 1)
-                    blocks[node] = Block(node, steps)
+                    blocks[node] = RepeatLoop(node, steps)
                     args += captured
                 for arg in node.args:
                     self.users[arg].append(node)
@@ -69,7 +69,7 @@ def swept_domain(node: Node) -> Domain:
     return node.detail.window.domain if node.op in ("store", "scatter") else ()
 
 
-def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | Sweep]:
+def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | LoopNest]:
     """Order the nodes of one depth, and gather them into sweeps.
 
     Scalars come first, then the shortest loop, so that the long ones wait and take on more.
@@ -81,7 +81,7 @@ def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | Sweep]:
             dependents[arg].append(node)
     ready = sorted((node.order, node) for node, count in waiting.items() if not count)
     sweeps: defaultdict[Domain, list[Node]] = defaultdict(list)
-    steps: list[Node | Sweep] = []
+    steps: list[Node | LoopNest] = []
     while ready or sweeps:
         if ready:
             node = heapq.heappop(ready)[1]
@@ -94,7 +94,7 @@ def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | Sweep]:
         else:
             domain = min(sweeps, key=math.prod)
             done = sweeps.pop(domain)
-            steps.append(Sweep(domain, done))
+            steps.append(LoopNest(domain, done))
         for node in done:
             for dependent in dependents[node]:
                 waiting[dependent] -= 1

@@ -12,14 +12,14 @@ from .columns import Columns
 from .instructions import Scalars, Vectors
 from .memory import IDENTITIES, LANES
 from .nodes import Node
-from .schedule import Sweep
+from .schedule import LoopNest
 
 _COSTS = {"div": 4, "sqrt": 6, "gather": 8, "running": 9, "function": 50, "rarely": 50}
 _WORTH_KEEPING = 8  # a costlier value is stored for later sweeps, a cheaper one computed again
 _WORTH_A_TAIL = 500  # with this many elements, the last pass gets code of its own and the only mask
 
 
-class SweepEmitter:
+class LoopNestEmitter:
     """The writer of one loop nest.
 
     ``kept`` maps the nodes that earlier sweeps stored to their place in the frame.
@@ -28,7 +28,7 @@ class SweepEmitter:
     def __init__(
         self,
         scalars: Scalars,
-        sweep: Sweep,
+        sweep: LoopNest,
         kept: dict[Node, int],
         users: Mapping[Node, list[Node]],
         emitted: set[Node],

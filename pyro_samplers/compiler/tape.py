@@ -91,7 +91,7 @@ class Operation(NamedTuple):
     minds_ties: bool = True  # whether a decision must come out as in torch
 
 
-class Continuous(NamedTuple):
+class NeverTies(NamedTuple):
     """A promise that what a storage now holds ties with probability zero."""
 
     storage: int
@@ -117,7 +117,7 @@ class Loop(NamedTuple):
     rows: tuple[View, ...]
 
 
-Entry = Operation | Continuous | Call | Loop
+Entry = Operation | NeverTies | Call | Loop
 
 
 class Tape(NamedTuple):

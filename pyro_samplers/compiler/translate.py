@@ -26,7 +26,7 @@ MAX_NODES = 400_000
 _MAY_YIELD_FRACTIONS = {*"_to_copy copy fill masked_fill scatter constant_pad_nd pow".split()}
 
 
-class Program(NamedTuple):
+class Graph(NamedTuple):
     """A function's expression graph, and the buffer that holds its inputs and outputs."""
 
     interface: Node
@@ -44,14 +44,14 @@ class Body(NamedTuple):
 
 
 @collector_paused()
-def translate(tape: Tape) -> Program:
+def translate(tape: Tape) -> Graph:
     input_offsets, output_offsets, size = interface_layout(tape.inputs, tape.outputs)
     interface = memory.allocate(size, depth=0)
     translator = _Translator(Decisions(tape.entries))
     translator.bind_regions(tape.inputs, interface, input_offsets)
     translator.run(tape.entries)
     written = _store_all(translator.resolve(tape.outputs), interface, output_offsets)
-    return Program(interface, [written, *translator.effects.checks])
+    return Graph(interface, [written, *translator.effects.checks])
 
 
 def interface_layout(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .estimator import Columns, estimate
+from .estimator import Estimator, estimate
 
 Elements = dict[str, np.ndarray]  # "theta[0]" -> (chain, draw)
 
@@ -39,7 +39,7 @@ def varies(values: np.ndarray) -> np.ndarray:
     return (high - low > rounding * np.maximum(abs(low), abs(high))) | np.isinf(high - low)
 
 
-def of_varying(value: Tensor, *statistics: Callable[[Columns], np.ndarray]) -> np.ndarray:
+def of_varying(value: Tensor, *statistics: Callable[[Estimator], np.ndarray]) -> np.ndarray:
     """A row of each statistic over a site's elements, with NaN for the constant ones."""
     columns = as_columns(value)
     return np.where(varies(columns), estimate(columns, *statistics), math.nan)
@@ -47,13 +47,15 @@ def of_varying(value: Tensor, *statistics: Callable[[Columns], np.ndarray]) -> n
 
 def smallest_ess(draws: Mapping[str, Tensor]) -> float:
     """The bulk ESS of the worst element that is not a constant, or 1 if there is none."""
-    return float(np.nan_to_num(np.fmin.reduce(_of_all(draws, Columns.bulk_ess)), nan=1))
+    return float(np.nan_to_num(np.fmin.reduce(_of_all(draws, Estimator.bulk_ess)), nan=1))
 
 
 def largest_r_hat(draws: Mapping[str, Tensor]) -> float:
     """A lone chain is compared between its halves."""
-    return float(np.fmax.reduce(_of_all(draws, Columns.r_hat)))
+    return float(np.fmax.reduce(_of_all(draws, Estimator.r_hat)))
 
 
-def _of_all(draws: Mapping[str, Tensor], statistic: Callable[[Columns], np.ndarray]) -> np.ndarray:
+def _of_all(
+    draws: Mapping[str, Tensor], statistic: Callable[[Estimator], np.ndarray]
+) -> np.ndarray:
     return np.concatenate([[math.nan], *(of_varying(x, statistic)[0] for x in draws.values())])

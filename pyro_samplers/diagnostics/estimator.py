@@ -19,7 +19,7 @@ _DIRECT_LAGS = 12, 40  # most series need few lags, which dot products give fast
 _TAILS = 0.05, 0.95
 
 
-class Columns:
+class Estimator:
     """The convergence statistics of a few columns, which share one sort."""
 
     def __init__(self, draws: np.ndarray) -> None:
@@ -61,7 +61,7 @@ class Columns:
 
 @np.errstate(all="ignore")
 def estimate(
-    chains: Sequence[np.ndarray] | np.ndarray, *statistics: Callable[[Columns], np.ndarray]
+    chains: Sequence[np.ndarray] | np.ndarray, *statistics: Callable[[Estimator], np.ndarray]
 ) -> np.ndarray:
     """A row of each statistic, from chains of shape (draw, column), in bounded extra memory.
 
@@ -76,7 +76,7 @@ def estimate(
         chunk = slice(start, start + width)
         draws = np.empty((min(width, columns - start), len(chains), count))
         np.stack([chain[:, chunk].T for chain in chains], axis=1, out=draws)
-        block, has_nan = Columns(draws), np.isnan(draws).any((1, 2))
+        block, has_nan = Estimator(draws), np.isnan(draws).any((1, 2))
         found[:, chunk] = np.where(has_nan, math.nan, [each(block) for each in statistics])
     return found
 

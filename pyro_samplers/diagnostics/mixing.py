@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from ..chains.history import History, Subsample
 from ..target import listed
-from .estimator import Columns, estimate
+from .estimator import Estimator, estimate
 
 _LEAST_DRAWS = 40
 _LARGEST_R_HAT = 1.01
@@ -34,7 +34,7 @@ class _Findings(NamedTuple):
     tail_ess: np.ndarray
 
 
-def mixing_concerns(
+def mixing_warnings(
     histories: Sequence[History], count: int, discrete: Collection[str], for_modes: str
 ) -> list[str]:
     """``for_modes`` is what the kernel needs if there are several modes."""
@@ -87,7 +87,7 @@ def _findings(subsamples: Sequence[Subsample], count: int, sites: np.ndarray) ->
     chains = [each.rows(count)[:: stride // each.stride] for each in subsamples]
     rows = min(map(len, chains))
     chains, size = [chain[:rows] for chain in chains], rows * len(chains)
-    r_hat, *sizes = estimate(chains, Columns.r_hat, Columns.bulk_ess, Columns.tail_ess)
+    r_hat, *sizes = estimate(chains, Estimator.r_hat, Estimator.bulk_ess, Estimator.tail_ess)
     healthy = 1 + (_HEALTHY_TIME - 1) / stride
 
     def longest_by_chance(freedom: float) -> float:

@@ -16,7 +16,7 @@ _LEAST_DRAWS_THERE = 4
 _ROUNDINGS = 8  # a draw within so many is at the edge
 
 
-def rounding_concerns(target: Target, histories: Sequence[History], count: int) -> list[str]:
+def rounding_warnings(target: Target, histories: Sequence[History], count: int) -> list[str]:
     if not isinstance(target, ModelTarget):
         return []
     crowding = []

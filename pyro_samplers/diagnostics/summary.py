@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .convergence import as_columns, of_varying
-from .estimator import Columns
+from .estimator import Estimator
 
 Reports = Sequence[Mapping[str, Any]]  # the kernel's diagnostics of each chain
 _CHUNK_CELLS = 2**18
@@ -23,7 +23,9 @@ def diagnostics_of(draws: Mapping[str, Tensor], reports: Reports) -> dict[str, A
     found: dict[str, Any] = {}
     for name, value in draws.items():
         dtype = value.dtype if value.is_floating_point() else torch.get_default_dtype()
-        figures = of_varying(value, Columns.bulk_ess, Columns.r_hat).reshape(2, *value.shape[2:])
+        figures = of_varying(value, Estimator.bulk_ess, Estimator.r_hat).reshape(
+            2, *value.shape[2:]
+        )
         n_eff, r_hat = torch.tensor(figures, dtype=dtype, device=value.device)
         found[name] = OrderedDict(n_eff=n_eff, r_hat=r_hat)
     for key in reports[0]:
@@ -43,7 +45,7 @@ def summary_lines(draws: Mapping[str, Tensor], reports: Reports, prob: float) ->
     yield ""
     yield " " * width + "".join(f" {heading:>9}" for heading in headings)
     for name, value in draws.items():
-        convergence = of_varying(value, Columns.bulk_ess, Columns.r_hat)
+        convergence = of_varying(value, Estimator.bulk_ess, Estimator.r_hat)
         table = np.concatenate([_described(as_columns(value), prob), convergence]).T
         for index, row in zip(np.ndindex(value.shape[2:]), table.tolist(), strict=True):
             label = f"{name}[{','.join(map(str, index))}]" if index else name

@@ -13,11 +13,11 @@ class SamplingWarning(UserWarning):
     """The draws may not represent the posterior."""
 
 
-def warn(concerns: Sequence[str]) -> None:
+def warn(messages: Sequence[str]) -> None:
     """As one warning, at the user's own line."""
-    if not concerns:
+    if not messages:
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
-    warnings.warn(" ".join(concerns), SamplingWarning, stacklevel=level)
+    warnings.warn(" ".join(messages), SamplingWarning, stacklevel=level)

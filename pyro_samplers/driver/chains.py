@@ -16,7 +16,7 @@ from ..compiler import NotCompilable, precisely
 from ..kernels import Kernel, Plan
 from ..kernels.base import check_saved
 from ..kernels.chain import init
-from ..kernels.checks import concerns, verify
+from ..kernels.checks import verify, warnings_of
 from ..kernels.report import tuning_report
 from ..kernels.sampler import read_model
 from ..target import PYRO_LOCK, Layout
@@ -83,7 +83,7 @@ class Chains:
     def restarted(self, error: BaseException) -> Chains | None:
         """The same run from its start, if there is a way to make it without that error."""
         config = self.config
-        if not self.plan.problem.backend.can_avoid(error):
+        if not self.plan.compiled.backend.can_avoid(error):
             return None
         if isinstance(error, Restart):
             return Chains.replayed(replace(config, remedies=config.remedies + error.args))
@@ -112,7 +112,7 @@ class Chains:
         """Move the chains as a batch, or one by one if there is a reason."""
         self.is_vectorised = not fault
         way = f"one by one, as {fault}" if fault else "as one batch, as they suit vmap"
-        reason = self.plan.problem.backend.explanation
+        reason = self.plan.compiled.backend.explanation
         self.config.kernel.backend_reason = f"{reason}; chains move {way}"
 
     def reserve(self, total: int) -> None:
@@ -134,12 +134,12 @@ class Chains:
     def verify(self) -> None:
         """Hold native code to torch at the draws so far, or raise ``CompilerFault``."""
         if self.verified != self.counts:
-            verify(self.plan.problem, self.states)
+            verify(self.plan.compiled, self.states)
             self.verified = self.counts
 
-    def concerns(self, count: int) -> list[str]:
+    def warnings(self, count: int) -> list[str]:
         """What to warn of, given the first ``count`` draws of each chain."""
-        found = concerns(self.sampler, self.states, count)
+        found = warnings_of(self.sampler, self.states, count)
         if self.config.vectorize and not self.is_vectorised:
             return [f"vectorize=True was given up: {self.config.kernel.backend_reason}.", *found]
         return found

@@ -42,20 +42,20 @@ def on_threads(
     sampler: Sampler, chains: Mapping[int, ChainState], draws: int, threads: int
 ) -> Chunks:
     """Bring each chain to ``draws``. On the torch back end they take turns on this thread."""
-    problem, layout = sampler.plan.problem, sampler.plan.target.constrained
-    runners = {number: Runner(problem) for number in chains}
+    compiled, layout = sampler.plan.compiled, sampler.plan.target.constrained
+    runners = {number: Runner(compiled) for number in chains}
 
     def advance(number: int, chain: ChainState, seconds_per_draw: float) -> Chunk:
         start, runner, chain = time.perf_counter(), runners[number], chain.noting(values=())
         made = chain.warmup.draws_made
         while chain.warmup.schedule:
             chain, seconds = warmup(chain, runner), time.perf_counter() - start
-            if chain.warmup.schedule and (seconds > CHUNK_SECONDS or not problem.native):
+            if chain.warmup.schedule and (seconds > CHUNK_SECONDS or not compiled.native):
                 return Chunk(number, chain, layout, np.empty((0, layout.size)))
             is_timed = chain.warmup.draws_made > made and chain.thinning <= 4
             seconds_per_draw = seconds / (chain.warmup.draws_made - made) if is_timed else np.inf
         fitting = int(CHUNK_SECONDS / (seconds_per_draw + 1e-9))
-        if not problem.native:
+        if not compiled.native:
             fitting = _TORCH_DRAWS_PER_CHUNK if seconds_per_draw < np.inf else 1
         most = min(draws - chain.history.length, _MOST_CELLS_PER_CHUNK // layout.size)
         start, count = time.perf_counter(), max(1, min(fitting, most))
@@ -69,7 +69,7 @@ def on_threads(
     waiting = deque(
         (n, chain, np.inf) for n, chain in chains.items() if chain.history.length < draws
     )
-    if not problem.native:  # torch holds the GIL, and Pyro's handlers are global
+    if not compiled.native:  # torch holds the GIL, and Pyro's handlers are global
         while waiting:
             chunk = advance(*waiting.popleft())
             waiting += following(chunk)

@@ -208,7 +208,7 @@ class MCMC(pyro.infer.MCMC):
             if self._checkpoint:
                 self._checkpoint.finish(chains)
         finally:
-            warn(shortfall + chains.concerns(count))
+            warn(shortfall + chains.warnings(count))
 
     def _draw(self, chains: Chains, draws: int) -> None:
         hook = self.sampler.hook and Hook(self.sampler.hook, chains, not self.executor)

@@ -53,7 +53,7 @@ class TrainingDiverged(RuntimeError):
     history: TrainingHistory
 
 
-def concerns(history: TrainingHistory, surpluses: list[Tensor]) -> list[str]:
+def warnings_of(history: TrainingHistory, surpluses: list[Tensor]) -> list[str]:
     """List what to warn of, from the last tenth of the iterations.
 
     With jumps, ``surpluses`` hold each cluster's share of the samples less its share of the data.

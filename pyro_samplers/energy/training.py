@@ -16,7 +16,7 @@ from .. import options
 from ..diagnostics.warning import warn
 from .clusters import Clusters
 from .data import batches, first_batches
-from .history import TrainingDiverged, TrainingHistory, concerns
+from .history import TrainingDiverged, TrainingHistory, warnings_of
 from .networks import energies
 from .sampler import ReplayBuffer
 
@@ -100,7 +100,7 @@ def train_ebm(
                 scheduler.step()
             gap = history.data_energy[-1] - history.model_energy[-1]
             bar.set_postfix_str(f"gap={gap:+.2f}, acc. prob={acceptance:.2f}", refresh=False)
-    warn(concerns(history, surpluses))
+    warn(warnings_of(history, surpluses))
     return history
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..chains.state import ChainState
-from ..transitions import MALA, KineticLangevin, NoUTurn, Stats, Transition, hooks
+from ..transitions import MALA, GeneralisedHMC, NoUTurn, Stats, Transition, hooks
 from ..transitions.state import parts_of
 from ..warmup.flows import flow_training
 from ..warmup.schedule import Schedule, WarmupConfig, default_schedule, tail_moves, tuning
@@ -45,7 +45,7 @@ class Algorithm(ABC):
 
     def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
         """The stages of one chain's warm-up. Only this call may draw from torch's generator."""
-        with_gradient = parts_of(chain.transition, KineticLangevin | MALA | NoUTurn)
+        with_gradient = parts_of(chain.transition, GeneralisedHMC | MALA | NoUTurn)
         uses_gradient = any(with_gradient) or plan.density is plan.with_gradient
         if not hooks.has_part(chain.transition, hooks.Trainable):
             return default_schedule(config, chain, uses_gradient, self.stretches)

@@ -17,7 +17,7 @@ from ..diagnostics.warning import warn
 from ..target import Layout, listed
 from .algorithm import Algorithm
 from .buffer import DrawBuffer, Sites
-from .checks import concerns, verify
+from .checks import verify, warnings_of
 from .plan import Params
 from .report import history_report, tuning_report
 from .sampler import build_sampler
@@ -140,10 +140,10 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
             max(self._buffer.served, 0),
         )
         try:
-            verify(sampler.plan.problem, [chain])
+            verify(sampler.plan.compiled, [chain])
         except CompilerFault as error:
             raise RuntimeError(f'The draws are wrong: {error}. Use backend="torch".') from None
-        warn(concerns(sampler, [chain], count))
+        warn(warnings_of(sampler, [chain], count))
         return history_report(chain.history, count, tuning_report(sampler, chain, False))
 
     def cleanup(self) -> None:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..proposals.discrete import default_sweeps
+from ..proposals.reparameterised import tailored_moves
 from ..proposals.switches import standardised_sweeps
-from ..proposals.tailored import tailored_moves
-from ..transitions import Block, Conditional, Cycle, Transition, Within
-from ..transitions.tailored import Interwoven
+from ..transitions import Block, Composition, Conditional, Transition, WithinGibbs
+from ..transitions.reparameterised import Interweaving
 from .algorithm import Algorithm
 from .plan import Plan
 
@@ -31,35 +31,38 @@ def transition_for(
     rest = tuple(name for name in sites if name not in plan.target.discrete and name not in spiked)
     if len(rest) == len(sites):
         return _own_transition(kernel, plan, rest, is_outermost)
-    sweeps = default_sweeps(plan.problem, discrete)
-    if switches and (more := standardised_sweeps(plan.problem, switches, discrete, swept)):
-        sweeps = Cycle((sweeps, more))
+    sweeps = default_sweeps(plan.compiled, discrete)
+    if switches and (more := standardised_sweeps(plan.compiled, switches, discrete, swept)):
+        sweeps = Composition((sweeps, more))
     # Sweeps are always a cycle's first part, where ``own_part`` expects them.
-    return Cycle((sweeps, _own_transition(kernel, plan, rest, False)) if rest else (sweeps,))
+    return Composition((sweeps, _own_transition(kernel, plan, rest, False)) if rest else (sweeps,))
 
 
 def _own_transition(
     kernel: Algorithm, plan: Plan, sites: tuple[str, ...], is_whole: bool
 ) -> Transition:
     name = type(kernel).__name__
-    density = plan.require_gradient(name) if kernel.needs_gradient else plan.problem.density
+    density = plan.require_gradient(name) if kernel.needs_gradient else plan.compiled.density
     if kernel.picks_sites or is_whole:
         transition = kernel.transition(replace(plan, sites=sites, density=density))
     else:
         block = Block.of(plan.target.unconstrained.spans, sites)
         conditional = Conditional(density, block, plan.example)
         view = replace(plan, sites=sites, density=conditional, example=block.take(plan.example))
-        transition, density = Within(conditional, kernel.transition(view)), plan.problem.density
-    if kernel.interweaves and (moves := tailored_moves(plan.problem, sites, density)):
-        return Interwoven(transition, Cycle(tuple(moves)))
+        transition, density = (
+            WithinGibbs(conditional, kernel.transition(view)),
+            plan.compiled.density,
+        )
+    if kernel.interweaves and (moves := tailored_moves(plan.compiled, sites, density)):
+        return Interweaving(transition, Composition(tuple(moves)))
     return transition
 
 
 def own_part(transition: Any, kernel: Algorithm, has_discrete: bool) -> Any:
     """What the kernel built, inside what ``transition_for`` and warm-up made of it; or None."""
     match transition:
-        case Interwoven(own=inner) | Within(inner=inner):
+        case Interweaving(own=inner) | WithinGibbs(inner=inner):
             return own_part(inner, kernel, has_discrete)
-        case Cycle(parts=(_, *rest)) if has_discrete and not kernel.moves_discrete:
+        case Composition(parts=(_, *rest)) if has_discrete and not kernel.moves_discrete:
             return own_part(rest[0], kernel, False) if rest else None
     return transition

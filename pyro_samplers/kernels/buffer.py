@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ..chains.backend import Restart
-from ..chains.problem import first_finite
+from ..chains.compiled_model import first_finite
 from ..chains.runner import Runner, capacity, one_blas_thread
 from ..compiler import NotCompilable
 from ..proposals.custom import Sites
@@ -36,7 +36,7 @@ class DrawBuffer:
         self.layout = sampler.plan.target.constrained
         self.start = self.layout.unpack(self.chain.state.values.clone())
         self.served = -warmup_steps  # so it counts the draws after warm-up
-        self._runner, self._initial_params = Runner(sampler.plan.problem), initial_params
+        self._runner, self._initial_params = Runner(sampler.plan.compiled), initial_params
         self._dtypes = DrawDtypes(self.layout, sampler.plan.target.discrete)
         self._first_values = self.chain.state.values
         self._ahead: Iterator[Sites] = iter(())
@@ -68,7 +68,7 @@ class DrawBuffer:
             self.chain = moved._replace(history=chain.history)
             return [values]
         # The driver does not say how many draws it wants, so blocks grow with what it has taken.
-        ahead = min(self._streak, self.served) // 4 if self._runner.problem.native else 0
+        ahead = min(self._streak, self.served) // 4 if self._runner.compiled.native else 0
         count = min(1 + ahead, capacity(chain))
         self.chain, values = sample(self.sampler, chain, count, self._runner)
         self._dtypes.note(values)
@@ -76,19 +76,19 @@ class DrawBuffer:
 
     def _warm_up(self) -> None:
         """Run one window, or begin again if it meets an error that another back end avoids."""
-        problem = self._runner.problem
+        compiled = self._runner.compiled
         try:
             self.chain = warmup(self.chain.noting(values=()), self._runner)
             if not self.chain.warmup.schedule:
                 # Now, since draws that Pyro has taken cannot be made again through torch.
-                problem.verify(last_positions(self.chain).numpy(force=True))
+                compiled.verify(last_positions(self.chain).numpy(force=True))
                 self._dtypes.note(self.chain.warmup.last_values)
         except (NotCompilable, Restart) as error:
-            if not problem.backend.can_avoid(error):
+            if not compiled.backend.can_avoid(error):
                 raise
             self.sampler = self.sampler.after(error)
             self.chain = init(self.sampler, self._initial_params, self.chain.warmup.steps)
-            self._runner = Runner(self.sampler.plan.problem)
+            self._runner = Runner(self.sampler.plan.compiled)
             self._move_to(self._first_values)
 
     def _move_to(self, values: Tensor) -> None:

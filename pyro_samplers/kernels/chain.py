@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import torch
 
+from ..chains.compiled_model import first_finite
 from ..chains.history import History, Trace
-from ..chains.problem import first_finite
 from ..chains.runner import Runner, capacity
 from ..chains.state import ChainState, Warmup
 from ..target import PYRO_LOCK
@@ -28,7 +28,7 @@ def init(sampler: Sampler, initial_params: Params | None, warmup_steps: int) -> 
     with PYRO_LOCK:  # a chain on another thread may be about to borrow the generator
         seed = int(torch.randint(2**62, ()))
     state = first_finite(plan.target, plan.density, plan.posterior.starts(initial_params))
-    random_state = Runner(plan.problem, seed).random_state
+    random_state = Runner(plan.compiled, seed).random_state
     history = History.empty(plan.target.unconstrained)
     chain = ChainState(transition, state, 1, random_state, Warmup(warmup_steps), history)
     config = plan.warmup_config(warmup_steps, transition)._replace(thinning=kernel.thinning)
@@ -59,7 +59,7 @@ def recorded(sampler: Sampler, chain: ChainState, trace: Trace, runner: Runner) 
 
 def warmed_up(sampler: Sampler, chain: ChainState) -> ChainState:
     """Run all that is left of warm-up."""
-    runner = Runner(sampler.plan.problem)
+    runner = Runner(sampler.plan.compiled)
     while chain.warmup.schedule:
         chain = warmup(chain, runner)
     return chain.noting(values=())

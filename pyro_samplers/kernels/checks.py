@@ -6,52 +6,52 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..chains.state import ChainState
 from ..chains.verification import spaced
-from ..diagnostics.mixing import mixing_concerns
-from ..diagnostics.rounding import rounding_concerns
-from ..diagnostics.stalls import stall_concerns
-from ..transitions import MALA, KineticLangevin, Stats, hooks
+from ..diagnostics.mixing import mixing_warnings
+from ..diagnostics.rounding import rounding_warnings
+from ..diagnostics.stuck import stuck_warnings
+from ..transitions import MALA, GeneralisedHMC, Stats, hooks
 from ..transitions.state import parts_of
 from ..transitions.tempering import Ladder
 from .blocks import own_part
-from .coverage import coverage_concerns
+from .coverage import coverage_warnings
+from .reducibility import reducibility_warnings
 from .sampler import Sampler
-from .strays import stray_concerns
-from .traps import trap_concerns
+from .unvisited_modes import unvisited_mode_warnings
 
 _MOST_PROBED = 4  # chains, since each looks for gaps in its proposal alone
 
 
-def verify(problem: Problem, chains: Sequence[ChainState]) -> None:
+def verify(compiled: CompiledModel, chains: Sequence[ChainState]) -> None:
     """Hold native code to torch over what some chains have drawn, or raise ``CompilerFault``."""
     drawn = [x for x in (chain.history for chain in chains) if x.kept(x.length)]
-    if problem.native and drawn:
+    if compiled.native and drawn:
         draws = np.concatenate([spaced(x.positions(x.length)) for x in drawn])
         evaluations = sum(float(x.statistics(x.length)[1].evaluations.sum()) for x in drawn)
-        problem.verify(draws, evaluations)
+        compiled.verify(draws, evaluations)
 
 
-def concerns(sampler: Sampler, chains: Sequence[ChainState], count: int) -> list[str]:
+def warnings_of(sampler: Sampler, chains: Sequence[ChainState], count: int) -> list[str]:
     """What to warn of, given the first ``count`` draws of each chain."""
     kernel, plan, transition = sampler
     target, histories = plan.target, [chain.history for chain in chains]
     statistics = [history.statistics(count)[1] for history in histories]
     # Advice names no kernel that is in use already, or that the model rules out.
-    uses_gradient = kernel.needs_gradient or any(parts_of(transition, KineticLangevin | MALA))
+    uses_gradient = kernel.needs_gradient or any(parts_of(transition, GeneralisedHMC | MALA))
     may_use_langevin = bool(plan.with_gradient) and not uses_gradient
     finds_modes = isinstance(transition, Ladder) or hooks.has_part(transition, hooks.Trainable)
     for_modes = "more warmup_steps" if finds_modes else "Tempered"
 
-    gaps = (coverage_concerns(plan, chain, count) for chain in chains[:_MOST_PROBED])
+    gaps = (coverage_warnings(plan, chain, count) for chain in chains[:_MOST_PROBED])
     found = next(filter(None, gaps), []) + (
-        mixing_concerns(histories, count, target.discrete, for_modes)
-        or trap_concerns(plan, chains, count)
-        or stray_concerns(plan, chains, count, for_modes)
-        or stall_concerns(statistics, may_use_langevin)
+        mixing_warnings(histories, count, target.discrete, for_modes)
+        or reducibility_warnings(plan, chains, count)
+        or unvisited_mode_warnings(plan, chains, count, for_modes)
+        or stuck_warnings(statistics, may_use_langevin)
     )
-    found += rounding_concerns(target, histories, count)
+    found += rounding_warnings(target, histories, count)
     is_capped = any(chain.warmup.autocorrelation_time > 2 * chain.thinning for chain in chains)
     if kernel.thinning is None and is_capped:
         found.append(

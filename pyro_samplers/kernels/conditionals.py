@@ -38,7 +38,7 @@ class _Conditional(Proposal):
 
 def by_function(function: Callable[[Sites], Any], plan: Plan, sites: tuple[str, ...]) -> Transition:
     proposal, rule = _Conditional(function, sites), partial(ConditionalDraw, plan.density)
-    return proposal.transition(Scope(plan.problem, sites, rule, proposal, plan.args, plan.kwargs))
+    return proposal.transition(Scope(plan.compiled, sites, rule, proposal, plan.args, plan.kwargs))
 
 
 def by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
@@ -46,14 +46,14 @@ def by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
     target = plan.target
     if discrete := [name for name in sites if name in target.discrete]:
         raise ValueError(f"Adaptive rejection cannot draw the discrete {listed(discrete)}.")
-    if plan.problem.native:
+    if plan.compiled.native:
         raise NotCompilable("a block draws by adaptive rejection")
 
     def log_density(values: Tensor, index: int, x: float) -> float:
         values[index] = x
         state = plan.density(target.unconstrain(values))
-        own_scale = float(state.log_density - state.log_jacobian)
-        return own_scale if math.isfinite(own_scale) else -math.inf
+        is_constrained = float(state.log_density - state.log_jacobian)
+        return is_constrained if math.isfinite(is_constrained) else -math.inf
 
     def draw(values: Tensor) -> Tensor:
         values = values.clone()
@@ -66,4 +66,4 @@ def by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
                     raise NotLogConcave(f"The conditional of site {name!r}: {error}") from None
         return target.unconstrain(values)
 
-    return ConditionalDraw(plan.density, ForeignMove(draw, None, own_scale=True))
+    return ConditionalDraw(plan.density, ForeignMove(draw, None, is_constrained=True))

@@ -14,19 +14,19 @@ import numpy as np
 from ..chains.history import History
 from ..chains.state import ChainState
 from ..target import listed
-from ..transitions import Cycle, Metropolis, Resampling, State, Switch
-from ..transitions.sources import ForeignSource
+from ..transitions import Composition, Metropolis, RandomScan, Resampling, State
+from ..transitions.independent import ForeignProposal
 from .plan import Plan
 
 _PROBES = 200
 _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into the gap
 
 
-def coverage_concerns(plan: Plan, chain: ChainState, count: int) -> list[str]:
+def coverage_warnings(plan: Plan, chain: ChainState, count: int) -> list[str]:
     transition = chain.transition
     if not chain.history.kept(count) or not _may_have_gaps(transition):
         return []
-    density, flow, missed = plan.problem.density, 0.0, set()
+    density, flow, missed = plan.compiled.density, 0.0, set()
     for start, end in zip(*_steps(chain.history, count), strict=True):
         there = density(chain.state.position.new_tensor(end))
         if there.log_density > -math.inf and (sites := _unreachable(transition, there)):
@@ -52,12 +52,12 @@ def _steps(history: History, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _may_have_gaps(transition: Any) -> bool:
-    if isinstance(transition, Switch):
+    if isinstance(transition, RandomScan):
         return all(map(_may_have_gaps, transition.parts))
-    if isinstance(transition, Cycle):
+    if isinstance(transition, Composition):
         return any(map(_may_have_gaps, transition.parts))
     return isinstance(transition, Metropolis | Resampling) and isinstance(
-        getattr(transition.move, "source", None), ForeignSource
+        getattr(transition.move, "source", None), ForeignProposal
     )
 
 
@@ -65,8 +65,8 @@ def _unreachable(transition: Any, state: State) -> set[str]:
     """The sites that no part of the transition could give their values in ``state``."""
     if not _may_have_gaps(transition):
         return set()
-    if isinstance(transition, Switch | Cycle):
+    if isinstance(transition, RandomScan | Composition):
         parts = [_unreachable(part, state) for part in transition.parts]
-        return set.intersection(*parts) if isinstance(transition, Switch) else set.union(*parts)
+        return set.intersection(*parts) if isinstance(transition, RandomScan) else set.union(*parts)
     move = transition.move
     return set() if move.log_density(state, state) > -math.inf else set(move.source.sites)

@@ -12,10 +12,10 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from ..proposals import BaseProposal
 from ..target import listed
-from ..transitions import Cycle, Stats, Switch, Transition
+from ..transitions import Composition, RandomScan, Stats, Transition
+from ..transitions.reparameterised import TransformedDensity
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
-from ..transitions.tailored import ChartDensity
 from ..transitions.windows import Continuous, Leap, Nearby, Whole
 from ..univariate import adaptive_rejection_sample
 from .base import Kernel
@@ -44,7 +44,8 @@ class Gibbs(Kernel):
     walk, and continuous ones move together by ``Langevin``, or by ``MetropolisHastings`` if there
     is no gradient. ``describe`` shows the result. ``Kernel`` describes the other arguments.
 
-    The transition is a ``Cycle`` or a ``Switch`` of the blocks' own, in ``transitions/compose.py``.
+    The transition is a ``Composition`` or a ``RandomScan`` of the blocks' own, in
+    ``transitions/compose.py``.
     That of a discrete block is ``Sweep``, in ``transitions/sweep.py``.
 
     Args:
@@ -86,7 +87,7 @@ class Gibbs(Kernel):
         """The plan for the model with these arguments, a line for each update."""
         with torch.random.fork_rng(devices=[]):
             sampler = build_sampler(self, args, kwargs, self.given_params)
-        plan, whole = sampler.plan, cast(Cycle, sampler.transition)
+        plan, whole = sampler.plan, cast(Composition, sampler.transition)
         lines = [f"{self.scan} scan on the {plan.backend} back end"]
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
             lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]
@@ -99,9 +100,9 @@ class Gibbs(Kernel):
     def transition(self, plan: Plan) -> Transition:
         parts = tuple(_part(update, plan, sites) for sites, update in self._assigned(plan))
         return (
-            Cycle(parts)
+            Composition(parts)
             if self.scan == "fixed"
-            else Switch.of(parts, [1] * len(parts), plan.example)
+            else RandomScan.of(parts, [1] * len(parts), plan.example)
         )
 
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
@@ -174,7 +175,7 @@ def _sites_of(plan: Plan, sweep: Sweep) -> list[str]:
 def _sweep_line(plan: Plan, sweep: Sweep) -> str:
     columns, sites = sweep.block.columns, _sites_of(plan, sweep)
     how = _WINDOW_LABELS[type(sweep.window)]
-    how += " in non-centred coordinates" if isinstance(sweep.density, ChartDensity) else ""
+    how += " in non-centred coordinates" if isinstance(sweep.density, TransformedDensity) else ""
     singles = int(sweep.singles)
     shares = [f"{singles} one at a time"] if singles else []
     if sweep.groups:

@@ -10,8 +10,8 @@ import torch
 
 from .. import options
 from ..geometry import identity_like
-from ..transitions import MALA, KineticLangevin, Stats, StepSize, scalar
-from ..transitions.langevin import MAX_STEPS
+from ..transitions import MALA, GeneralisedHMC, Stats, StepSize, scalar
+from ..transitions.ghmc import MAX_STEPS
 from .base import Kernel
 from .plan import Plan
 
@@ -22,8 +22,8 @@ class Langevin(Kernel):
     """Generalised HMC with a Metropolis test: the first kernel to try if there is a gradient.
 
     By default each test follows several leapfrog steps, and part of the momentum carries on to the
-    next (Horowitz, Phys. Lett. B 268, 1991). The transition is ``KineticLangevin``, in
-    ``transitions/langevin.py``.
+    next (Horowitz, Phys. Lett. B 268, 1991). The transition is ``GeneralisedHMC``, in
+    ``transitions/ghmc.py``.
 
     With ``num_steps=1`` it is MALA (Roberts and Tweedie, Bernoulli 2, 1996), which draws x' from
     q(x' | x) = N(x + h Σ ∇log p(x), 2h Σ) and accepts it with probability
@@ -64,7 +64,7 @@ class Langevin(Kernel):
             target_accept_prob = 0.6 if self.num_steps == 1 else 0.85
         self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
-    def transition(self, plan: Plan) -> KineticLangevin | MALA:
+    def transition(self, plan: Plan) -> GeneralisedHMC | MALA:
         size = len(plan.example)
         epsilon = math.sqrt(2 * self.step_size) if self.step_size else size**-0.25 / 2
         seeking = StepSize.seeking(epsilon, self.target_accept_prob)
@@ -72,25 +72,25 @@ class Langevin(Kernel):
         metric, learns_metric = identity_like(plan.example), bool(self.adapt_mass_matrix)
         if self.num_steps == 1:
             return MALA(plan.density, metric, step, learns_metric)
-        transition = KineticLangevin(
+        transition = GeneralisedHMC(
             plan.density,
             metric,
             step,
             momentum=torch.zeros_like(plan.example),
             max_steps=scalar(self.num_steps or MAX_STEPS),
             learns_metric=learns_metric,
-            learns_duration=self.num_steps is None,
+            learns_length=self.num_steps is None,
         )
-        return transition if self.num_steps else transition._replace(duration=scalar(1.0))
+        return transition if self.num_steps else transition._replace(length=scalar(1.0))
 
-    def step_size_of(self, transition: KineticLangevin | MALA) -> float:
+    def step_size_of(self, transition: GeneralisedHMC | MALA) -> float:
         return transition.epsilon.value.item() ** 2 / 2
 
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
-        return divergence_concerns(totals, _TOLERATED_DIVERGENCES)
+        return divergence_warnings(totals, _TOLERATED_DIVERGENCES)
 
 
-def divergence_concerns(totals: Stats, tolerated_share: float) -> list[str]:
+def divergence_warnings(totals: Stats, tolerated_share: float) -> list[str]:
     if totals.divergences <= tolerated_share * totals.tests:
         return []
     return [

@@ -47,7 +47,7 @@ class MetropolisHastings(Kernel):
 
 def metropolis_scope(plan: Plan) -> Scope:
     rule = partial(Metropolis, plan.density)
-    return Scope(plan.problem, plan.sites, rule, _default(), plan.args, plan.kwargs)
+    return Scope(plan.compiled, plan.sites, rule, _default(), plan.args, plan.kwargs)
 
 
 def _default() -> BaseProposal:

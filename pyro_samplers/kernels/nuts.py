@@ -12,7 +12,7 @@ from .. import options
 from ..geometry import identity_like
 from ..transitions import NoUTurn, Stats, StepSize
 from .base import Kernel
-from .langevin import divergence_concerns
+from .langevin import divergence_warnings
 from .plan import Plan
 
 _TOLERATED_DIVERGENCES = 0.001  # fewer than Langevin's, as no step is halved in a narrow region
@@ -88,7 +88,7 @@ class NUTS(Kernel):
         return transition.epsilon.value.item()
 
     def concerns(self, transitions: Sequence[NoUTurn], totals: Stats) -> list[str]:
-        return divergence_concerns(totals, _TOLERATED_DIVERGENCES)
+        return divergence_warnings(totals, _TOLERATED_DIVERGENCES)
 
 
 def from_pyro(nuts: pyro.infer.NUTS) -> NUTS:

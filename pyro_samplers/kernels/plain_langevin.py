@@ -51,7 +51,7 @@ class PlainLangevin(Kernel):
         return transition.epsilon.item() ** 2 / 2
 
     def concerns(self, transitions: Sequence[UnadjustedLangevin], totals: Stats) -> list[str]:
-        if self.step_size is None and transitions[0].strays(totals, tolerance=3):
+        if self.step_size is None and transitions[0].is_off_target(totals, tolerance=3):
             return [
                 "The posterior's curvature varies too much for PlainLangevin, so its standard "
                 "deviations may be off by more than 5%. Use Langevin, which is exact."

@@ -11,14 +11,14 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from ..chains.backend import Backend
-from ..chains.problem import Problem, find_start
+from ..chains.compiled_model import CompiledModel, find_start
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
 from ..target.switches import Switches
-from ..transitions import Cycle, Density, Transition
+from ..transitions import Composition, Density, Transition
+from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of
-from ..transitions.tailored import InChart
 from ..warmup.constants import STARTS, STARTS_WITHOUT_GRADIENT
 from ..warmup.schedule import WarmupConfig
 from .starts import candidate_starts
@@ -75,11 +75,11 @@ class Plan:
     """
 
     posterior: Posterior
-    problem: Problem
+    compiled: CompiledModel
     sites: tuple[str, ...]
     example: Tensor
     density: Density
-    sweeps: Callable[[], Cycle]  # gives the default ones, of all the discrete sites
+    sweeps: Callable[[], Composition]  # gives the default ones, of all the discrete sites
     switches: Callable[[], Switches | None]  # gives the sites that discrete ones shift or scale
     sweeps_spikes: bool = False  # whether sweeps take over the sites under a spike and a slab
 
@@ -88,19 +88,22 @@ class Plan:
     def of(posterior: Posterior, backend: Backend, needs_gradient: bool = False) -> Plan:
         """The plan for all the sites. Discrete ones are swept on a density with no gradient."""
         target, example = posterior.target, posterior.example
-        problem, sites = Problem(target, example, backend), tuple(target.unconstrained.shapes)
-        has_gradient = problem.with_gradient is not None and not target.discrete
-        density = problem.density_and_gradient if needs_gradient and has_gradient else None
-        sweeps = cache(partial(default_sweeps, problem, list(target.discrete)))
+        compiled, sites = (
+            CompiledModel(target, example, backend),
+            tuple(target.unconstrained.shapes),
+        )
+        has_gradient = compiled.with_gradient is not None and not target.discrete
+        density = compiled.density_and_gradient if needs_gradient and has_gradient else None
+        sweeps = cache(partial(default_sweeps, compiled, list(target.discrete)))
         switches = cache(partial(_switches, target, example))
         return Plan(
-            posterior, problem, sites, example, density or problem.density, sweeps, switches
+            posterior, compiled, sites, example, density or compiled.density, sweeps, switches
         )
 
     @property
     def target(self) -> Target:
         """The model's sites, their layout in a position, and their device."""
-        return self.problem.target
+        return self.compiled.target
 
     @property
     def args(self) -> Sequence[Any]:
@@ -112,32 +115,34 @@ class Plan:
 
     @property
     def backend(self) -> str:
-        return self.problem.backend.name
+        return self.compiled.backend.name
 
     @property
     def with_gradient(self) -> Density | None:
-        return self.problem.with_gradient
+        return self.compiled.with_gradient
 
     def warmup_config(self, steps: int, transition: Transition) -> WarmupConfig:
         """The configuration of one chain's warm-up, with starts of its own."""
         sweeps = self.sweeps() if 0 < len(self.target.discrete) < len(self.sites) else None
-        standardised = [x for x in parts_of(transition, InChart) if isinstance(x.inner, Cycle)]
+        standardised = [
+            x for x in parts_of(transition, Reparameterised) if isinstance(x.inner, Composition)
+        ]
         if sweeps and standardised:
-            sweeps = Cycle((sweeps, *standardised))
+            sweeps = Composition((sweeps, *standardised))
         count = STARTS if self.with_gradient else STARTS_WITHOUT_GRADIENT
         starts = self.target.draw_dispersed(count if steps else 0)
-        return WarmupConfig(self.problem, steps, self.density, sweeps, starts)
+        return WarmupConfig(self.compiled, steps, self.density, sweeps, starts)
 
     def require_gradient(self, user: str) -> Density:
         """The density with its gradient, or an error that says why ``user`` cannot have it."""
-        if fault := self.problem.why_no_gradient:
-            sites = self.problem.sites_lacking_gradient()
+        if fault := self.compiled.why_no_gradient:
+            sites = self.compiled.sites_lacking_gradient()
             raise ModelError(
                 f"{user} needs the gradient of the log density. {fault} "
                 + (f"Follow {listed(sites)} through the model. " if sites else "")
                 + "MetropolisHastings and SIR need none."
             )
-        return self.problem.density_and_gradient
+        return self.compiled.density_and_gradient
 
 
 def _starts(target: Target, may_widen: bool, initial_params: Params | None) -> Iterable[Tensor]:

@@ -13,10 +13,10 @@ from ..chains.rows import joined, map_rows
 from ..chains.state import ChainState
 from ..compiler import map_leaves
 from ..proposals import Fitted
-from ..proposals.source import independent_proposal
+from ..proposals.normalised import independent_proposal
 from ..transitions import scalar
+from ..transitions.independent import Weighted
 from ..transitions.rejection import AcceptReject, Ascent, ascend
-from ..transitions.sources import Weighted
 from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .plan import Plan
@@ -74,7 +74,7 @@ class Rejection(Kernel):
     def transition(self, plan: Plan) -> AcceptReject:
         weighing = Weighing(plan, self.proposal, Fitted(_DEFAULT_DF))
         state, log_weight = _heaviest(weighing)
-        plan.problem.verify(state.position.numpy(force=True)[None])
+        plan.compiled.verify(state.position.numpy(force=True)[None])
         if log_weight == math.inf:
             raise RejectionError(
                 "The proposal has zero density where the posterior has mass, so no bound exists. "
@@ -82,8 +82,8 @@ class Rejection(Kernel):
             )
         log_bound = float(log_weight) + _LOG_MARGIN if self.log_bound is None else self.log_bound
         size = 1 + abs(float(state.log_density)) + abs(log_bound)
-        budget = self.max_tries or _TRIES[not plan.problem.native]
-        settings = log_bound, 1e-6 + 16 * plan.problem.precision * size, budget
+        budget = self.max_tries or _TRIES[not plan.compiled.native]
+        settings = log_bound, 1e-6 + 16 * plan.compiled.precision * size, budget
         transition = AcceptReject(weighing.importance, *map(scalar, settings))
         self.check(transition._replace(excess=log_weight - log_bound))
         return transition
@@ -115,7 +115,7 @@ class Rejection(Kernel):
 def _heaviest(weighing: Weighing) -> Weighted:
     """Climb the weight from the heaviest of the proposal's draws and of points spread widely."""
     runner, importance = weighing.runner, weighing.importance
-    target, slow = runner.problem.target, not runner.problem.native
+    target, slow = runner.compiled.target, not runner.compiled.native
     drawn = joined(list(weighing.draw(_PILOT_DRAWS[slow])))
     others = [importance.reference.position[None], target.draw_dispersed(_PILOT_DRAWS[slow] // 8)]
     seen = joined([drawn, weighing.at(torch.cat(others))])

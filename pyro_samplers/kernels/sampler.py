@@ -24,7 +24,7 @@ class Sampler(NamedTuple):
 
     def after(self, error: BaseException) -> Sampler:
         """The sampler on the back end that avoids an error."""
-        return on_backend(self.kernel, self.plan.posterior, self.plan.problem.backend.after(error))
+        return on_backend(self.kernel, self.plan.posterior, self.plan.compiled.backend.after(error))
 
 
 def build_sampler(

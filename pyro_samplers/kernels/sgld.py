@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..chains.state import ChainState
 from ..geometry import Diagonal, identity_like
 from ..target import ModelError
@@ -18,7 +18,7 @@ from ..target.minibatch import Plate, WholeData
 from ..target.program import Program
 from ..target.site import Site
 from ..transitions import Density, State, Stats, scalar
-from ..transitions.stochastic import Estimate, StochasticLangevin
+from ..transitions.stochastic import GradientEstimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from ..warmup.minibatch import minibatch_schedule
 from ..warmup.schedule import Schedule, WarmupConfig
@@ -77,17 +77,17 @@ class SGLD(Kernel):
         plates, on_rows, anchor = self._plates(plan), plan.density, None
         if plates:
             rows = [_spaced(plate, plate.batch_size, plan.example) for plate in plates]
-            first, second = plan.problem.examples
+            first, second = plan.compiled.examples
             examples = (first, *rows), (second, *[row.flip(0) for row in rows])
-            on_rows = plan.problem.prepare(self._on_rows(plan, plates), *examples)
+            on_rows = plan.compiled.prepare(self._on_rows(plan, plates), *examples)
             anchor = plan.density(plan.example) if self.control_variates else None
         ones = torch.ones_like(plan.example)
         return StochasticLangevin(
-            Estimate(on_rows, plates, anchor),
+            GradientEstimate(on_rows, plates, anchor),
             identity_like(ones) if self.adapt_mass_matrix else Diagonal(ones),
             scalar(self.step_size or STEP_TIMES_CURVATURE),
-            self._prepared_schedule(plan.problem),
-            strain=torch.zeros_like(plan.example),
+            self._prepared_schedule(plan.compiled),
+            energy_error=torch.zeros_like(plan.example),
         )
 
     def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
@@ -139,7 +139,7 @@ class SGLD(Kernel):
         return tuple(model.plates.values())
 
     def _on_rows(self, plan: Plan, plates: Sequence[Plate]) -> Callable[..., State]:
-        model, density = self.model, plan.problem.in_torch(with_gradient=True)
+        model, density = self.model, plan.compiled.in_torch(with_gradient=True)
 
         def on_rows(position: Tensor, *rows: Tensor) -> State:
             with model.taking(plates, rows):
@@ -153,17 +153,17 @@ class SGLD(Kernel):
             return None
         rows = [_spaced(plate, min(count, plate.size), plan.example) for plate in plates]
         on_rows = self._on_rows(plan, plates)
-        examples = [(position,) for position in plan.problem.examples]
-        return plan.problem.prepare(lambda position: on_rows(position, *rows), *examples)
+        examples = [(position,) for position in plan.compiled.examples]
+        return plan.compiled.prepare(lambda position: on_rows(position, *rows), *examples)
 
-    def _prepared_schedule(self, problem: Problem) -> Callable[[Tensor], Tensor] | None:
+    def _prepared_schedule(self, compiled: CompiledModel) -> Callable[[Tensor], Tensor] | None:
         if (schedule := self.schedule) is None:
             return None
 
         def factor(count: Tensor) -> Tensor:
             return torch.as_tensor(schedule(count), dtype=torch.float64)
 
-        return problem.prepare(factor, (scalar(0),), (scalar(1),))
+        return compiled.prepare(factor, (scalar(0),), (scalar(1),))
 
 
 def _spaced(plate: Plate, count: int, like: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import options
 from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from ..proposals.combine import with_sweeps
-from ..proposals.source import independent_proposal
+from ..proposals.normalised import independent_proposal
 from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
 from .base import Kernel
 from .metropolis_hastings import metropolis_scope

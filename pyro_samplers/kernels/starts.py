@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..target import ModelTarget, Target
-from ..target.mending import mended_starts
+from ..target.repair import mended_starts
 
 _TRIES, _USUAL_TRIES, _SORTED_TRIES = 100, 20, 20
 

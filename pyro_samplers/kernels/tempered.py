@@ -65,7 +65,7 @@ class Tempered(Kernel):
         self.num_temperatures = options.count_or_auto("num_temperatures", num_temperatures, least=2)
 
     def transition(self, plan: Plan) -> Ladder:
-        target, discrete, plain = plan.target, list(plan.target.discrete), plan.problem.density
+        target, discrete, plain = plan.target, list(plan.target.discrete), plan.compiled.density
         if len(plan.sites) < len(target.unconstrained.shapes):
             raise ValueError("Tempered cannot be a block. Put it around the whole kernel.")
         parts = Ladder._make([None] * len(Ladder._fields))._replace(

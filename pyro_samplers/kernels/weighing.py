@@ -13,9 +13,15 @@ from ..chains.runner import Runner, one_blas_thread
 from ..chains.state import ChainState, Warmup
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
-from ..proposals.source import source_of
-from ..transitions import Block, Cycle, Metropolis, State, hooks
-from ..transitions.sources import Importance, Source, SourceMove, StudentProposal, Weighted
+from ..proposals.normalised import independent_of
+from ..transitions import Block, Composition, Metropolis, State, hooks
+from ..transitions.independent import (
+    Importance,
+    IndependentMove,
+    IndependentProposal,
+    StudentProposal,
+    Weighted,
+)
 from ..transitions.state import parts_of
 from ..transitions.student import Student
 from ..warmup.adaptation import run_stages
@@ -31,16 +37,16 @@ class Weighing:
     """Sites with no proposal get ``fitted``, or the prior if the model has discrete latents."""
 
     def __init__(self, plan: Plan, proposal: BaseProposal | None, fitted: Fitted) -> None:
-        problem, default = plan.problem, Prior() if plan.target.discrete else fitted
-        reference = problem.density(plan.example)
-        source = source_of(proposal or default, default, problem, plan.args, plan.kwargs)
-        self.runner = Runner(problem, int(torch.randint(2**62, ())))
+        compiled, default = plan.compiled, Prior() if plan.target.discrete else fitted
+        reference = compiled.density(plan.example)
+        source = independent_of(proposal or default, default, compiled, plan.args, plan.kwargs)
+        self.runner = Runner(compiled, int(torch.randint(2**62, ())))
         self.fit: Fit | None = None
         self.explorer: ChainState | None = None  #: the chain that made the fit
         if any(parts_of(source, Student)):
             self.explorer, source = _learn(plan, self.runner, source, reference)
             self.fit = estimate_of(self.explorer)
-        self.importance = Importance(problem.density, source, reference)
+        self.importance = Importance(compiled.density, source, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
         """With a Student-t over all the coordinates as the proposal."""
@@ -48,7 +54,7 @@ class Weighing:
         student = StudentProposal(Block(((0, len(like)),)), Student.standard(like, None))
         return self.drawing_from(student.fitted(fit))
 
-    def drawing_from(self, source: Source) -> Weighing:
+    def drawing_from(self, source: IndependentProposal) -> Weighing:
         other = copy.copy(self)
         other.importance = self.importance._replace(source=source)
         return other
@@ -69,12 +75,14 @@ def _weigh(importance: Importance, position: Tensor) -> tuple[Importance, Weight
     return importance, importance.at(position)
 
 
-def _learn(plan: Plan, runner: Runner, source: Source, start: State) -> tuple[ChainState, Source]:
+def _learn(
+    plan: Plan, runner: Runner, source: IndependentProposal, start: State
+) -> tuple[ChainState, IndependentProposal]:
     """Warm up as far as the mass matrix and any flow. Returns the chain, and the fitted source."""
-    steps, density = _WARMUP_STEPS[not plan.problem.native], plan.problem.density
+    steps, density = _WARMUP_STEPS[not plan.compiled.native], plan.compiled.density
     starts = plan.target.draw_dispersed(steps // 16)
-    config = plan.warmup_config(steps, Cycle(()))._replace(density=density)
-    move = SourceMove(source, start)
+    config = plan.warmup_config(steps, Composition(()))._replace(density=density)
+    move = IndependentMove(source, start)
     chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps))
     with one_blas_thread():
         if hooks.has_part(move, hooks.Trainable):

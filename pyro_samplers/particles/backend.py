@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..chains.backend import Backend, checked_backend, falling_back
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..chains.runner import one_blas_thread
 from ..kernels.plan import Plan, Posterior
 from ..target import ModelError
@@ -33,17 +33,17 @@ def on_best_backend(
         return falling_back(lambda backend: work(Plan.of(posterior, backend)), first)
 
 
-def check_particles(problem: Problem, positions: Tensor, log_weights: Tensor) -> None:
+def check_particles(compiled: CompiledModel, positions: Tensor, log_weights: Tensor) -> None:
     """Hold the back end to the model where the particles' weight lies, as for a chain's draws."""
     shares = (log_weights - log_weights.max()).exp().cumsum(0)
     levels = torch.linspace(0.01, 0.99, 24, dtype=shares.dtype, device=shares.device)
     rows = torch.searchsorted(shares, levels * shares[-1]).unique()
-    problem.verify(positions[rows].numpy(force=True), len(positions))
-    problem.check_rounding(positions[rows])
+    compiled.verify(positions[rows].numpy(force=True), len(positions))
+    compiled.check_rounding(positions[rows])
 
 
 def described(plan: Plan, sampler: str) -> dict[str, Any]:
-    reason = plan.problem.backend.explanation
+    reason = plan.compiled.backend.explanation
     return {"sampler": sampler, "back end": plan.backend, "back end reason": reason}
 
 

@@ -64,7 +64,7 @@ class Coverage:
         if fit is None or explorer is None or self._plan.target.discrete:
             return []
         positions = fit.positions
-        if self._plan.problem.native and is_uneven(log_weights):  # a funnel's neck is seldom seen
+        if self._plan.compiled.native and is_uneven(log_weights):  # a funnel's neck is seldom seen
             positions = self._weighing.runner.run(explorer, _EXPLORED)[1].states.position
         visited = self._weighing.at(self._draws.new_tensor(positions)).log_weight
         share = float((visited > log_weights.max()).double().mean())

@@ -17,12 +17,12 @@ from ..compiler import NotCompilable
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Prior
-from ..proposals.source import source_of
+from ..proposals.normalised import independent_of
 from ..target import ModelError
 from ..transitions import scalar
+from ..transitions.independent import IndependentProposal, MixedProposal, StudentProposal
 from ..transitions.modes import Mode
-from ..transitions.sources import MixedSource, Source, StudentProposal
-from .modes import ModeSource
+from .modes import ModeProposal
 from .weights import is_uneven
 
 _PILOT_DRAWS = 4096, 256  # native, and through torch
@@ -33,23 +33,23 @@ _WIDENING = 3.0
 
 def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
     """Adds any other modes and, with those or uneven weights, heavy tails and a proper prior."""
-    count = _PILOT_DRAWS[not plan.problem.native]
+    count = _PILOT_DRAWS[not plan.compiled.native]
     parts: list[Any] = [fitted.importance.source]
     if len(modes) > 1:
-        parts.append(ModeSource.among(modes, plan.example))
+        parts.append(ModeProposal.among(modes, plan.example))
     if len(modes) > 1 or is_uneven(joined(list(fitted.draw(count))).log_weight):
         parts.append(_widened(parts[0]))
         with suppress(ModelError, NotCompilable):
-            parts.append(source_of(Prior(), Prior(), plan.problem, plan.args, plan.kwargs))
+            parts.append(independent_of(Prior(), Prior(), plan.compiled, plan.args, plan.kwargs))
     return fitted if len(parts) == 1 else mixture_of(plan, fitted, parts)
 
 
-def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[Source]) -> Weighing:
+def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[IndependentProposal]) -> Weighing:
     """With the shares that best explain a weighted pilot, by EM (Cappé et al., arXiv:0710.4242)."""
-    count = _PILOT_DRAWS[not plan.problem.native]
+    count = _PILOT_DRAWS[not plan.compiled.native]
 
     def mixed(shares: torch.Tensor) -> Weighing:
-        return weighing.drawing_from(MixedSource(tuple(parts), shares))
+        return weighing.drawing_from(MixedProposal(tuple(parts), shares))
 
     alone = torch.eye(len(parts), dtype=torch.float64, device=plan.example.device)
     shares = even = alone.mean(0)

@@ -15,7 +15,7 @@ from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted
-from ..proposals.source import independent_proposal
+from ..proposals.normalised import independent_proposal
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .backend import check_particles, described, nothing_drawn, on_best_backend
@@ -60,7 +60,7 @@ def importance_sample(
             weighing = defended(plan, weighing, find_modes(plan, weighing.runner, weighing.fit))
         sites, log_weights, first = _draw(weighing, count)
         result = Particles(sites, log_weights, described(plan, "importance_sample"), program)
-        if found := weight_concerns(result):
+        if found := weight_warnings(result):
             return result, found
         if log_weights[: len(first)].max() == -math.inf:
             return result, []
@@ -71,30 +71,30 @@ def importance_sample(
             found = found or coverage.missed_modes(result.log_evidence)
         return result, found or coverage.gaps(too_heavy)
 
-    result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
-    warn(concerns)
+    result, warnings = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
+    warn(warnings)
     return result
 
 
 def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
     """The sites, the log weights, and the positions of the first particles."""
-    problem = weighing.runner.problem
-    layout = problem.target.constrained
-    examples = problem.target.as_given(layout.unpack(weighing.importance.reference.values))
+    compiled = weighing.runner.compiled
+    layout = compiled.target.constrained
+    examples = compiled.target.as_given(layout.unpack(weighing.importance.reference.values))
     sites = {name: value.new_empty((count, *value.shape)) for name, value in examples.items()}
-    dtypes = DrawDtypes(layout, problem.target.discrete)
+    dtypes = DrawDtypes(layout, compiled.target.discrete)
     log_weights = torch.empty(count, dtype=torch.float64, device=layout.device)
     done, first, verified = 0, [], False
     for states, weights in weighing.draw(count):
         rows = slice(done, done + len(weights))
-        for name, values in particle_sites(problem.target, dtypes, states.values, weights).items():
+        for name, values in particle_sites(compiled.target, dtypes, states.values, weights).items():
             sites[name] = sites[name].to(torch.promote_types(sites[name].dtype, values.dtype))
             sites[name][rows] = values
         log_weights[rows] = weights
         if done < _POSITIONS_KEPT:
             first.append(states.position)
         if not verified and weights.max() > -math.inf:
-            check_particles(problem, states.position, weights)
+            check_particles(compiled, states.position, weights)
             verified = True
         done = rows.stop
     if not verified:
@@ -102,7 +102,7 @@ def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Te
     return sites, log_weights, torch.cat(first)
 
 
-def weight_concerns(result: Particles) -> list[str]:
+def weight_warnings(result: Particles) -> list[str]:
     advice = "Use a proposal that is wider and closer to the posterior, or smc."
     if result.ess < min(_LEAST_ESS, len(result) / 2):
         return [

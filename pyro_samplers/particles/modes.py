@@ -14,9 +14,9 @@ from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Fit
 from ..kernels import Plan
-from ..transitions import Block, Cycle, State, scalar
+from ..transitions import Block, Composition, State, scalar
+from ..transitions.independent import IndependentProposal
 from ..transitions.modes import Mode, ModeJump
-from ..transitions.sources import Source
 from ..transitions.student import student_noise
 from ..warmup.components import component_peaks
 from ..warmup.search import ModeSearch
@@ -28,9 +28,9 @@ _STARTS = 64, 8  # native, and through torch
 @np.errstate(all="ignore")
 def find_modes(plan: Plan, runner: Runner, first: Fit) -> list[Mode]:
     """``first`` may span several, such as a cloud of particles does. It is then split up."""
-    density = plan.with_gradient or plan.problem.density
-    count = _STARTS[not plan.problem.native]
-    chain = ChainState(Cycle(()), density(plan.example))
+    density = plan.with_gradient or plan.compiled.density
+    count = _STARTS[not plan.compiled.native]
+    chain = ChainState(Composition(()), density(plan.example))
     search = ModeSearch(runner, chain, density, _SEARCH_EFFORT, first)
     peaks = component_peaks(runner, plan.example)
     search.look_from(peaks)
@@ -44,18 +44,18 @@ def find_modes(plan: Plan, runner: Runner, first: Fit) -> list[Mode]:
     return search.modes
 
 
-class ModeSource(NamedTuple):
+class ModeProposal(NamedTuple):
     """The mixture of Student-t's for which the jump is reversible."""
 
     jump: ModeJump
 
     @staticmethod
-    def among(modes: Sequence[Mode], like: Tensor, df: float | None = None) -> ModeSource:
+    def among(modes: Sequence[Mode], like: Tensor, df: float | None = None) -> ModeProposal:
         jump = ModeJump.among(modes, like)
         if df is not None:
             student = jump.shuffle.student.reshaped(df=scalar(df))
             jump = jump._replace(shuffle=jump.shuffle._replace(student=student))
-        return ModeSource(jump)
+        return ModeProposal(jump)
 
     @property
     def block(self) -> Block:
@@ -68,7 +68,7 @@ class ModeSource(NamedTuple):
         return self.jump.log_density(drawn, reference) + self.jump.shuffle.student.log_constant
 
 
-class _CauchySource(NamedTuple):
+class _CauchyProposal(NamedTuple):
     """On each mode, coordinates that stray one at a time, as those of a Student-t do not."""
 
     block: Block
@@ -86,12 +86,12 @@ class _CauchySource(NamedTuple):
         return log_terms.logsumexp(0) - math.log(len(log_terms))
 
 
-def covering_sources(modes: Sequence[Mode], like: Tensor) -> tuple[Source, ...]:
+def covering_sources(modes: Sequence[Mode], like: Tensor) -> tuple[IndependentProposal, ...]:
     """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
     # Under heavy tails, the mean, variance and mass of a mode's few draws may all be far off.
     quartiles = np.stack([np.quantile(mode.draws, [0.25, 0.5, 0.75], axis=0) for mode in modes], 1)
     low, medians, high = quartiles
     centred = [m._replace(centre=x, log_mass=0.0) for m, x in zip(modes, medians, strict=True)]
-    bulk, tails = ModeSource.among(modes, like), ModeSource.among(centred, like, df=1)
+    bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(centred, like, df=1)
     scales = like.new_tensor(np.maximum((high - low) / 2, 1e-100))
-    return bulk, tails, _CauchySource(bulk.block, tails.jump.centres, scales)
+    return bulk, tails, _CauchyProposal(bulk.block, tails.jump.centres, scales)

@@ -8,35 +8,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..chains.rows import map_rows
 from ..chains.runner import Runner
 from ..compiler import repeat
 from ..geometry import Fit, identity_like
 from ..kernels import Plan
 from ..proposals import CrankNicolson, Fitted, RandomWalk, Scope
-from ..proposals.discrete import DerivedProblem, default_sweeps
+from ..proposals.discrete import DerivedModel, default_sweeps
 from ..target import ModelTarget
 from ..target.prior import PriorTarget
 from ..transitions import (
+    Composition,
     Conditional,
-    Cycle,
-    KineticLangevin,
+    GeneralisedHMC,
     Metropolis,
+    RandomScan,
     State,
     Stats,
     StepSize,
-    Switch,
     Transition,
-    Within,
+    WithinGibbs,
     hooks,
     scalar,
 )
-from ..transitions.path import Path, PathTerms, PriorStart, SourceStart, at_beta
-from ..transitions.sources import Importance
+from ..transitions.independent import Importance
+from ..transitions.path import Path, PathTerms, PriorStart, ProposalStart, at_beta
 from ..transitions.state import advance, parts_of
 from ..warmup.search import continuous_block
-from .modes import ModeSource
+from .modes import ModeProposal
 from .shape import Memory, fit_cloud
 from .tails import far_moves
 
@@ -47,7 +47,7 @@ _MOST_LEAPFROG_STEPS = 64
 _ROWS_WATCHED = 600
 
 
-class Cloud(NamedTuple):
+class ParticleSet(NamedTuple):
     """Particles, one in each row."""
 
     positions: Tensor
@@ -59,48 +59,50 @@ class Moves:
     """Holds the transitions untuned. ``importance`` is the start, or None for the prior."""
 
     def __init__(self, plan: Plan, runner: Runner, importance: Importance | None) -> None:
-        problem, target, half = plan.problem, plan.target, scalar(0.5)
+        compiled, target, half = plan.compiled, plan.target, scalar(0.5)
         self._runner, self._steep = runner, None
         continuous = tuple(name for name in plan.sites if name not in target.discrete)
         sweeps: tuple[Transition, ...] = ()
         if importance is not None:
-            start = SourceStart(importance.source, importance.reference)
-            self._path = Path(problem.density, start, half)
+            start = ProposalStart(importance.source, importance.reference)
+            self._path = Path(compiled.density, start, half)
         else:
             assert isinstance(target, ModelTarget)
-            prior = Problem(PriorTarget(target), plan.example, problem.backend)
+            prior = CompiledModel(PriorTarget(target), plan.example, compiled.backend)
             if plan.with_gradient:  # first, since its cached code saves recording the other
                 self._steep = Path(plan.with_gradient, PriorStart(prior.density_and_gradient), half)
-            self._path = Path(problem.density, PriorStart(prior.density), half)
+            self._path = Path(compiled.density, PriorStart(prior.density), half)
             if target.discrete:
-                terms = PathTerms(problem.terms, prior.terms, half)
-                tempered = DerivedProblem(target, self._path, terms, problem.examples, {})
+                terms = PathTerms(compiled.terms, prior.terms, half)
+                tempered = DerivedModel(target, self._path, terms, compiled.examples, {})
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
-        self._jumps = [source.jump for source in parts_of(importance, ModeSource)][:1]
-        self._local: Transition = Cycle(sweeps)
+        self._jumps = [source.jump for source in parts_of(importance, ModeProposal)][:1]
+        self._local: Transition = Composition(sweeps)
         self._columns = np.flatnonzero(~target.is_discrete.numpy(force=True))
         self._block, self._is_slow = continuous_block(target), False
         if continuous:
-            scope = Scope(problem, continuous, self._test, Fitted(), plan.args, plan.kwargs)
+            scope = Scope(compiled, continuous, self._test, Fitted(), plan.args, plan.kwargs)
             self._independent = None if sweeps else Fitted().transition(scope)
-            self._local = Cycle((*sweeps, self._mixture(scope)))
+            self._local = Composition((*sweeps, self._mixture(scope)))
 
     def _test(self, move: Any) -> Metropolis:
         return Metropolis(self._path, move)
 
-    def _mixture(self, scope: Scope) -> Switch:
-        position, fitted = scope.problem.examples[0], Fitted().transition(scope)
+    def _mixture(self, scope: Scope) -> RandomScan:
+        position, fitted = scope.compiled.examples[0], Fitted().transition(scope)
         if self._steep is None:
             local = CrankNicolson().transition(scope), RandomWalk().transition(scope)
-            return Switch.of((fitted, *local), [1, 2, 2], position)
+            return RandomScan.of((fitted, *local), [1, 2, 2], position)
         density, size = Conditional(self._steep, scope.block, position), len(scope.example)
         metric = identity_like(scope.example)
         epsilon, momentum = StepSize.seeking(size**-0.25, 0.8), torch.zeros_like(scope.example)
-        langevin = KineticLangevin(density, metric, epsilon, momentum, scalar(_MOST_LEAPFROG_STEPS))
-        return Switch.of((fitted, Within(density, _Forgetful(langevin))), [1, 3], position)
+        langevin = GeneralisedHMC(density, metric, epsilon, momentum, scalar(_MOST_LEAPFROG_STEPS))
+        return RandomScan.of((fitted, WithinGibbs(density, _Forgetful(langevin))), [1, 3], position)
 
-    def mix(self, cloud: Cloud, others: Cloud, beta: float) -> tuple[Cloud, int]:
+    def mix(
+        self, particles: ParticleSet, others: ParticleSet, beta: float
+    ) -> tuple[ParticleSet, int]:
         """Also gives the number of moves. Tuning on the cloud itself would bias the evidence."""
         heat = scalar(beta)
         fit = self.fit(others.positions, heat) if len(self._columns) else None
@@ -109,27 +111,29 @@ class Moves:
             transition = transition if fit is None else hooks.fitted(transition, fit)
             if self._is_slow:
                 far = far_moves(self._path, others.positions, self._block)
-                transition = Cycle((transition, *far))
+                transition = Composition((transition, *far))
             if self._jumps:  # they were fitted to the modes, which the cloud's fit would undo
-                transition = Cycle((transition, *map(self._test, self._jumps)))
+                transition = Composition((transition, *map(self._test, self._jumps)))
             return at_beta((self._path, transition), heat)
 
         independent = None if self._is_slow else self._independent
         mover, is_local = tuned(independent or self._local), independent is None
-        memory, made = Memory(_watched(cloud)), 0
+        memory, made = Memory(_watched(particles)), 0
         while made < MOST_MOVES:
             count = max(made // 2, 1)
             carry = (*mover, scalar(count))
-            carry, (cloud, acceptance) = map_rows(self._runner, _move, carry, cloud.positions)
+            carry, (particles, acceptance) = map_rows(
+                self._runner, _move, carry, particles.positions
+            )
             mover, made = carry[:2], made + count
             if not is_local and acceptance.mean() < _ENOUGH_ACCEPTANCE:
                 mover, is_local = tuned(self._local), True
-            if memory.has_faded(_watched(cloud), made):
+            if memory.has_faded(_watched(particles), made):
                 break
             if made >= _PATIENCE and fit is not None and not self._is_slow:
                 self._is_slow = is_local = True
                 mover = tuned(self._local)
-        return cloud, made
+        return particles, made
 
     def fit(self, positions: Tensor, heat: Tensor) -> Fit:
         """To the continuous coordinates of draws from the path at ``heat``."""
@@ -149,7 +153,7 @@ class Moves:
 class _Forgetful(NamedTuple):
     """Momentum left by one particle would bias the next, which is often its twin."""
 
-    langevin: KineticLangevin
+    langevin: GeneralisedHMC
 
     def step(self, state: State) -> tuple[_Forgetful, State, Stats]:
         fresh = self.langevin._replace(momentum=torch.randn_like(self.langevin.momentum))
@@ -157,10 +161,12 @@ class _Forgetful(NamedTuple):
         return _Forgetful(langevin), state, stats
 
 
-def _move(carry: tuple[Path, Any, Tensor], position: Tensor) -> tuple[Any, tuple[Cloud, Tensor]]:
+def _move(
+    carry: tuple[Path, Any, Tensor], position: Tensor
+) -> tuple[Any, tuple[ParticleSet, Tensor]]:
     path, transition, count = carry
     transition, state, stats = repeat(count, advance, (transition, path(position), Stats()))
-    moved = Cloud(state.position, state.values[:-1], state.values[-1])
+    moved = ParticleSet(state.position, state.values[:-1], state.values[-1])
     return (path, transition, count), (moved, stats.acceptance / stats.tests)
 
 
@@ -169,6 +175,8 @@ def _evaluate(path: Path, position: Tensor) -> tuple[Path, tuple[Tensor, Tensor]
     return path, (state.log_density, state.gradient)
 
 
-def _watched(cloud: Cloud) -> np.ndarray:
-    rows = slice(None, None, max(len(cloud.positions) // _ROWS_WATCHED, 1))
-    return torch.column_stack([cloud.positions[rows], cloud.log_ratios[rows]]).numpy(force=True)
+def _watched(particles: ParticleSet) -> np.ndarray:
+    rows = slice(None, None, max(len(particles.positions) // _ROWS_WATCHED, 1))
+    return torch.column_stack([particles.positions[rows], particles.log_ratios[rows]]).numpy(
+        force=True
+    )

@@ -18,7 +18,7 @@ from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted, Prior
-from ..proposals.source import independent_proposal
+from ..proposals.normalised import independent_proposal
 from ..target import ModelError, listed
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
@@ -29,7 +29,7 @@ from .bridge import bridge
 from .coverage import Coverage
 from .defence import mixture_of
 from .modes import covering_sources
-from .moves import MOST_MOVES, Cloud, Moves
+from .moves import MOST_MOVES, Moves, ParticleSet
 from .result import Particles, particle_sites
 from .weights import ancestors, ancestors_by_island, effective_size
 
@@ -79,17 +79,17 @@ def smc(
         weighing = Weighing(plan, start, Fitted())
         population = _Population(plan, weighing, from_prior, count)
         result, coverage = population.tempered(program, share), population.coverage()
-        concerns, modes = population.concerns(result, coverage), coverage.modes
-        if len(modes) > 1 and (concerns or coverage.slights_a_mode(result.log_evidence)):
+        warnings, modes = population.warnings(result, coverage), coverage.modes
+        if len(modes) > 1 and (warnings or coverage.slights_a_mode(result.log_evidence)):
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
             weighing = mixture_of(plan, weighing, covering_sources(modes, plan.example))
             population = _Population(plan, weighing, False, count)
             result = population.tempered(program, share)
-            concerns = population.concerns(result, population.coverage(modes))
-        return (result, concerns) if concerns else population.sharpened(result)
+            warnings = population.warnings(result, population.coverage(modes))
+        return (result, warnings) if warnings else population.sharpened(result)
 
-    result, concerns = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
-    warn(concerns)
+    result, warnings = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
+    warn(warnings)
     return result
 
 
@@ -101,7 +101,7 @@ class _Population:
         states, log_ratios = joined(list(weighing.draw(count)))
         if log_ratios.max() == -math.inf:
             raise nothing_drawn(count)
-        self._cloud = Cloud(states.position, states.values, log_ratios)
+        self._particles = ParticleSet(states.position, states.values, log_ratios)
         self._moves = Moves(
             plan, weighing.runner, None if self._from_prior else weighing.importance
         )
@@ -124,7 +124,7 @@ class _Population:
                 f"smc reached only β = {self._betas[-1]:.3g} in {_MOST_STAGES} stages. Check that "
                 "the likelihood is bounded, lower target_ess, or start from proposal=Fitted()."
             )
-        log_ratios, left = self._cloud.log_ratios, 1 - self._betas[-1]
+        log_ratios, left = self._particles.log_ratios, 1 - self._betas[-1]
         rise = _longest_rise(log_ratios[log_ratios > -math.inf], left, share)
         self._log_weights = self._log_weights + rise * log_ratios
         self._least_variance += 1 / effective_size(rise * log_ratios) - 1 / len(log_ratios)
@@ -138,17 +138,17 @@ class _Population:
         left, right = (self._rows(rows[half]) for half in self._halves)
         left, made_left = self._moves.mix(left, right, self._betas[-1])
         right, made_right = self._moves.mix(right, left, self._betas[-1])
-        self._cloud = joined([left, right])
+        self._particles = joined([left, right])
         self._moves_made.append(max(made_left, made_right))
 
-    def _rows(self, rows: Tensor) -> Cloud:
-        return map_leaves(lambda leaf: leaf[rows], self._cloud)
+    def _rows(self, rows: Tensor) -> ParticleSet:
+        return map_leaves(lambda leaf: leaf[rows], self._particles)
 
     def _result(self, program: Program) -> Particles:
-        problem = self._plan.problem
-        check_particles(problem, self._cloud.positions, self._log_weights)
-        dtypes = DrawDtypes(problem.target.constrained, problem.target.discrete)
-        sites = particle_sites(problem.target, dtypes, self._cloud.values, self._log_weights)
+        compiled = self._plan.compiled
+        check_particles(compiled, self._particles.positions, self._log_weights)
+        dtypes = DrawDtypes(compiled.target.constrained, compiled.target.discrete)
+        sites = particle_sites(compiled.target, dtypes, self._particles.values, self._log_weights)
         stages = {"inverse temperatures": self._betas, "moves": self._moves_made}
         result = Particles(
             {name: values.contiguous() for name, values in sites.items()},
@@ -165,7 +165,7 @@ class _Population:
         shares = [float(result.weights[half].sum()) for half in halves]
         if self._plan.target.discrete or not min(shares) > 0:
             return result, []
-        positions, parts = self._cloud.positions, []
+        positions, parts = self._particles.positions, []
         # A fresh draw tells about as much as a particle, which costs an evaluation for each move.
         ratio = min(1 + sum(self._moves_made) // 2, _MOST_FRESH_DRAWS)
         for own, other, share in zip(halves, halves[::-1], shares, strict=True):
@@ -187,9 +187,11 @@ class _Population:
         return result, []
 
     def coverage(self, modes: list[Mode] | None = None) -> Coverage:
-        return Coverage(self._plan, self._weighing, self._cloud.positions, self._log_weights, modes)
+        return Coverage(
+            self._plan, self._weighing, self._particles.positions, self._log_weights, modes
+        )
 
-    def concerns(self, result: Particles, coverage: Coverage) -> list[str]:
+    def warnings(self, result: Particles, coverage: Coverage) -> list[str]:
         found = []
         if result.log_evidence_se > _MOST_ERROR:
             found.append(

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..options import Configured
 from ..transitions import Block, Move, Transition
-from ..transitions.sources import Source, SourceMove
+from ..transitions.independent import IndependentMove, IndependentProposal
 
 
 class Scope(NamedTuple):
     """The sites that a proposal is to move, and what it may need to know of the run."""
 
-    problem: Problem
+    compiled: CompiledModel
     sites: tuple[str, ...]  #: sorted
     rule: Callable[[Move], Transition]  #: a Metropolis test, or resampling
     default: BaseProposal  #: for sites that are given none
@@ -26,12 +26,12 @@ class Scope(NamedTuple):
 
     @property
     def block(self) -> Block:
-        return Block.of(self.problem.target.unconstrained.spans, self.sites)
+        return Block.of(self.compiled.target.unconstrained.spans, self.sites)
 
     @property
     def example(self) -> Tensor:
         """A position of these sites."""
-        return self.block.take(self.problem.examples[0])
+        return self.block.take(self.compiled.examples[0])
 
 
 class BaseProposal(ABC, Configured):
@@ -46,7 +46,7 @@ class BaseProposal(ABC, Configured):
     def transition(self, scope: Scope) -> Transition:
         """Build the transition as it is before any tuning."""
 
-    def as_distribution(self, scope: Scope) -> Source:
+    def as_distribution(self, scope: Scope) -> IndependentProposal:
         """Build an independent proposal's sampler and normalised density, before any fitting."""
         raise ValueError(
             "Weights need the proposal's own density. Give it a log_prob that is normalised, and "
@@ -60,4 +60,4 @@ class LearnedProposal(BaseProposal):
     independent = continuous = True
 
     def transition(self, scope: Scope) -> Transition:
-        return scope.rule(SourceMove(self.as_distribution(scope)))
+        return scope.rule(IndependentMove(self.as_distribution(scope)))

@@ -10,16 +10,16 @@ import torch
 from torch.distributions import Distribution
 
 from .. import options
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..target import ModelTarget, listed
 from ..target.prior import PriorTarget
-from ..transitions import Cycle, Switch, Transition
-from ..transitions.sources import ChainedSource, MixedSource, Source
+from ..transitions import Composition, RandomScan, Transition
+from ..transitions.independent import ChainedProposal, IndependentProposal, MixedProposal
 from .base import BaseProposal, Scope
 from .discrete import after_sweeps
 from .guide import Guide
 from .independent import Independent
-from .tailored import tailored_moves
+from .reparameterised import tailored_moves
 
 
 def as_proposal(given: Any) -> BaseProposal:
@@ -41,13 +41,13 @@ def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
     if not proposal.continuous:
         return proposal.transition(scope)
     return after_sweeps(
-        scope.problem, scope.sites, lambda rest: proposal.transition(scope._replace(sites=rest))
+        scope.compiled, scope.sites, lambda rest: proposal.transition(scope._replace(sites=rest))
     )
 
 
-def distribution_of(proposal: BaseProposal, scope: Scope) -> Source:
+def distribution_of(proposal: BaseProposal, scope: Scope) -> IndependentProposal:
     """Build an independent proposal's distribution, which has to draw the discrete sites too."""
-    discrete = [name for name in scope.sites if name in scope.problem.target.discrete]
+    discrete = [name for name in scope.sites if name in scope.compiled.target.discrete]
     if discrete and proposal.continuous:
         raise ValueError(
             f"The proposal cannot draw the discrete {listed(discrete)}. Use Prior, or "
@@ -91,13 +91,13 @@ class Mixture(BaseProposal):
     def transition(self, scope: Scope) -> Transition:
         parts = tuple(with_sweeps(proposal, scope) for proposal in self.proposals)
         if self.tailored:
-            parts += tuple(tailored_moves(scope.problem, scope.sites, scope.problem.density))
-        return Switch.of(parts, self.weights, scope.problem.examples[0])
+            parts += tuple(tailored_moves(scope.compiled, scope.sites, scope.compiled.density))
+        return RandomScan.of(parts, self.weights, scope.compiled.examples[0])
 
-    def as_distribution(self, scope: Scope) -> MixedSource:
+    def as_distribution(self, scope: Scope) -> MixedProposal:
         parts = tuple(distribution_of(proposal, scope) for proposal in self.proposals)
         weights = scope.example.new_tensor(self.weights or [1.0] * len(parts))
-        return MixedSource(parts, weights / weights.sum())
+        return MixedProposal(parts, weights / weights.sum())
 
 
 class Blocks(BaseProposal):
@@ -123,20 +123,20 @@ class Blocks(BaseProposal):
         self.independent = all(proposal.independent for proposal in parts if proposal)
 
     def transition(self, scope: Scope) -> Transition:
-        return Cycle(tuple(with_sweeps(*block) for block in self._assigned(scope)))
+        return Composition(tuple(with_sweeps(*block) for block in self._assigned(scope)))
 
-    def as_distribution(self, scope: Scope) -> ChainedSource:
-        problem, assigned = scope.problem, self._assigned(scope)
+    def as_distribution(self, scope: Scope) -> ChainedProposal:
+        compiled, assigned = scope.compiled, self._assigned(scope)
         names = [name for _, own in assigned for name in own.sites]
         if twice := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"Blocks names {listed(sorted(twice))} twice. Draw each site once.")
         blocks = [(distribution_of(part, own), own.sites) for part, own in assigned]
-        if isinstance(problem.target, ModelTarget):
-            order = PriorTarget(problem.target).order  # so that a block sees its parents
+        if isinstance(compiled.target, ModelTarget):
+            order = PriorTarget(compiled.target).order  # so that a block sees its parents
             blocks.sort(key=lambda block: min(map(order.index, block[1])))
             for source, sites in blocks:
-                _check_separable(problem, source, sites, order[: max(map(order.index, sites))])
-        return ChainedSource(tuple(source for source, _ in blocks), scope.block, problem.density)
+                _check_separable(compiled, source, sites, order[: max(map(order.index, sites))])
+        return ChainedProposal(tuple(source for source, _ in blocks), scope.block, compiled.density)
 
     def _assigned(self, scope: Scope) -> list[tuple[BaseProposal, Scope]]:
         """Pair each block's proposal with its sites, the rest included."""
@@ -146,7 +146,7 @@ class Blocks(BaseProposal):
                 f"Blocks names {listed(unknown)}. The latents are {listed(scope.sites)}."
             )
         for sites, proposal in self.blocks:
-            discrete = [name for name in sites if name in scope.problem.target.discrete]
+            discrete = [name for name in sites if name in scope.compiled.target.discrete]
             if discrete and proposal.continuous:
                 raise ValueError(
                     f"{type(proposal).__name__} cannot move the discrete {listed(discrete)}. "
@@ -159,13 +159,13 @@ class Blocks(BaseProposal):
 
 
 def _check_separable(
-    problem: Problem, source: Source, sites: tuple[str, ...], earlier: list[str]
+    compiled: CompiledModel, source: IndependentProposal, sites: tuple[str, ...], earlier: list[str]
 ) -> None:
     """Refuse a block whose draw shifts a site between its own, as its density is then unknown."""
-    first, second = problem.examples
+    first, second = compiled.examples
     moved = source.block.put(first, source.block.take(second))
     before, after = (
-        problem.target.constrained.unpack(problem.density(x).values) for x in (first, moved)
+        compiled.target.constrained.unpack(compiled.density(x).values) for x in (first, moved)
     )
     shifted = [n for n in earlier if n not in sites and not torch.equal(before[n], after[n])]
     if shifted:

@@ -14,7 +14,7 @@ from ..compiler import NotCompilable
 from ..target import ModelTarget, as_tensor, isolated, listed
 from ..target.prior import PriorTarget
 from ..transitions import ForeignMove, Transition
-from ..transitions.sources import ForeignSource, Source, SourceMove
+from ..transitions.independent import ForeignProposal, IndependentMove, IndependentProposal
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
 from .randomness import draws_only_from_torch
@@ -41,19 +41,19 @@ class SiteProposal(BaseProposal):
         draw, log_q = self._flattened(scope)
         if log_q is None or not self.independent:
             return scope.rule(ForeignMove(draw, log_q, not self.unconstrained))
-        source = ForeignSource(scope.block, scope.sites, draw, log_q, not self.unconstrained)
-        return scope.rule(SourceMove(source))
+        source = ForeignProposal(scope.block, scope.sites, draw, log_q, not self.unconstrained)
+        return scope.rule(IndependentMove(source))
 
-    def as_distribution(self, scope: Scope) -> Source:
+    def as_distribution(self, scope: Scope) -> IndependentProposal:
         draw, log_q = self._flattened(scope)
         if log_q is None:
             return super().as_distribution(scope)
-        problem, own_scale, log_jacobian = scope.problem, not self.unconstrained, None
-        is_block = len(scope.sites) < len(problem.target.unconstrained.shapes)
-        if own_scale and is_block and isinstance(problem.target, ModelTarget):
-            of_block = partial(PriorTarget(problem.target).log_jacobian, scope.sites)
-            log_jacobian = problem.prepare(of_block, *[(x,) for x in problem.examples])
-        return ForeignSource(scope.block, scope.sites, draw, log_q, own_scale, log_jacobian)
+        compiled, is_constrained, log_jacobian = scope.compiled, not self.unconstrained, None
+        is_block = len(scope.sites) < len(compiled.target.unconstrained.shapes)
+        if is_constrained and is_block and isinstance(compiled.target, ModelTarget):
+            of_block = partial(PriorTarget(compiled.target).log_jacobian, scope.sites)
+            log_jacobian = compiled.prepare(of_block, *[(x,) for x in compiled.examples])
+        return ForeignProposal(scope.block, scope.sites, draw, log_q, is_constrained, log_jacobian)
 
     def _flattened(self, scope: Scope) -> tuple[Any, Any]:
         return _flat_functions(scope, self._label, *self._functions(scope), self.unconstrained)
@@ -96,14 +96,14 @@ class Proposal(SiteProposal):
 
     def _flattened(self, scope: Scope) -> tuple[Any, Any]:
         functions = super()._flattened(scope)
-        if scope.problem.native and not self._draws_only_from_torch(scope):
+        if scope.compiled.native and not self._draws_only_from_torch(scope):
             raise NotCompilable(f"{self._label} draws random numbers that are not torch's")
         return functions
 
     def _draws_only_from_torch(self, scope: Scope) -> bool:
-        target, position = scope.problem.target, scope.problem.examples[0]
+        target, position = scope.compiled.target, scope.compiled.examples[0]
         layout = target.unconstrained if self.unconstrained else target.constrained
-        point = position if self.unconstrained else scope.problem.density(position).values
+        point = position if self.unconstrained else scope.compiled.density(position).values
         with isolated():
             return draws_only_from_torch(
                 lambda: self.sample(target.as_given(layout.unpack(point.clone())))
@@ -118,7 +118,7 @@ def _flat_functions(
     unconstrained: bool,
 ) -> tuple[Any, Any]:
     """Turn functions of sites into functions of flat points, on the run's back end."""
-    problem, target = scope.problem, scope.problem.target
+    compiled, target = scope.compiled, scope.compiled.target
     layout = target.unconstrained if unconstrained else target.constrained
 
     def sites_of(point: Tensor) -> Sites:
@@ -140,11 +140,11 @@ def _flat_functions(
         return torch.as_tensor(terms).detach().sum(dtype=torch.float64)
 
     first, second = (
-        x if unconstrained else problem.density(x).values.nan_to_num() for x in problem.examples
+        x if unconstrained else compiled.density(x).values.nan_to_num() for x in compiled.examples
     )
-    prepared_draw, density = problem.prepare(draw, (first,), (second,)), None
+    prepared_draw, density = compiled.prepare(draw, (first,), (second,)), None
     if log_prob is not None:
-        density = problem.prepare(log_density, (first, second), (second, first))
+        density = compiled.prepare(log_density, (first, second), (second, first))
     return prepared_draw, density
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..target import Lattice, Target, listed
-from ..transitions import Block, Cycle, Density, StepSize, Transition, scalar
+from ..transitions import Block, Composition, Density, StepSize, Transition, scalar
 from ..transitions.state import Terms
 from ..transitions.sweep import Groups, Sweep
 from ..transitions.windows import Leap, Nearby, Whole, Window
@@ -28,12 +28,12 @@ class Enumerate(BaseProposal):
     """Draw each element of a finite site from its exact conditional, by trying every value."""
 
     def transition(self, scope: Scope) -> Transition:
-        lattices = _lattices(self, scope.problem, scope.sites)
+        lattices = _lattices(self, scope.compiled, scope.sites)
         if endless := [name for name, lattice in lattices.items() if lattice.size is None]:
             raise ValueError(
                 f"Enumerate cannot list the values of {listed(endless)}: use IntegerWalk."
             )
-        return default_sweeps(scope.problem, scope.sites, enumerate_all=True)
+        return default_sweeps(scope.compiled, scope.sites, enumerate_all=True)
 
 
 class IntegerWalk(BaseProposal):
@@ -51,23 +51,25 @@ class IntegerWalk(BaseProposal):
         self.window = options.count("window", window, least=2)
 
     def transition(self, scope: Scope) -> Transition:
-        return Cycle(tuple(self.sweeps(scope.problem, scope.sites)))
+        return Composition(tuple(self.sweeps(scope.compiled, scope.sites)))
 
-    def sweeps(self, problem: Swept, sites: Sequence[str]) -> list[Sweep]:
-        lattices = _lattices(self, problem, sites)
+    def sweeps(self, compiled: Swept, sites: Sequence[str]) -> list[Sweep]:
+        lattices = _lattices(self, compiled, sites)
         sweeps = []
         for row, names in _grouped(lattices, lambda lattice: lattice.row).items():
-            example = Block.of(problem.target.unconstrained.spans, names).take(problem.examples[0])
+            example = Block.of(compiled.target.unconstrained.spans, names).take(
+                compiled.examples[0]
+            )
             zeros = torch.zeros_like(example)
             start = (example.abs() + 1).sqrt() if self.scale is None else zeros + self.scale
             scale = StepSize(start, scalar(0.75 - 1 / self.window), scalar(1e15), zeros, zeros)
             window = Nearby(self.window, scale if self.scale is None else scale.frozen())
-            sweeps.append(sweep_of(problem, names, window, row))
+            sweeps.append(sweep_of(compiled, names, window, row))
         return sweeps
 
 
-class DerivedProblem(NamedTuple):
-    """What sweeps need of a ``Problem``, for a density that is made from the problem's own."""
+class DerivedModel(NamedTuple):
+    """What sweeps need of a ``CompiledModel``, for a density that is made from the model's own."""
 
     target: Target
     density: Density
@@ -76,15 +78,17 @@ class DerivedProblem(NamedTuple):
     independent_groups: dict[Any, Any]
 
 
-Swept = Problem | DerivedProblem
+Swept = CompiledModel | DerivedModel
 
 
-def default_sweeps(problem: Swept, sites: Sequence[str], enumerate_all: bool = False) -> Cycle:
+def default_sweeps(
+    compiled: Swept, sites: Sequence[str], enumerate_all: bool = False
+) -> Composition:
     """Build sweeps that enumerate the finite sites and walk the counts.
 
     A site whose range may grow gets both.
     """
-    lattices = {name: problem.target.discrete[name] for name in sites}
+    lattices = {name: compiled.target.discrete[name] for name in sites}
     finite = {
         name: lattice
         for name, lattice in lattices.items()
@@ -93,51 +97,55 @@ def default_sweeps(problem: Swept, sites: Sequence[str], enumerate_all: bool = F
     }
     sweeps = []
     for size, names in _grouped(finite, lambda lattice: max(lattice.size or 0, 2)).items():
-        low = torch.from_numpy(_per_element(problem, names, lambda lattice: lattice.low))
-        sweeps.append(sweep_of(problem, names, Whole(size, low.to(problem.examples[0])), row=1))
+        low = torch.from_numpy(_per_element(compiled, names, lambda lattice: lattice.low))
+        sweeps.append(sweep_of(compiled, names, Whole(size, low.to(compiled.examples[0])), row=1))
     walked = [name for name, lattice in lattices.items() if name not in finite or lattice.may_grow]
     if leaping := [name for name in walked if lattices[name].has_gaps]:
-        sweeps.append(sweep_of(problem, leaping, Leap(), row=1))
-    return Cycle((*sweeps, *IntegerWalk().sweeps(problem, walked)))
+        sweeps.append(sweep_of(compiled, leaping, Leap(), row=1))
+    return Composition((*sweeps, *IntegerWalk().sweeps(compiled, walked)))
 
 
 def after_sweeps(
-    problem: Problem, sites: Sequence[str], moving: Callable[[tuple[str, ...]], Transition]
+    compiled: CompiledModel, sites: Sequence[str], moving: Callable[[tuple[str, ...]], Transition]
 ) -> Transition:
     """Sweep the discrete ones of ``sites``, and then apply ``moving(rest)``."""
-    discrete = [name for name in sites if name in problem.target.discrete]
+    discrete = [name for name in sites if name in compiled.target.discrete]
     if not (rest := tuple(name for name in sites if name not in discrete)):
-        return default_sweeps(problem, discrete)
-    return Cycle((default_sweeps(problem, discrete), moving(rest))) if discrete else moving(rest)
+        return default_sweeps(compiled, discrete)
+    return (
+        Composition((default_sweeps(compiled, discrete), moving(rest)))
+        if discrete
+        else moving(rest)
+    )
 
 
-def sweep_of(problem: Swept, names: list[str], window: Window, row: int) -> Sweep:
+def sweep_of(compiled: Swept, names: list[str], window: Window, row: int) -> Sweep:
     """Build a sweep of some sites, with their independent elements in groups."""
-    block, device = Block.of(problem.target.unconstrained.spans, names), problem.target.device
+    block, device = Block.of(compiled.target.unconstrained.spans, names), compiled.target.device
     membership, groups = np.full(len(block.columns), -1), None
     if row == 1 and len(membership) > 2:
-        membership, owners = _groups_of(problem, names, block)
+        membership, owners = _groups_of(compiled, names, block)
         if len(owners):
             tensors = [torch.from_numpy(array).to(device) for array in (membership, owners)]
-            groups = Groups(problem.terms, scalar(len(owners)), *tensors)
+            groups = Groups(compiled.terms, scalar(len(owners)), *tensors)
     order = torch.from_numpy(np.argsort(membership >= 0, kind="stable")).to(device)
     singles = scalar(int((membership < 0).sum()))
-    return Sweep(problem.density, block, window, groups, order, singles, row)
+    return Sweep(compiled.density, block, window, groups, order, singles, row)
 
 
-def _groups_of(problem: Swept, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
+def _groups_of(compiled: Swept, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Find a block's independent groups, once for all the transitions that sweep it."""
-    known, key = problem.independent_groups, (block, problem.terms)
+    known, key = compiled.independent_groups, (block, compiled.terms)
     if key not in known:
-        edges = np.cumsum([problem.target.unconstrained.shapes[name].numel() for name in names])
+        edges = np.cumsum([compiled.target.unconstrained.shapes[name].numel() for name in names])
         sites = np.split(np.arange(edges[-1]), edges[:-1])
-        known[key] = find_groups(_probe(problem, names, block), sites)
+        known[key] = find_groups(_probe(compiled, names, block), sites)
     return known[key]
 
 
-def _probe(problem: Swept, names: list[str], block: Block) -> Probe:
-    example, columns = problem.examples[0].numpy(force=True), block.columns
-    continuous = ~problem.target.is_discrete.numpy(force=True)
+def _probe(compiled: Swept, names: list[str], block: Block) -> Probe:
+    example, columns = compiled.examples[0].numpy(force=True), block.columns
+    continuous = ~compiled.target.is_discrete.numpy(force=True)
     random = np.random.default_rng(int(torch.randint(2**62, ())))
 
     def context() -> Callable[[np.ndarray], np.ndarray]:
@@ -145,7 +153,7 @@ def _probe(problem: Swept, names: list[str], block: Block) -> Probe:
 
         def terms(values: np.ndarray) -> np.ndarray:
             position[columns] = values
-            return problem.terms(torch.from_numpy(position).to(problem.target.device)).numpy(
+            return compiled.terms(torch.from_numpy(position).to(compiled.target.device)).numpy(
                 force=True
             )
 
@@ -153,18 +161,18 @@ def _probe(problem: Swept, names: list[str], block: Block) -> Probe:
 
     if continuous[columns].all():
         return Probe(context, example[columns], np.full(len(columns), 2), random)
-    size = _per_element(problem, names, lambda lattice: lattice.size or 0)
-    low = _per_element(problem, names, lambda lattice: lattice.low)
+    size = _per_element(compiled, names, lambda lattice: lattice.size or 0)
+    low = _per_element(compiled, names, lambda lattice: lattice.low)
     return Probe(context, np.where(size, low, example[columns]), np.where(size, size, 4), random)
 
 
-def _lattices(proposal: BaseProposal, problem: Swept, sites: Sequence[str]) -> dict[str, Lattice]:
-    if continuous := [name for name in sites if name not in problem.target.discrete]:
+def _lattices(proposal: BaseProposal, compiled: Swept, sites: Sequence[str]) -> dict[str, Lattice]:
+    if continuous := [name for name in sites if name not in compiled.target.discrete]:
         raise ValueError(
             f"{type(proposal).__name__} moves only discrete sites, and not {listed(continuous)}. "
             "Assign proposals to sites with Blocks."
         )
-    return {name: problem.target.discrete[name] for name in sites}
+    return {name: compiled.target.discrete[name] for name in sites}
 
 
 def _grouped(lattices: dict[str, Lattice], key: Callable[[Lattice], int]) -> dict[int, list[str]]:
@@ -174,6 +182,6 @@ def _grouped(lattices: dict[str, Lattice], key: Callable[[Lattice], int]) -> dic
     return groups
 
 
-def _per_element(problem: Swept, names: list[str], of: Callable[[Lattice], int]) -> np.ndarray:
-    sizes = [problem.target.unconstrained.shapes[name].numel() for name in names]
-    return np.repeat([of(problem.target.discrete[name]) for name in names], sizes)
+def _per_element(compiled: Swept, names: list[str], of: Callable[[Lattice], int]) -> np.ndarray:
+    sizes = [compiled.target.unconstrained.shapes[name].numel() for name in names]
+    return np.repeat([of(compiled.target.discrete[name]) for name in names], sizes)

@@ -50,7 +50,7 @@ class Flow(LearnedProposal):
         self.build = build or _default_flow
 
     def as_distribution(self, scope: Scope) -> FlowProposal:
-        example, problem = scope.example, scope.problem
+        example, compiled = scope.example, scope.compiled
         flow = self.build(len(example))
         if not isinstance(flow, _zuko().lazy.Flow):
             raise ValueError(f"Flow's build must return a zuko.flows.Flow, not {type(flow)}.")
@@ -61,8 +61,8 @@ class Flow(LearnedProposal):
             colour, log_prob = network.colour_in_part, network.log_prob_in_part
         examples = (weights, torch.zeros_like(example)), (weights / 2, torch.ones_like(example))
         functions = FlowFunctions(
-            problem.prepare(colour, *examples),
-            problem.prepare(log_prob, *examples),
+            compiled.prepare(colour, *examples),
+            compiled.prepare(log_prob, *examples),
             network.train,
         )
         student = Student.standard(example, _STUDENT_DF)

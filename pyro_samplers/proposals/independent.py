@@ -37,7 +37,7 @@ class Independent(SiteProposal):
         self.distribution, self.unconstrained = distribution, unconstrained
 
     def _functions(self, scope: Scope) -> SiteFunctions:
-        target, given = scope.problem.target, self.distribution
+        target, given = scope.compiled.target, self.distribution
         whole = target.unconstrained if self.unconstrained else target.constrained
         layout = Layout({n: whole.shapes[n] for n in scope.sites}, whole.dtypes, whole.device)
         if isinstance(given, Mapping):
@@ -105,7 +105,7 @@ class Prior(SiteProposal):
     independent = True
 
     def _functions(self, scope: Scope) -> SiteFunctions:
-        target = scope.problem.target
+        target = scope.compiled.target
         held = [name for name in target.constrained.shapes if name not in scope.sites]
 
         def sample(current: Sites) -> Sites:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import options
 from ..transitions import CrankNicolsonMove, StepSize, Transition
-from ..transitions.sources import StudentProposal
+from ..transitions.independent import StudentProposal
 from ..transitions.student import Student
 from .base import BaseProposal, LearnedProposal, Scope
 

@@ -54,7 +54,7 @@ class RandomWalk(BaseProposal):
             self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
     def transition(self, scope: Scope) -> Transition:
-        position = scope.problem.examples[0]
+        position = scope.compiled.examples[0]
         move = WalkMove.learning(scope.block, position, self.target_accept_prob)
         if self.scale is not None or self.factor is not None:
             metric = as_torch(self._given_metric(scope, len(scope.example)), position.device)
@@ -75,7 +75,7 @@ class RandomWalk(BaseProposal):
             raise ValueError(
                 f"scale names {listed(self.scale)}. Give one for each of {listed(scope.sites)}."
             )
-        shapes = scope.problem.target.unconstrained.shapes
+        shapes = scope.compiled.target.unconstrained.shapes
         parts = [_spread(f"scale[{n!r}]", self.scale[n], tuple(shapes[n])) for n in scope.sites]
         return Diagonal(np.concatenate(parts))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_any_only, tree_map_only
 
-Nest = TypeVar("Nest")
+PyTree = TypeVar("PyTree")
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def trying_autograd() -> Iterator[None]:
         yield
 
 
-def fit_for_autograd(arguments: Nest) -> Nest:
+def fit_for_autograd(arguments: PyTree) -> PyTree:
     """The argument with its tensors from inference mode copied, as autograd refuses them."""
     if not tree_any_only(Tensor, Tensor.is_inference, arguments):
         return arguments

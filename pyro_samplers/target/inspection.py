@@ -10,7 +10,7 @@ from .density import VALUE, guard_everything, log_terms, stand_in_for, weighted
 from .errors import ModelError
 from .membership import contains, is_matrix_form
 from .mistakes import refuse_misshapen_data
-from .scoring import Plan
+from .scoring import Shortcuts
 from .site import Site, pad_right
 from .supports import bounds, elementary, has_own_check, is_users
 
@@ -110,7 +110,7 @@ def _described(constraint: Any) -> str:
     return type(base).__name__.strip("_") if has_own_check(base) else repr(base)
 
 
-def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Plan:
+def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Shortcuts:
     """Compare runs at two points: refuse bad data, and keep the conditions that can change.
 
     Without ``settles`` some latents have the same value at both points.
@@ -152,7 +152,7 @@ def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Pla
 
     is_settled = settled == set(first.conditions)
     guard = None if is_settled else _GuardExcept(frozenset(settled))
-    return Plan(type(site.core), guard, first.stand_in)
+    return Shortcuts(type(site.core), guard, first.stand_in)
 
 
 class _GuardExcept:

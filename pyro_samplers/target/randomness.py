@@ -170,17 +170,17 @@ class _Influence(TorchDispatchMode):
             terms = run()
         return self._has_left_torch or self._is_random(terms)
 
-    def note_leaving(self, nest: Any) -> None:
+    def note_leaving(self, pytree: Any) -> None:
         """Note if a random value leaves torch.
 
         A distribution's own rejection loop does no harm, as its result is followed anyway.
         """
-        if self._is_random(nest):
+        if self._is_random(pytree):
             modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
             self._has_left_torch |= not any(name.startswith(_SAMPLERS) for name in modules)
 
-    def _is_random(self, nest: Any) -> bool:
-        return any(storage in self._random for storage in _storages(nest))
+    def _is_random(self, pytree: Any) -> bool:
+        return any(storage in self._random for storage in _storages(pytree))
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -208,6 +208,6 @@ class _Exports(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def _storages(nest: Any) -> list[Any]:
-    tensors = [leaf for leaf in tree_leaves(nest) if isinstance(leaf, Tensor)]
+def _storages(pytree: Any) -> list[Any]:
+    tensors = [leaf for leaf in tree_leaves(pytree) if isinstance(leaf, Tensor)]
     return [tensor.untyped_storage() for tensor in tensors if tensor.layout is torch.strided]

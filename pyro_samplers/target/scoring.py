@@ -14,7 +14,7 @@ from .program import Program
 from .site import Site
 
 
-class Plan(NamedTuple):
+class Shortcuts(NamedTuple):
     """The shortcuts that are safe at one site, as long as its distribution keeps its type."""
 
     kind: type
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     stand_in: Tensor | None  #: for masked data
 
 
-def site_terms(site: Site, plan: Plan | None) -> Tensor:
+def site_terms(site: Site, plan: Shortcuts | None) -> Tensor:
     """A site's ``log_terms``, with every condition tested unless a plan says otherwise."""
     if plan is None or plan.kind is not type(site.core):
         return log_terms(site, guard_everything)

@@ -20,7 +20,7 @@ from .latent import Latent, observed_half, repeated_site
 from .mistakes import naming_mistakes, refuse_empty_plate, refuse_half_precision
 from .program import Program
 from .randomness import Seeding, refuse_hidden_draws
-from .scoring import Plan, Score
+from .scoring import Score, Shortcuts
 from .site import Site
 from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .supports import is_users
@@ -30,7 +30,7 @@ _ATTEMPTS = 100
 
 class Survey(NamedTuple):
     latents: dict[str, Latent]
-    plans: dict[str, Plan]
+    plans: dict[str, Shortcuts]
     prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
     program: Program  #: to run from now on
     seeding: Seeding

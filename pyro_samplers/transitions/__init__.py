@@ -4,8 +4,8 @@
 """
 
 from .batch import step_batch
-from .compose import Cycle, Switch
-from .langevin import KineticLangevin
+from .compose import Composition, RandomScan
+from .ghmc import GeneralisedHMC
 from .mala import MALA
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, ForeignMove, Move, WalkMove
@@ -25,7 +25,7 @@ from .state import (
 )
 from .step_size import StepSize
 from .unadjusted import UnadjustedLangevin
-from .within import Conditional, Within
+from .within import Conditional, WithinGibbs
 
 __all__ = [
     "MALA",
@@ -37,11 +37,11 @@ __all__ = [
     "Block",
     "Conditional",
     "CrankNicolsonMove",
-    "Cycle",
+    "Composition",
     "Density",
     "ForeignMove",
     "Interleaved",
-    "KineticLangevin",
+    "GeneralisedHMC",
     "Metropolis",
     "Move",
     "NoUTurn",
@@ -49,11 +49,11 @@ __all__ = [
     "State",
     "Stats",
     "StepSize",
-    "Switch",
+    "RandomScan",
     "Transition",
     "UnadjustedLangevin",
     "WalkMove",
-    "Within",
+    "WithinGibbs",
     "scalar",
     "step_batch",
 ]

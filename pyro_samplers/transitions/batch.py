@@ -9,9 +9,9 @@ from .state import State, Stats, Transition, advance
 def step_batch(transition: Transition, states: State, count: int = 1) -> tuple[State, Stats]:
     """Make ``count`` steps from each row of ``states``, each chain with noise of its own.
 
-    The transition's density must suit ``torch.vmap``: one of a ``Problem`` on the torch back end,
-    or one that takes its gradient by ``torch.func``. What the transition learns is dropped. The
-    statistics are sums over the steps, with a row for each chain.
+    The transition's density must suit ``torch.vmap``: one of a ``CompiledModel`` on the torch
+    back end, or one that takes its gradient by ``torch.func``. What the transition learns is
+    dropped. The statistics are sums over the steps, with a row for each chain.
     """
 
     def steps(transition: Transition, state: State) -> tuple[State, Stats]:

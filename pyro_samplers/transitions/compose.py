@@ -24,20 +24,20 @@ def draw_index(weights: Tensor, like: Tensor) -> Tensor:
     return (torch.rand_like(like) >= weights.cumsum(0)[:-1]).sum()
 
 
-class Cycle(NamedTuple):
+class Composition(NamedTuple):
     """A composition of transitions, which applies each part in turn."""
 
     parts: tuple[Transition, ...]
 
-    def step(self, state: State) -> tuple[Cycle, State, Stats]:
+    def step(self, state: State) -> tuple[Composition, State, Stats]:
         parts, stats = [], Stats()
         for part in self.parts:
             part, state, stats = advance((part, state, stats))
             parts.append(part)
-        return Cycle(tuple(parts)), state, stats
+        return Composition(tuple(parts)), state, stats
 
 
-class Switch(NamedTuple):
+class RandomScan(NamedTuple):
     """A mixture of transitions, which applies one part picked at random.
 
     Learned weights follow how far each part moves the chain.
@@ -51,14 +51,14 @@ class Switch(NamedTuple):
     uses: Tensor
 
     @staticmethod
-    def of(parts: tuple[Transition, ...], weights: Any, position: Tensor) -> Switch:
+    def of(parts: tuple[Transition, ...], weights: Any, position: Tensor) -> RandomScan:
         """Build the mixture. Warm-up learns the ``weights`` if they are None."""
         given = position.new_tensor([1.0] * len(parts) if weights is None else weights)
         unused = torch.zeros_like(given)
         scale = torch.ones_like(position)
-        return Switch(parts, given / given.sum(), weights is None, scale, unused, unused)
+        return RandomScan(parts, given / given.sum(), weights is None, scale, unused, unused)
 
-    def step(self, state: State) -> tuple[Switch, State, Stats]:
+    def step(self, state: State) -> tuple[RandomScan, State, Stats]:
         index = draw_index(self.weights, state.log_density)
         if known(self.uses[0].isinf()):  # frozen, so only the part itself has work to do
             parts, chosen = list(self.parts), int(index)
@@ -73,19 +73,19 @@ class Switch(NamedTuple):
         travel, uses = self.travel + picked * jump, self.uses + picked
         return self._replace(parts=tuple(parts), travel=travel, uses=uses), moved, stats
 
-    def fitted(self, fit: Fit) -> Switch:
+    def fitted(self, fit: Fit) -> RandomScan:
         scale = np.ones(len(self.scale))
         scale[slice(None) if fit.columns is None else fit.columns] = fit.metric.scale
         return self._replace(scale=self.scale.new_tensor(scale))
 
-    def evened(self) -> Switch:
+    def evened(self) -> RandomScan:
         """Give the parts equal weights, so that a short trial meets every one."""
         return self._replace(weights=torch.full_like(self.weights, 1 / len(self.parts)))
 
-    def frozen(self) -> Switch:
+    def frozen(self) -> RandomScan:
         return self._replace(uses=self.uses + NEVER)
 
-    def tuned(self, trace: Any) -> Switch:
+    def tuned(self, trace: Any) -> RandomScan:
         if not self.learns:
             return self
         reach = self.travel.numpy(force=True) / np.maximum(self.uses.numpy(force=True), 1) + 1e-300

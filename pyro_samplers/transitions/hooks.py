@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ..geometry import Fit
-from .state import Nest, map_parts, parts_of
-from .within import Within
+from .state import PyTree, map_parts, parts_of
+from .within import WithinGibbs
 
 
 @runtime_checkable
@@ -35,26 +35,30 @@ class Freezable(Protocol):
         """Stop adapting."""
 
 
-def has_part(nest: Any, kind: Any) -> bool:
-    return any(True for _ in parts_of(nest, kind))
+def has_part(pytree: Any, kind: Any) -> bool:
+    return any(True for _ in parts_of(pytree, kind))
 
 
-def fitted(nest: Nest, fit: Fit) -> Nest:
+def fitted(pytree: PyTree, fit: Fit) -> PyTree:
     """A part that moves one block is given the fit of that block alone."""
-    if not isinstance(nest, tuple):
-        return nest
-    inner = fit.restricted(nest.conditional.block.columns) if isinstance(nest, Within) else fit
-    rebuilt: Any = tuple.__new__(type(nest), [fitted(part, inner) for part in nest])
-    return rebuilt.fitted(fit) if issubclass(type(nest), Fittable) else rebuilt
+    if not isinstance(pytree, tuple):
+        return pytree
+    inner = (
+        fit.restricted(pytree.conditional.block.columns) if isinstance(pytree, WithinGibbs) else fit
+    )
+    rebuilt: Any = tuple.__new__(type(pytree), [fitted(part, inner) for part in pytree])
+    return rebuilt.fitted(fit) if issubclass(type(pytree), Fittable) else rebuilt
 
 
-def trained(nest: Nest, positions: np.ndarray, steps: int, random: np.random.Generator) -> Nest:
-    return map_parts(nest, Trainable, lambda part: part.trained(positions, steps, random))
+def trained(
+    pytree: PyTree, positions: np.ndarray, steps: int, random: np.random.Generator
+) -> PyTree:
+    return map_parts(pytree, Trainable, lambda part: part.trained(positions, steps, random))
 
 
-def tuned(nest: Nest, trace: Any) -> Nest:
-    return map_parts(nest, Tunable, lambda part: part.tuned(trace))
+def tuned(pytree: PyTree, trace: Any) -> PyTree:
+    return map_parts(pytree, Tunable, lambda part: part.tuned(trace))
 
 
-def frozen(nest: Nest) -> Nest:
-    return map_parts(nest, Freezable, lambda part: part.frozen())
+def frozen(pytree: PyTree) -> PyTree:
+    return map_parts(pytree, Freezable, lambda part: part.frozen())

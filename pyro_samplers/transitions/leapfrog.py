@@ -13,7 +13,7 @@ from ..geometry import Metric
 from .state import ONE, ZERO, Density, State
 
 DIVERGENT_ENERGY = 1000.0
-_MOST_STRAIN = 4.0
+_MAX_ERROR = 4.0
 _GENTLE_KICK = 0.4
 
 
@@ -24,7 +24,7 @@ class Trajectory(NamedTuple):
     momentum: Tensor
     log_ratio: Tensor  #: of the Metropolis test
     evaluations: Tensor
-    strained: Tensor  #: it was abandoned, as its steps were too long
+    is_unstable: Tensor  #: it was abandoned, as its steps were too long
     gentle: Tensor  #: no step changed the momentum much, so shorter ones would do no better
 
 
@@ -76,12 +76,16 @@ class Dynamics(NamedTuple):
         return Phase(point, halfway + epsilon / 2 * force, force)
 
     def leapfrog(
-        self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, most_strain: Tensor
+        self,
+        start: State,
+        momentum: Tensor,
+        epsilon: Tensor,
+        steps: Tensor,
+        max_error: Tensor,
     ) -> Trajectory:
-        """Take ``steps`` leapfrog steps, or fewer if they diverge or exceed ``most_strain``.
+        """Take ``steps`` leapfrog steps, or fewer if they diverge or exceed ``max_error``.
 
-        The strain is the range of ε² |force|² / 8 along the way.
-
+        That limits the range of ε² |force|² / 8 along the way, and marks the trajectory unstable.
         For a Gaussian that is the error in energy. Unlike that error it ignores jumps in the
         density, which no shorter step would cure.
         """
@@ -91,9 +95,9 @@ class Dynamics(NamedTuple):
             size = phase.force.square().sum()
             return _Leap(phase, last.least.minimum(size), last.most.maximum(size), last.leaps + 1)
 
-        def strained(last: _Leap) -> Tensor:
+        def is_unstable(last: _Leap) -> Tensor:
             # To compare with a scalar on the host, vmap may wait to copy it to the device.
-            return epsilon**2 / 8 * (last.most - last.least) - most_strain > 0
+            return epsilon**2 / 8 * (last.most - last.least) - max_error > 0
 
         first = self.at(start, momentum)
         size, energy = first.force.square().sum(), first.energy()
@@ -102,16 +106,16 @@ class Dynamics(NamedTuple):
             steps,
             leap,
             _Leap(first, size, size, ZERO),
-            until=lambda last: (last.phase.point.log_density < hopeless) | strained(last),
+            until=lambda last: (last.phase.point.log_density < hopeless) | is_unstable(last),
         )
         end, log_ratio = last.phase, energy - last.phase.energy()
         gentle = is_gentle(epsilon, last.most)
-        return Trajectory(end.point, end.momentum, log_ratio, last.leaps, strained(last), gentle)
+        return Trajectory(end.point, end.momentum, log_ratio, last.leaps, is_unstable(last), gentle)
 
-    def refined(
+    def with_step_halving(
         self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, max_steps: Tensor
     ) -> tuple[Trajectory, Tensor]:
-        """Halve the step until the trajectory is not strained. Also returns the splits of a step.
+        """Halve the step until the trajectory is stable. Also returns the splits of a step.
 
         The move is reversible only if the way back would stop at the same step, so it is refused
         otherwise (as in Bou-Rabee, Carpenter, Kleppe and Liu, arXiv:2506.18746).
@@ -122,19 +126,22 @@ class Dynamics(NamedTuple):
         ) -> tuple[Trajectory, Tensor]:
             def attempt(carry: tuple[Trajectory, Tensor]) -> tuple[Trajectory, Tensor]:
                 spent, splits = carry[0].evaluations, 2 * carry[1]
-                most_strain = torch.where(2 * splits * steps > max_steps, math.inf, _MOST_STRAIN)
-                path = self.leapfrog(start, momentum, epsilon / splits, steps * splits, most_strain)
+                max_error = torch.where(2 * splits * steps > max_steps, math.inf, _MAX_ERROR)
+                path = self.leapfrog(start, momentum, epsilon / splits, steps * splits, max_error)
                 return path._replace(evaluations=path.evaluations + spent), splits
 
             untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0, ONE > 0), ONE / 2
             passes = (splits_below > 1) * max_steps
             return repeat(
-                passes, attempt, untried, lambda c: ~c[0].strained | (2 * c[1] - splits_below >= 0)
+                passes,
+                attempt,
+                untried,
+                lambda c: ~c[0].is_unstable | (2 * c[1] - splits_below >= 0),
             )
 
         there, splits = search(start, momentum, 2 * max_steps)
         plausible = there.log_ratio > -DIVERGENT_ENERGY
         back, _ = search(there.end, -there.momentum, splits * plausible)
-        log_ratio = torch.where(back.strained, there.log_ratio, -math.inf)
+        log_ratio = torch.where(back.is_unstable, there.log_ratio, -math.inf)
         evaluations = there.evaluations + back.evaluations
         return there._replace(log_ratio=log_ratio, evaluations=evaluations), splits

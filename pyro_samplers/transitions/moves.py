@@ -135,17 +135,17 @@ class CrankNicolsonMove(NamedTuple):
 
 
 class ForeignMove(NamedTuple):
-    """A proposal given as functions of flat points: values if ``own_scale``, else positions."""
+    """A user's proposal, on flat values if ``is_constrained`` and else on positions."""
 
     draw: Callable[[Tensor], Tensor]  # gives a position, NaN if outside the support
     log_prob: Callable[[Tensor, Tensor], Tensor] | None  # None if symmetric
-    own_scale: bool
+    is_constrained: bool
 
     def propose(self, state: State) -> Tensor:
         return self.draw(self._point(state))
 
     def log_density(self, proposed: State, current: State) -> Tensor:
-        log_jacobian = proposed.log_jacobian if self.own_scale else ZERO
+        log_jacobian = proposed.log_jacobian if self.is_constrained else ZERO
         if self.log_prob is None:
             return log_jacobian
         return self.log_prob(self._point(proposed), self._point(current)) + log_jacobian
@@ -154,4 +154,4 @@ class ForeignMove(NamedTuple):
         return self
 
     def _point(self, state: State) -> Tensor:
-        return state.values if self.own_scale else state.position
+        return state.values if self.is_constrained else state.position

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from .sources import Source
-from .state import Density, Nest, State, Terms, map_parts
+from .independent import IndependentProposal
+from .state import Density, PyTree, State, Terms, map_parts
 
 
 class Start(Protocol):
@@ -28,10 +28,10 @@ class PriorStart(NamedTuple):
         return self.density(state.position)
 
 
-class SourceStart(NamedTuple):
+class ProposalStart(NamedTuple):
     """An independent proposal as the start of a path. It has no gradient."""
 
-    source: Source
+    source: IndependentProposal
     reference: State
 
     def __call__(self, state: State) -> State:
@@ -77,6 +77,6 @@ class PathTerms(NamedTuple):
         return torch.cat(parts)
 
 
-def at_beta(nest: Nest, beta: Tensor) -> Nest:
+def at_beta(pytree: PyTree, beta: Tensor) -> PyTree:
     """Move each tempered density in a transition to another inverse temperature."""
-    return map_parts(nest, Path | PathTerms, lambda part: part._replace(beta=beta))
+    return map_parts(pytree, Path | PathTerms, lambda part: part._replace(beta=beta))

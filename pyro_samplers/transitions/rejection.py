@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import repeat
-from .sources import Importance, Weighted
+from .independent import Importance, Weighted
 from .state import ONE, ZERO, State, Stats, select
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..compiler import known, map_leaves
 
-Nest = TypeVar("Nest")
+PyTree = TypeVar("PyTree")
 
 
 def scalar(value: float) -> Tensor:
@@ -123,7 +123,7 @@ def acceptance_of(log_ratio: Tensor) -> Tensor:
     return log_ratio.clamp(max=0).exp().nan_to_num(0.0)
 
 
-def choose(probability: Tensor, this: Nest, otherwise: Nest) -> Nest:
+def choose(probability: Tensor, this: PyTree, otherwise: PyTree) -> PyTree:
     """Return ``this`` with the given probability, and ``otherwise`` if not.
 
     Both are tensors or nested tuples of them, such as a ``State``.
@@ -131,25 +131,25 @@ def choose(probability: Tensor, this: Nest, otherwise: Nest) -> Nest:
     return select(torch.rand_like(probability) < probability, this, otherwise)
 
 
-def select(condition: Tensor, this: Nest, otherwise: Nest) -> Nest:
+def select(condition: Tensor, this: PyTree, otherwise: PyTree) -> PyTree:
     """Return ``this`` if the condition holds and ``otherwise`` if not, tensor by tensor."""
     if not condition.dim() and (holds := known(condition)) is not None:
         return this if holds else otherwise
     return map_leaves(lambda a, b: torch.where(condition, a, b), this, otherwise)
 
 
-def parts_of(nest: Any, kind: type[Nest] | UnionType) -> Iterator[Nest]:
+def parts_of(pytree: Any, kind: type[PyTree] | UnionType) -> Iterator[PyTree]:
     """The parts of a transition that are of one type."""
-    if issubclass(type(nest), kind):  # which, unlike isinstance, is cached for a protocol
-        yield cast(Nest, nest)
-    elif isinstance(nest, tuple):
-        for part in nest:
+    if issubclass(type(pytree), kind):  # which, unlike isinstance, is cached for a protocol
+        yield cast(PyTree, pytree)
+    elif isinstance(pytree, tuple):
+        for part in pytree:
             yield from parts_of(part, kind)
 
 
-def map_parts(nest: Nest, kind: Any, change: Callable[[Any], Any]) -> Nest:
+def map_parts(pytree: PyTree, kind: Any, change: Callable[[Any], Any]) -> PyTree:
     """The transition with each part of one type changed, innermost first."""
-    if not isinstance(nest, tuple):
-        return nest
-    rebuilt: Any = tuple.__new__(type(nest), [map_parts(part, kind, change) for part in nest])
-    return change(rebuilt) if issubclass(type(nest), kind) else rebuilt
+    if not isinstance(pytree, tuple):
+        return pytree
+    rebuilt: Any = tuple.__new__(type(pytree), [map_parts(part, kind, change) for part in pytree])
+    return change(rebuilt) if issubclass(type(pytree), kind) else rebuilt

@@ -13,7 +13,7 @@ from ..geometry import Metric
 from .state import ONE, ZERO, State, Stats, select
 
 
-class Estimate(NamedTuple):
+class GradientEstimate(NamedTuple):
     """An unbiased estimate of the density and its gradient, from rows drawn with replacement.
 
     With an anchor a, the gradient is ∇log p(a) + g(x) - g(a) for one minibatch's g, so its noise
@@ -42,11 +42,11 @@ class StochasticLangevin(NamedTuple):
     Only a step to zero density is refused.
     """
 
-    estimate: Estimate
+    estimate: GradientEstimate
     metric: Metric
     step_size: Tensor
     schedule: Callable[[Tensor], Tensor] | None
-    strain: Tensor  #: for each whitened coordinate, the sum of h g² / 2 since warm-up
+    energy_error: Tensor  #: for each whitened coordinate, the sum of h g² / 2 since warm-up
     steps: Tensor = ZERO  #: since warm-up
     is_warm: Tensor = ZERO
 
@@ -56,15 +56,15 @@ class StochasticLangevin(NamedTuple):
         move = h * force + (2 * h).sqrt() * torch.randn_like(force)
         end = self.estimate(state.position + self.metric.colour(move))
         possible = (end.log_density.abs() < math.inf) & (h > 0)
-        strain = self.strain + self.is_warm * h / 2 * force.square()
-        moved = self._replace(strain=strain, steps=self.steps + self.is_warm)
+        energy_error = self.energy_error + self.is_warm * h / 2 * force.square()
+        moved = self._replace(energy_error=energy_error, steps=self.steps + self.is_warm)
         stats = Stats(ONE, possible.double(), ONE, (~possible).double())
         return moved, select(possible, end, state), stats
 
     def frozen(self) -> StochasticLangevin:
-        return self._replace(strain=torch.zeros_like(self.strain), is_warm=ONE)
+        return self._replace(energy_error=torch.zeros_like(self.energy_error), is_warm=ONE)
 
     @property
     def excess_variance(self) -> float:
         """The largest share by which the step and the noise widen a Gaussian's variance."""
-        return float(self.strain.max() / self.steps.clamp(min=1))
+        return float(self.energy_error.max() / self.steps.clamp(min=1))

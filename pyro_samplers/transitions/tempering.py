@@ -62,7 +62,7 @@ class Reference(NamedTuple):
         return state._replace(log_density=self.log_density(x), gradient=gradient)
 
 
-class Rung(NamedTuple):
+class Replica(NamedTuple):
     """One replica's moves on p^β q^(1-β), and the metric that suits them if p is Gaussian."""
 
     density: Density
@@ -169,7 +169,9 @@ class Ladder(NamedTuple):
             state, beta, epsilon = row
             # At β = 0 the target only says where the support is, which has no fresh integers.
             state = select((beta == 0) & (fresh.log_density > -math.inf), fresh, state)
-            return None, Rung(self.density, self.reference, beta).moved(state, epsilon, self.sweeps)
+            return None, Replica(self.density, self.reference, beta).moved(
+                state, epsilon, self.sweeps
+            )
 
         return scan_rows(move, None, (self.replicas, self.betas[1:], self.epsilons.value))[1]
 

@@ -44,11 +44,11 @@ class UnadjustedLangevin(NamedTuple):
 
     def tuned(self, trace: Any) -> UnadjustedLangevin:
         totals = Stats(*[column.sum() for column in trace.stats])
-        if self.learns and self.strays(totals, tolerance=2):
+        if self.learns and self.is_off_target(totals, tolerance=2):
             return self._replace(epsilon=0.7 * self.epsilon)
         return self
 
-    def strays(self, totals: Stats, tolerance: float) -> bool:
+    def is_off_target(self, totals: Stats, tolerance: float) -> bool:
         """Whether a test would have refused more steps than a Gaussian's, at the step aimed at."""
         spread = math.sqrt(len(self.metric[0])) * (2 * STEP_TIMES_CURVATURE) ** 1.5 / 4
         gaussian = math.erf(spread / math.sqrt(8))

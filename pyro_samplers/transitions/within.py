@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .moves import Block
-from .state import ONE, Density, Nest, State, Stats, map_parts
+from .state import ONE, Density, PyTree, State, Stats, map_parts
 
 
 class Conditional(NamedTuple):
@@ -23,12 +23,12 @@ class Conditional(NamedTuple):
         return state._replace(position=part, gradient=gradient)
 
 
-def given(nest: Nest, position: Tensor) -> Nest:
+def given(pytree: PyTree, position: Tensor) -> PyTree:
     """Hold the other coordinates of each conditional density at a position."""
-    return map_parts(nest, Conditional, lambda part: part._replace(position=position))
+    return map_parts(pytree, Conditional, lambda part: part._replace(position=position))
 
 
-class Within(NamedTuple):
+class WithinGibbs(NamedTuple):
     """A transition of one block of coordinates, given the others.
 
     ``inner`` is built on ``conditional``, and sees a state of the block alone.
@@ -37,14 +37,14 @@ class Within(NamedTuple):
     conditional: Conditional
     inner: Any
 
-    def step(self, state: State) -> tuple[Within, State, Stats]:
+    def step(self, state: State) -> tuple[WithinGibbs, State, Stats]:
         within, moved, stats = self.step_with_gradient(state)
         return within, moved._replace(gradient=state.gradient), stats
 
-    def step_with_gradient(self, state: State) -> tuple[Within, State, Stats]:
+    def step_with_gradient(self, state: State) -> tuple[WithinGibbs, State, Stats]:
         """Take a step, and leave the block's own gradient in the new state."""
         conditional, inner = given(self, state.position)
         # Other blocks have moved, so the gradient is found anew.
         inner, part, stats = inner.step(conditional(conditional.block.take(state.position)))
         moved = part._replace(position=conditional.block.put(state.position, part.position))
-        return Within(conditional, inner), moved, stats.plus(Stats(evaluations=ONE))
+        return WithinGibbs(conditional, inner), moved, stats.plus(Stats(evaluations=ONE))

@@ -1,4 +1,4 @@
-"""Opens the mixtures in a model, so that each component can be climbed by itself.
+"""Opens the mixtures in a model, so that each component can be optimised by itself.
 
 In many dimensions a wide component's tail hides a narrow one: outside a small ball, the narrow one
 changes neither the density nor its gradient, even in the last digit. But the model computes it.
@@ -20,34 +20,34 @@ from ..chains.runner import Runner
 from ..compiler import NotCompilable
 from ..geometry import unit_metric
 from ..transitions import Density, State, scalar
-from .search import climb_from, continuous_block
+from .search import continuous_block, maximise_from
 
 _SUMS = torch.logsumexp, Tensor.logsumexp, torch.special.logsumexp
 _PAIRS = torch.logaddexp, Tensor.logaddexp
 _MOST_CHOICES = 64
-_EVALUATIONS = 200, 30  # for each climb: native, and through torch
+_EVALUATIONS = 200, 30  # for each start: native, and through torch
 
 
 def component_peaks(runner: Runner, start: Tensor) -> np.ndarray:
     """One in each row. There are none unless the model has a mixture and a gradient."""
-    problem = runner.problem
+    compiled = runner.compiled
     none = np.empty((0, len(start)))
-    if problem.with_gradient is None:
+    if compiled.with_gradient is None:
         return none
-    plain = problem.in_torch(with_gradient=True)
+    plain = compiled.in_torch(with_gradient=True)
     with _OneComponent(scalar(0)) as mixtures:
         plain(start)
     if mixtures.choices == 1:
         return none
     try:
-        density = problem.prepare(partial(_opened, plain), (start, scalar(0)))
+        density = compiled.prepare(partial(_opened, plain), (start, scalar(0)))
     except NotCompilable:
         return none
-    metric = unit_metric(np.ones(len(continuous_block(problem.target).columns)))
-    evaluations, starts = _EVALUATIONS[not problem.native], start.numpy(force=True)[None]
+    metric = unit_metric(np.ones(len(continuous_block(compiled.target).columns)))
+    evaluations, starts = _EVALUATIONS[not compiled.native], start.numpy(force=True)[None]
     components = (_Component(density, scalar(choice)) for choice in range(mixtures.choices))
     return np.concatenate(
-        [climb_from(runner, c, metric, starts, evaluations)[0] for c in components]
+        [maximise_from(runner, c, metric, starts, evaluations)[0] for c in components]
     )
 
 

@@ -16,7 +16,7 @@ EVALUATIONS_PER_START, EVALUATIONS_WITHOUT_GRADIENT = 100, 25
 MOST_ITERATIONS, PATIENCE = 16, 5
 NEGLIGIBLE_LOG_MASS = 5.0
 WIDER_PEAK = 5.0  # in log density; a peak that is this much lower may yet hold more mass
-NEARBY_PEAK = 200.0  # in log density; a lower start has most likely not finished climbing
+NEARBY_PEAK = 200.0  # in log density; a lower start has most likely not converged
 OUTLYING_DISTANCE, MOST_OUTLYING = 8.0, 8  # in standard deviations, and in coordinates
 
 # Slow windows, which estimate the mass matrix.

@@ -19,12 +19,12 @@ from ..transitions import (
     Block,
     Conditional,
     Density,
-    KineticLangevin,
+    GeneralisedHMC,
     State,
     Stats,
     StepSize,
     Transition,
-    Within,
+    WithinGibbs,
     hooks,
     scalar,
 )
@@ -36,7 +36,7 @@ class Alternating(NamedTuple):
     """Sweeps, and then a move of the continuous block that leaves its gradient in the state."""
 
     sweeps: Transition
-    within: Within
+    within: WithinGibbs
 
     def step(self, state: State) -> tuple[Alternating, State, Stats]:
         sweeps, state, swept = self.sweeps.step(state._replace(gradient=state.position[:0]))
@@ -70,7 +70,7 @@ class Explorer(NamedTuple):
             mover = Alternating(hooks.tuned(sweeps, None), within._replace(inner=mover))
         return chain._replace(transition=mover)
 
-    def new_mover(self, chain: ChainState, metric: Metric) -> KineticLangevin | ProbingWalk:
+    def new_mover(self, chain: ChainState, metric: Metric) -> GeneralisedHMC | ProbingWalk:
         """One with short trajectories, for the initial windows."""
         size, position = self.size, chain.state.position
         metric = as_torch(metric, position.device)
@@ -81,7 +81,7 @@ class Explorer(NamedTuple):
             return ProbingWalk(density, metric, epsilon, moves)
         epsilon = StepSize.seeking(size**-0.25, constants.INITIAL_ACCEPTANCE)
         steps = scalar(constants.INITIAL_LEAPFROG_STEPS)
-        return KineticLangevin(density, metric, epsilon, position.new_zeros(size), steps)
+        return GeneralisedHMC(density, metric, epsilon, position.new_zeros(size), steps)
 
     def state_at(self, chain: ChainState, part: Tensor) -> State:
         """The state with the block at ``part``, and the rest where the chain is."""
@@ -105,8 +105,8 @@ def start_exploring(
     state = runner.evaluate(density, position)
     explorer = Explorer(density, len(state.gradient) > 0, Block(((0, len(position)),)), None)
     if sweeps and block:
-        is_discrete = runner.problem.target.is_discrete.numpy(force=True)
+        is_discrete = runner.compiled.target.is_discrete.numpy(force=True)
         explorer = explorer._replace(block=block, is_discrete=is_discrete)
-        within = Within(Conditional(density, block, position), None)
+        within = WithinGibbs(Conditional(density, block, position), None)
         chain = chain._replace(transition=Alternating(sweeps, within))
     return explorer.moved_to(chain, state).noting(explorer=explorer)

@@ -11,7 +11,16 @@ from torch import Tensor
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Fit, as_torch
-from ..transitions import Block, Cycle, Density, Metropolis, StepSize, Transition, WalkMove, hooks
+from ..transitions import (
+    Block,
+    Composition,
+    Density,
+    Metropolis,
+    StepSize,
+    Transition,
+    WalkMove,
+    hooks,
+)
 from ..transitions.modes import Mode, ModeJump
 from .adaptation import run_window
 from .mixing import worst_autocorrelation_time
@@ -35,12 +44,12 @@ def _train(
     """Until the flow is good, a walk and jumps between modes help the chain along."""
     explored, density, modes = estimate_of(chain), config.density, list[Mode]()
     fit, position = explored, chain.state.position
-    if fit.columns is None:  # discrete sites cannot climb
+    if fit.columns is None:  # discrete sites cannot be optimised
         search = ModeSearch(runner, chain, config.explored, config.steps, fit)
         search.look_widely(starts.numpy(force=True))
-        chain, fit, modes = search.chain, search.home, search.modes
+        chain, fit, modes = search.chain, search.current_mode, search.modes
         position = position.new_tensor(fit.positions[-1])
-    cycle = Cycle((hooks.fitted(transition, fit), *_aids(density, position, fit, modes)))
+    cycle = Composition((hooks.fitted(transition, fit), *_aids(density, position, fit, modes)))
     chain = chain._replace(transition=cycle, state=density(position))
     count, seen = min(max(config.steps, 50), _MOST_DRAWS), []
     for multiple in _WINDOWS:

@@ -1,4 +1,4 @@
-"""The hot end of a tempering ladder, and the spacing of its rungs."""
+"""The hot end of a tempering ladder, and the spacing of its temperatures."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..transitions.tempering import Ladder, Reference
 from .search import continuous_block
 
 _LENGTHS = (8, 16, 32, 64)  # few, because each is compiled apart
-_WIDENING = 8.0, 30.0  # of a mode, at least and at most; a vaguer prior would waste rungs
+_WIDENING = 8.0, 30.0  # of a mode, at least and at most; a vaguer prior wastes replicas
 _FLAT = 1e9  # a scale on which a Gaussian is uniform over any finite support
 
 

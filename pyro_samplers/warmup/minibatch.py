@@ -13,12 +13,12 @@ from ..compiler import scan
 from ..geometry import as_numpy, as_torch
 from ..transitions import Density, scalar
 from ..transitions.state import ZERO
-from ..transitions.stochastic import Estimate, StochasticLangevin
+from ..transitions.stochastic import GradientEstimate, StochasticLangevin
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .adaptation import Stage
-from .climb import climb_each
 from .constants import INITIAL_DRAWS_PER_STEP
 from .explorer import start_exploring
+from .lbfgs import maximise_each
 from .multistart import multistart
 from .schedule import Schedule, WarmupConfig, tuning
 from .windows import InitialWindows, SlowWindows, estimate_of
@@ -59,7 +59,7 @@ def _to_all_rows(runner: Runner, chain: ChainState, whole: Density) -> ChainStat
     """The sample's posterior has about the right shape, but lies many of its widths away."""
     position = chain.state.position
     metric = as_torch(estimate_of(chain).metric, position.device)
-    peaks, _ = runner.call(climb_each, whole, metric, position[None], scalar(200))
+    peaks, _ = runner.call(maximise_each, whole, metric, position[None], scalar(200))
     chain = chain._replace(
         transition=chain.transition._replace(density=whole), state=whole(peaks[0])
     )
@@ -96,7 +96,7 @@ def _choose_step_size(runner: Runner, chain: ChainState, learns_metric: bool) ->
     return chain._replace(transition=sgld._replace(step_size=scalar(step_size)))
 
 
-def _gradients_at(estimate: Estimate, positions: Tensor) -> Tensor:
+def _gradients_at(estimate: GradientEstimate, positions: Tensor) -> Tensor:
     def probe(row: Tensor) -> tuple[Tensor, Tensor]:
         return row + 1, estimate(positions[row.long()[None]][0]).gradient
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..diagnostics.estimator import Columns, autocorrelation_time, estimate, normal_scores
+from ..diagnostics.estimator import Estimator, autocorrelation_time, estimate, normal_scores
 
 
 def worst_autocorrelation_time(positions: np.ndarray, may_rest: np.ndarray | bool = False) -> float:
@@ -18,7 +18,7 @@ def worst_autocorrelation_time(positions: np.ndarray, may_rest: np.ndarray | boo
     # The worst of many columns has so much correlation by chance. An estimate is 1/count too low.
     noise = math.sqrt(math.log(2 + moving.sum()) / count) - 1 / count
 
-    def longer_time(columns: Columns) -> np.ndarray:
+    def longer_time(columns: Estimator) -> np.ndarray:
         scores, _ = normal_scores(columns.draws)
         series = np.concatenate([scores, np.abs(scores)])
         of_location, of_spread = autocorrelation_time(series, noise).reshape(2, -1)

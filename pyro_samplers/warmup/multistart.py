@@ -14,9 +14,9 @@ from ..geometry import Dense, Fit, Metric, as_torch, unit_metric
 from ..transitions import scalar
 from . import constants
 from .adaptation import run_stages
-from .climb import climb_each
 from .differences import Differenced
 from .explorer import Explorer
+from .lbfgs import maximise_each
 from .windows import InitialWindows, estimate_of
 
 
@@ -126,5 +126,5 @@ class _Optimiser:
         if not self._explorer.has_gradient:
             density = Differenced(density, metric, scalar(difference))
         arguments = self._starts.new_tensor(starts), scalar(evaluations)
-        peaks, log_densities = self._runner.call(climb_each, density, metric, *arguments)
+        peaks, log_densities = self._runner.call(maximise_each, density, metric, *arguments)
         return peaks.numpy(force=True), log_densities.numpy(force=True)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.problem import Problem
+from ..chains.compiled_model import CompiledModel
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..transitions import Block, Density, State, Transition, hooks
@@ -29,7 +29,7 @@ Schedule = tuple[Stage, ...]
 class WarmupConfig(NamedTuple):
     """What one chain's schedule is made from."""
 
-    problem: Problem
+    compiled: CompiledModel
     steps: int
     density: Density  #: that of the chain's own transition
     sweeps: Transition | None  #: for the discrete sites, if there are continuous ones too
@@ -39,11 +39,11 @@ class WarmupConfig(NamedTuple):
     @property
     def explored(self) -> Density:
         """The density with its gradient, if there is one, even for a kernel that needs none."""
-        return self.problem.with_gradient or self.density
+        return self.compiled.with_gradient or self.density
 
     @property
     def is_discrete(self) -> np.ndarray:
-        return self.problem.target.is_discrete.numpy(force=True)
+        return self.compiled.target.is_discrete.numpy(force=True)
 
     @property
     def unswept(self) -> Block:
@@ -110,10 +110,10 @@ def finish(runner: Runner, chain: ChainState, thinning: int | None) -> ChainStat
 
 def check_arithmetic(runner: Runner, chain: ChainState) -> ChainState:
     """Raise ``Restart`` if the density needs a remedy where the chain has got to."""
-    positions, problem = last_positions(chain).flip(0)[:: constants.CHECKED_EVERY], runner.problem
-    if problem.with_gradient:
-        problem.check_gradient(positions)
-    problem.check_rounding(positions)
+    positions, compiled = last_positions(chain).flip(0)[:: constants.CHECKED_EVERY], runner.compiled
+    if compiled.with_gradient:
+        compiled.check_gradient(positions)
+    compiled.check_rounding(positions)
     return chain
 
 
@@ -130,9 +130,9 @@ def _restart_if_misled(
 
     At the start, one steep coordinate may have hidden that another's gradient is missing.
     """
-    problem, state = runner.problem, chain.state
-    direction = estimate_of(chain).metric.colour(problem.direction.numpy(force=True))
-    if not problem.gradient_fault(state, state.position.new_tensor(direction)):
+    compiled, state = runner.compiled, chain.state
+    direction = estimate_of(chain).metric.colour(compiled.direction.numpy(force=True))
+    if not compiled.gradient_fault(state, state.position.new_tensor(direction)):
         return chain
     return run_stages(
         runner, start_exploring(runner, chain._replace(state=start), density), initial

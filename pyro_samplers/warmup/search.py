@@ -1,4 +1,4 @@
-"""Looks for a posterior's modes: it climbs from many starts, and fits each new peak."""
+"""The search for a posterior's modes, which optimises from many starts and fits each peak."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from ..transitions.modes import Mode
 from ..transitions.state import parts_of
 from ..transitions.within import given
 from .adaptation import run_stages, run_window
-from .climb import climb_each
 from .constants import NEGLIGIBLE_LOG_MASS, RESTART_DRAWS_PER_STEP
 from .differences import Differenced
 from .explorer import start_exploring
+from .lbfgs import maximise_each
 from .windows import InitialWindows, SlowWindows, estimate_of
 
 _MOST_MODES = 32
@@ -44,7 +44,7 @@ class ModeSearch:
         sweeps: Transition | None = None,
     ) -> None:
         self.runner, self.chain, self.density, self.steps = runner, chain, density, steps
-        self._sweeps, self._block = sweeps, continuous_block(runner.problem.target)
+        self._sweeps, self._block = sweeps, continuous_block(runner.compiled.target)
         self._first = self._mode_of(first), first
         self._found = [self._first]  # the heaviest first
         self._peaks: list[np.ndarray] = []  # those that were fitted, in vain or not
@@ -52,23 +52,27 @@ class ModeSearch:
         self._settled: list[tuple[np.ndarray, float, Metric]] = []
 
     @property
-    def home(self) -> Fit:
+    def current_mode(self) -> Fit:
         """The first fit, which is the most thorough, unless its mode has proved negligible."""
-        return self._home()[1]
+        return self._current_mode()[1]
 
     @property
     def modes(self) -> list[Mode]:
-        """Those of some mass, with home first."""
-        heaviest, home = self._found[0][0], self._home()[0]
-        least = heaviest.log_mass - 3 * NEGLIGIBLE_LOG_MASS - len(home.centre) / 4
-        others = [mode for mode, _ in self._found if mode is not home and not mode.log_mass < least]
-        return [home, *others][:_MOST_MODES]
+        """Those of some mass, with the chain's own first."""
+        heaviest, current_mode = self._found[0][0], self._current_mode()[0]
+        least = heaviest.log_mass - 3 * NEGLIGIBLE_LOG_MASS - len(current_mode.centre) / 4
+        others = [
+            mode
+            for mode, _ in self._found
+            if mode is not current_mode and not mode.log_mass < least
+        ]
+        return [current_mode, *others][:_MOST_MODES]
 
     def look_widely(self, dispersed: np.ndarray) -> None:
         """Every other start is uniform near the origin. Those are spread up to 64 times as far."""
         factors = np.ones(len(dispersed))
         factors[::2] = 2.0 ** (np.arange(len(factors[::2])) % 13 / 2)
-        is_discrete = self.runner.problem.target.is_discrete.numpy(force=True)
+        is_discrete = self.runner.compiled.target.is_discrete.numpy(force=True)
         labels = np.resize(dispersed[1::2], dispersed.shape)  # only those from the prior are whole
         self.look_from(np.where(is_discrete, labels, dispersed * factors[:, None]))
         # Random starts miss a narrow basin in many dimensions, so try where symmetry puts one:
@@ -86,16 +90,21 @@ class ModeSearch:
             return False
         known, columns = len(self._found), self._block.columns
         size, evaluations = len(columns), min(10 + self.steps // 10, 200)
-        tops, heights = climb_from(self.runner, self.density, self.home.metric, starts, evaluations)
+        peaks, log_densities = maximise_from(
+            self.runner, self.density, self.current_mode.metric, starts, evaluations
+        )
         # A peak that is far lower may yet hold more mass, if it is wider.
-        lowest = self.home.log_densities.mean() - 25 - 7 * size
-        for index in np.argsort(-heights):
+        lowest = self.current_mode.log_densities.mean() - 25 - 7 * size
+        for index in np.argsort(-log_densities):
             if len(self._peaks) >= min(2 * _MOST_MODES, 2 + self.steps // 15):
                 break
-            top, level = tops[index, columns], heights[index] - size / 2  # of a Gaussian's draws
+            top, level = (
+                peaks[index, columns],
+                log_densities[index] - size / 2,
+            )  # of a Gaussian's draws
             if level > lowest and not self._is_known(top, level, self._peaks):
                 self._peaks.append(top)
-                fit = self.fit_from(tops[index])
+                fit = self.fit_from(peaks[index])
                 if not self._is_known(fit.centre(), fit.log_densities.mean(), []):
                     self._found.append((self._mode_of(fit), fit))
                 if _is_near(top, np.median(fit.positions, 0), fit.metric):
@@ -103,7 +112,7 @@ class ModeSearch:
         self._found.sort(key=lambda found: -found[0].log_mass)
         return len(self._found) > known
 
-    def _home(self) -> tuple[Mode, Fit]:
+    def _current_mode(self) -> tuple[Mode, Fit]:
         heaviest, first = self._found[0][0], self._first[0]
         margin = NEGLIGIBLE_LOG_MASS + len(first.centre) / 4
         return self._found[0] if heaviest.log_mass > first.log_mass + margin else self._first
@@ -116,7 +125,7 @@ class ModeSearch:
         length = max(steps // 20, min(steps, 24 + 3 * min(size, 40)), 12)
         stages = InitialWindows(RESTART_DRAWS_PER_STEP * steps), SlowWindows((length, 2 * length))
         self.chain = run_stages(self.runner, chain, *stages)
-        return estimate_of(self.chain)._replace(columns=self.home.columns)
+        return estimate_of(self.chain)._replace(columns=self.current_mode.columns)
 
     def _mode_of(self, fit: Fit) -> Mode:
         draws = fit.positions
@@ -148,22 +157,22 @@ def continuous_block(target: Target) -> Block:
     return Block.of(spans, [name for name in spans if name not in target.discrete])
 
 
-def climb_from(
+def maximise_from(
     runner: Runner, density: Density, metric: Metric, starts: np.ndarray, evaluations: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions reached and their log densities. Discrete coordinates stand still."""
-    like = runner.problem.examples[0]
+    like = runner.compiled.examples[0]
     metric = as_torch(metric, like.device)
-    climbed: Any = Conditional(density, continuous_block(runner.problem.target), like)
+    objective: Any = Conditional(density, continuous_block(runner.compiled.target), like)
     if not len(density(like).gradient):
-        climbed = Differenced(climbed, metric, scalar(0.1))
-    carry = climbed, metric, scalar(evaluations)
-    tops, heights = map_rows(runner, _climb_one, carry, like.new_tensor(starts))[1]
-    return tops.numpy(force=True), heights.numpy(force=True)
+        objective = Differenced(objective, metric, scalar(0.1))
+    carry = objective, metric, scalar(evaluations)
+    peaks, log_densities = map_rows(runner, _maximise_one, carry, like.new_tensor(starts))[1]
+    return peaks.numpy(force=True), log_densities.numpy(force=True)
 
 
-def _climb_one(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, Tensor]]:
+def _maximise_one(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, Tensor]]:
     density, metric, evaluations = given(carry, start)
     block = next(parts_of(density, Conditional)).block
-    tops, heights = climb_each(density, metric, block.take(start)[None], evaluations)
-    return carry, (block.put(start, tops[0]), heights[0])
+    peaks, log_densities = maximise_each(density, metric, block.take(start)[None], evaluations)
+    return carry, (block.put(start, peaks[0]), log_densities[0])

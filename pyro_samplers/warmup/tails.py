@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..geometry import Fit
 from ..transitions import Density, Metropolis, Transition
-from ..transitions.tailored import Interwoven, StretchMove
+from ..transitions.reparameterised import Interweaving, ScaleMove
 
 # Distances are in median absolute deviations, of which a Gaussian's draws reach about 4.5.
 _SUSPECT_REACH = 5.0
@@ -57,5 +57,5 @@ def with_stretches(
         return transition
     heavy = np.zeros(len(centre))
     heavy[widest] = [is_heavy(column) for column in widest]  # even those whose draws stayed near
-    move = StretchMove(whole(centre), whole(heavy, position * 0))
-    return Interwoven(transition, Metropolis(density, move))
+    move = ScaleMove(whole(centre), whole(heavy, position * 0))
+    return Interweaving(transition, Metropolis(density, move))

@@ -30,7 +30,7 @@ def tempered_schedule(
     config: WarmupConfig, chain: ChainState, starts: Tensor, length: int | None
 ) -> Schedule:
     """``starts`` are for finding modes, and ``length`` is the ladder's, if the user gave one."""
-    peaks = component_peaks(Runner(config.problem), chain.state.position)
+    peaks = component_peaks(Runner(config.compiled), chain.state.position)
     builder = _LadderBuilder(config, chain.transition, starts.numpy(force=True), peaks, length)
     tuned = tuning(config, uses_gradient=False)  # none leads from one mode to another
     if config.is_discrete.all():
@@ -48,7 +48,7 @@ class _LadderBuilder(NamedTuple):
     length: int | None
 
     def around_the_chain(self, runner: Runner, chain: ChainState) -> ChainState:
-        """Discrete sites cannot climb, so the ladder itself has to find the modes."""
+        """Discrete sites cannot be optimised, so the ladder itself has to find the modes."""
         chain, draws = self._tuned_kernel(runner, chain, self.untuned.kernel, chain.state.position)
         mode = Mode(draws.mean(0), Diagonal(draws.std(0)), 0.0, draws)
         return self._spaced(runner, chain, [mode])[0]
@@ -66,7 +66,7 @@ class _LadderBuilder(NamedTuple):
         return chain._replace(warmup=search.chain.warmup)
 
     def _covering(self, runner: Runner, search: ModeSearch) -> tuple[ChainState, np.ndarray]:
-        kernel = hooks.fitted(self.untuned.kernel, search.home)
+        kernel = hooks.fitted(self.untuned.kernel, search.current_mode)
         position = search.chain.state.position.new_tensor(search.modes[0].draws[-1])
         chain, _ = self._tuned_kernel(runner, search.chain, kernel, position)
         return self._spaced(runner, chain, search.modes)
@@ -76,7 +76,7 @@ class _LadderBuilder(NamedTuple):
     ) -> tuple[ChainState, np.ndarray]:
         """Tune it in one mode, lest a narrow one shorten its steps for all. Also returns draws."""
         length = max(self.config.steps // 4, 20)
-        chain = chain._replace(transition=kernel, state=runner.problem.density(position))
+        chain = chain._replace(transition=kernel, state=runner.compiled.density(position))
         chain = run_stages(runner, chain, FinalWindows(length, 4, self.config.is_discrete))
         chain, trace = run_window(runner, chain, length)
         return chain._replace(transition=hooks.frozen(chain.transition)), trace.states.position
@@ -85,12 +85,12 @@ class _LadderBuilder(NamedTuple):
         self, runner: Runner, chain: ChainState, modes: Sequence[Mode]
     ) -> tuple[ChainState, np.ndarray]:
         """Put a ladder around the chain's kernel, and space it. Also gives where replicas went."""
-        position, problem, visited = chain.state.position, runner.problem, []
+        position, compiled, visited = chain.state.position, runner.compiled, []
         spread = 2 * np.quantile(np.abs(self.starts - np.median(self.starts, 0)), 0.8, axis=0)
-        spread[self.config.is_discrete] = np.inf  # as no climb has gone further
+        spread[self.config.is_discrete] = np.inf  # as no optimiser has gone further
         parts = self.untuned._replace(kernel=chain.transition)
-        ladder = raised(parts, problem.target, position, modes, spread, self.length)
-        chain = chain._replace(transition=ladder, state=problem.density(position), thinning=1)
+        ladder = raised(parts, compiled.target, position, modes, spread, self.length)
+        chain = chain._replace(transition=ladder, state=compiled.density(position), thinning=1)
         for divisor in _WINDOWS:
             for _ in range(_SNAPSHOTS):
                 chain, _ = run_window(

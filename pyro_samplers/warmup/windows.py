@@ -11,7 +11,7 @@ from ..chains.history import Trace
 from ..chains.state import ChainState
 from ..geometry import Dense, Fit, Metric, fit_metric, unit_metric
 from ..transitions import scalar
-from ..transitions.langevin import MAX_STEPS
+from ..transitions.ghmc import MAX_STEPS
 from . import constants
 from .explorer import Explorer
 from .mixing import worst_autocorrelation_time

@@ -22,7 +22,7 @@ from pyro_samplers.driver.vectorised import Batcher
 from pyro_samplers.transitions import scalar
 from tests.checks import assert_mean
 from tests.device import stand_in
-from tests.generative.test_targets import Bowl
+from tests.energy.test_targets import Bowl
 from tests.running import draws_of, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")

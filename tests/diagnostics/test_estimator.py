@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from pyro_samplers.diagnostics.estimator import Columns, estimate
+from pyro_samplers.diagnostics.estimator import Estimator, estimate
 from pyro_samplers.warmup.mixing import worst_autocorrelation_time
 
-STATISTICS = Columns.r_hat, Columns.bulk_ess, Columns.tail_ess, Columns.mean_ess
+STATISTICS = Estimator.r_hat, Estimator.bulk_ess, Estimator.tail_ess, Estimator.mean_ess
 
 
 def varied_columns(chains, count):

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 from pyro_samplers import Gibbs, Langevin, MetropolisHastings, SamplingWarning
 from pyro_samplers.chains.history import History
-from pyro_samplers.diagnostics.mixing import mixing_concerns
+from pyro_samplers.diagnostics.mixing import mixing_warnings
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import Layout
 from tests.chains.test_history import trace_of
@@ -23,7 +23,7 @@ def judged(draws):
     shapes = {"x": torch.Size([draws.shape[2] - 1]), "z": torch.Size()}
     layout = Layout(shapes, dict.fromkeys(shapes, torch.float64), torch.device("cpu"))
     histories = [History.empty(layout).added(trace_of(chain)) for chain in draws]
-    return " ".join(mixing_concerns(histories, draws.shape[1], (), "Tempered"))
+    return " ".join(mixing_warnings(histories, draws.shape[1], (), "Tempered"))
 
 
 def noise(*shape):

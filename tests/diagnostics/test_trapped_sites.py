@@ -10,9 +10,9 @@ from scipy.stats import norm
 
 from pyro_samplers import SIR, Gibbs, Langevin, MetropolisHastings, SamplingWarning
 from pyro_samplers.kernels.sampler import build_sampler
+from pyro_samplers.transitions.reparameterised import Reparameterised
 from pyro_samplers.transitions.state import parts_of
 from pyro_samplers.transitions.sweep import Sweep
-from pyro_samplers.transitions.tailored import InChart
 from tests.checks import assert_moments
 from tests.running import draws_of, each_driver, run
 
@@ -97,7 +97,9 @@ def test_a_plate_takes_a_few_evaluations_and_other_models_none():
         z = pyro.sample("z", dist.Bernoulli(0.3))
         pyro.sample("y", dist.Normal(z * pyro.sample("b", dist.Normal(0.0, 1.0)), 1.0), obs=HALF)
 
-    assert not list(parts_of(build_sampler(Langevin(unrelated), (), {}).transition, InChart))
+    assert not list(
+        parts_of(build_sampler(Langevin(unrelated), (), {}).transition, Reparameterised)
+    )
 
 
 def narrow_noise(rows):

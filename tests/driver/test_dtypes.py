@@ -21,8 +21,8 @@ from pyro_samplers import (
 from pyro_samplers.target import Layout
 from pyro_samplers.target.dtypes import DrawDtypes
 from tests.checks import assert_posterior
+from tests.driver.splitting import assert_same_run, seeded
 from tests.running import draws_of, each_driver, run
-from tests.workflow.splitting import assert_same_run, seeded
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=2000)

@@ -22,8 +22,8 @@ from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.driver.globals import Globals
 from pyro_samplers.kernels import chain as chain_module
 from pyro_samplers.proposals import RandomWalk
+from tests.driver.splitting import assert_same_run, seeded
 from tests.running import Y, draws_of, each_backend, mean_and_rate, normal_mean
-from tests.workflow.splitting import assert_same_run, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 

@@ -23,9 +23,9 @@ from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.kernels import metropolis_hastings
 from pyro_samplers.proposals import Fitted, RandomWalk
 from pyro_samplers.target.replacements import unreplaced
+from tests.driver import stored_runs
+from tests.driver.splitting import seeded
 from tests.running import normal_mean
-from tests.workflow import stored_runs
-from tests.workflow.splitting import seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 ROWS = torch.linspace(-1, 5, 200_000)

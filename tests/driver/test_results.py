@@ -10,9 +10,9 @@ from pyro.infer.mcmc.util import initialize_model
 
 from pyro_samplers import MCMC, CheckpointError, Langevin, Tempered, ancestral_sample, to_arviz
 from pyro_samplers.driver.checkpoint import file
+from tests.driver.splitting import assert_same_run, seeded
+from tests.driver.stored_runs import FOLDER, STORED_DRAWS
 from tests.running import Y, mean_and_rate, normal_mean, run
-from tests.workflow.splitting import assert_same_run, seeded
-from tests.workflow.stored_runs import FOLDER, STORED_DRAWS
 
 
 @pytest.mark.parametrize("wrap", [lambda kernel: kernel, Tempered])

@@ -161,10 +161,10 @@ def test_torch_back_end_moves_on_the_same_density(kernel_class, model):
     log_densities = mcmc.diagnostics()["sample stats"]["chain 0"]["lp"]
     assert len(set(log_densities)) > 1
     native = kernel_class(model, backend="native")
-    problem = build_sampler(native, (), {}).plan.problem
-    layout = problem.target.constrained
+    compiled = build_sampler(native, (), {}).plan.compiled
+    layout = compiled.target.constrained
     last = layout.pack({name: draws[-1] for name, draws in mcmc.get_samples().items()})
-    found = problem.density(problem.target.unconstrain(last)).log_density
+    found = compiled.density(compiled.target.unconstrain(last)).log_density
     assert found.item() == pytest.approx(log_densities[-1], abs=1e-3)
 
 

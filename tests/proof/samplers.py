@@ -35,7 +35,7 @@ from pyro_samplers.proposals import (
     RandomWalk,
 )
 from pyro_samplers.transitions import Metropolis
-from pyro_samplers.transitions.tailored import StretchMove
+from pyro_samplers.transitions.reparameterised import ScaleMove
 
 
 class Lopsided(Proposal):
@@ -59,7 +59,7 @@ class Stretches(Kernel):
 
     def transition(self, plan):
         centre, is_heavy = plan.example.new_tensor([[-0.2, 0.5], [1, 1]])
-        return Metropolis(plan.density, StretchMove(centre, is_heavy))
+        return Metropolis(plan.density, ScaleMove(centre, is_heavy))
 
 
 def guide(*args):

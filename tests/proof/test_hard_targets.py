@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES
 from pyro_samplers import Langevin, MetropolisHastings, SamplingWarning
-from pyro_samplers.diagnostics.stalls import stall_concerns
+from pyro_samplers.diagnostics.stuck import stuck_warnings
 from pyro_samplers.proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from pyro_samplers.transitions import Stats
 from tests.checks import assert_probability
@@ -30,7 +30,7 @@ def test_quantiles(kernel_class, name, seed):
 @pytest.mark.parametrize("seed", range(sized(1, 20)))
 def test_a_kernel_that_misses_the_neck_warns(seed, monkeypatch):
     """Even on the seeds where R-hat and ESS see nothing."""
-    monkeypatch.setattr("pyro_samplers.kernels.checks.mixing_concerns", lambda *args: [])
+    monkeypatch.setattr("pyro_samplers.kernels.checks.mixing_warnings", lambda *args: [])
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(seed)
     centred = Mixture([Fitted(), CrankNicolson(), RandomWalk()])
@@ -41,9 +41,9 @@ def test_a_kernel_that_misses_the_neck_warns(seed, monkeypatch):
 
 def test_a_low_acceptance_rate_is_no_stall():
     moves = (np.random.default_rng(0).random(100_000) < 0.01).astype(float)
-    assert not stall_concerns([Stats(acceptance=moves)])
+    assert not stuck_warnings([Stats(acceptance=moves)])
     moves[:6000] = 0
-    assert stall_concerns([Stats(acceptance=moves)])
+    assert stuck_warnings([Stats(acceptance=moves)])
 
 
 @pytest.mark.parametrize("name", ["wall", "box"])

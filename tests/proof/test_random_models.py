@@ -12,7 +12,7 @@ from pyro.ops.integrator import potential_grad
 
 from pyro_samplers import Langevin, MetropolisHastings, ModelError
 from pyro_samplers.chains.backend import Backend
-from pyro_samplers.chains.problem import Problem, find_start
+from pyro_samplers.chains.compiled_model import CompiledModel, find_start
 from pyro_samplers.compiler import NotCompilable
 from pyro_samplers.target import ModelTarget
 from tests.checks import assert_moments
@@ -27,12 +27,12 @@ def test_density_and_gradient_are_pyros(seed):
     torch.set_default_dtype(torch.float64)
     model = random_model(seed)
     target = ModelTarget(model)
-    problem = Problem(target, target.draw_start() / 2, Backend(True, ""))
+    compiled = CompiledModel(target, target.draw_start() / 2, Backend(True, ""))
     _, potential, _, _ = initialize_model(model)
     for _ in range(3):
         position = target.draw_start() / 2
         gradients, energy = potential_grad(potential, target.unconstrained.unpack(position.clone()))
-        found = problem.density_and_gradient(position)
+        found = compiled.density_and_gradient(position)
         close = {"rtol": 1e-8, "atol": 1e-8}
         torch.testing.assert_close(found.log_density, -energy, **close)
         torch.testing.assert_close(found.gradient, -target.unconstrained.pack(gradients), **close)
@@ -56,7 +56,8 @@ def assert_follows_the_trace(model, *natives):
     target = ModelTarget(model, allow_discrete=True)
     example = find_start(target, (target.draw_start() for _ in range(100)))
     densities = [
-        Problem(target, example, Backend(native, "")).density_and_gradient for native in natives
+        CompiledModel(target, example, Backend(native, "")).density_and_gradient
+        for native in natives
     ]
     drawn = poutine.trace(model).get_trace().nodes  # for their dtypes
     for j, k in zip(torch.arange(VALUES), torch.randperm(VALUES), strict=True):

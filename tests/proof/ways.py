@@ -27,7 +27,7 @@ def warmed_up(make_kernel, args, way, thinning):
     kernel = make_kernel(samplers.model, backend=backend, thinning=thinning)
     sampler = build_sampler(kernel, args, {})
     chain = chains.warmed_up(sampler, chains.init(sampler, None, WARM_UP[way]))
-    runner = Runner(sampler.plan.problem)
+    runner = Runner(sampler.plan.compiled)
     runner.random_state = chain.random_state
     return sampler.plan, chain, runner
 

@@ -22,7 +22,9 @@ def funnel(position):
 
 
 def move(kind, position, momentum):
-    return kind(funnel, METRIC).refined(funnel(position), momentum, EPSILON, STEPS, MAX_STEPS)
+    return kind(funnel, METRIC).with_step_halving(
+        funnel(position), momentum, EPSILON, STEPS, MAX_STEPS
+    )
 
 
 def natively(*args):
@@ -57,8 +59,8 @@ def test_a_refined_trajectory_is_its_own_inverse(call):
 class NeverLooksBack(Dynamics):
     """Accepts the first step that suits the way there, whatever the way back would take."""
 
-    def refined(self, start, momentum, *args):
-        there, splits = super().refined(start, momentum, *args)
+    def with_step_halving(self, start, momentum, *args):
+        there, splits = super().with_step_halving(start, momentum, *args)
         energy = leapfrog.energy_of(there.end, there.momentum)
         return there._replace(log_ratio=leapfrog.energy_of(start, momentum) - energy), splits
 

@@ -1,4 +1,4 @@
-"""Writes a nest of tensors and plain values atomically, and reads it back only if it is intact."""
+"""Writes a pytree of tensors and plain values atomically, and reads it back if it is intact."""
 
 from __future__ import annotations
 
@@ -61,52 +61,52 @@ def read(path: Path) -> dict[str, Any]:
     return from_format_1(run) if version == 1 else run
 
 
-def plain(nest: Any) -> Any:
+def plain(pytree: Any) -> Any:
     """Without NumPy's scalars and other subclasses of plain types, which ``read`` would refuse."""
-    if isinstance(nest, Mapping):
-        return {plain(key): plain(item) for key, item in nest.items()}
-    if isinstance(nest, list | tuple):
-        return (list if isinstance(nest, list) else tuple)(map(plain, nest))
-    if isinstance(nest, np.generic):
-        return nest.item()
-    if isinstance(nest, str):
-        return str.__str__(nest)
-    if isinstance(nest, int | float) and not isinstance(nest, bool):
-        return int(nest) if isinstance(nest, int) else float(nest)
-    return nest
+    if isinstance(pytree, Mapping):
+        return {plain(key): plain(item) for key, item in pytree.items()}
+    if isinstance(pytree, list | tuple):
+        return (list if isinstance(pytree, list) else tuple)(map(plain, pytree))
+    if isinstance(pytree, np.generic):
+        return pytree.item()
+    if isinstance(pytree, str):
+        return str.__str__(pytree)
+    if isinstance(pytree, int | float) and not isinstance(pytree, bool):
+        return int(pytree) if isinstance(pytree, int) else float(pytree)
+    return pytree
 
 
-def is_plain(nest: Any) -> bool:
-    if isinstance(nest, dict):
-        return is_plain(list(nest.items()))
-    if isinstance(nest, list | tuple):
-        return all(map(is_plain, nest))
-    return nest is None or isinstance(nest, int | float | str | torch.Tensor)
+def is_plain(pytree: Any) -> bool:
+    if isinstance(pytree, dict):
+        return is_plain(list(pytree.items()))
+    if isinstance(pytree, list | tuple):
+        return all(map(is_plain, pytree))
+    return pytree is None or isinstance(pytree, int | float | str | torch.Tensor)
 
 
-def digest(nest: Any) -> str:
+def digest(pytree: Any) -> str:
     """Of arrays and plain values in dicts and lists. Other objects count for nothing."""
     sha = hashlib.sha256()
-    for piece in _pieces(nest):
+    for piece in _pieces(pytree):
         sha.update(piece)
     return sha.hexdigest()
 
 
-def _pieces(nest: Any) -> Iterator[Any]:
-    if isinstance(nest, Mapping):
-        yield from _pieces([[key, nest[key]] for key in sorted(nest, key=str)])
-    elif isinstance(nest, list | tuple):
-        yield f"[{len(nest)}".encode()
-        for item in nest:
+def _pieces(pytree: Any) -> Iterator[Any]:
+    if isinstance(pytree, Mapping):
+        yield from _pieces([[key, pytree[key]] for key in sorted(pytree, key=str)])
+    elif isinstance(pytree, list | tuple):
+        yield f"[{len(pytree)}".encode()
+        for item in pytree:
             yield from _pieces(item)
-    elif torch.is_tensor(nest) and nest.layout != torch.strided:
-        entries = nest.detach().to_sparse_coo().coalesce()
+    elif torch.is_tensor(pytree) and pytree.layout != torch.strided:
+        entries = pytree.detach().to_sparse_coo().coalesce()
         yield from _pieces([entries.indices(), entries.values()])
-    elif torch.is_tensor(nest) and nest.dtype == torch.bfloat16:  # which NumPy lacks
-        yield from _pieces(nest.float())
-    elif hasattr(nest, "__array__") and not isinstance(nest, type):
-        array = nest.numpy(force=True) if torch.is_tensor(nest) else np.asarray(nest)
+    elif torch.is_tensor(pytree) and pytree.dtype == torch.bfloat16:  # which NumPy lacks
+        yield from _pieces(pytree.float())
+    elif hasattr(pytree, "__array__") and not isinstance(pytree, type):
+        array = pytree.numpy(force=True) if torch.is_tensor(pytree) else np.asarray(pytree)
         yield f"{array.dtype.str}{array.shape}".encode()
         yield from _pieces(array.tolist()) if array.dtype.hasobject else [array.tobytes()]
-    elif nest is None or isinstance(nest, int | float | str):
-        yield f"{nest!r},".encode()
+    elif pytree is None or isinstance(pytree, int | float | str):
+        yield f"{pytree!r},".encode()

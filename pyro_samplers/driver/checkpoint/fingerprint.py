@@ -194,7 +194,7 @@ def _differing(plan: Plan, probe: Mapping[str, Any]) -> list[str]:
     slack = {}
     for name, (_, size) in stored.items():
         is_single = terms[name].dtype == torch.float32
-        precision = max(plan.problem.precision, torch.finfo(torch.float32).eps * is_single)
+        precision = max(plan.compiled.precision, torch.finfo(torch.float32).eps * is_single)
         slack[name] = _ROUNDINGS * max(precision, 1e-13) * size
 
     def exceeding() -> list[str]:
@@ -207,7 +207,7 @@ def _differing(plan: Plan, probe: Mapping[str, Any]) -> list[str]:
         for name in plan.target.discrete:
             steps[plan.target.constrained.spans[name]] = 0.0
         with suppress(Exception):
-            moved = _sketch(_terms(plan, values * (1 + plan.problem.precision * steps)))
+            moved = _sketch(_terms(plan, values * (1 + plan.compiled.precision * steps)))
             for name in slack:
                 slack[name] = slack[name] + 4 * (moved[name][0] - found[name][0]).abs().max()
     return exceeding()

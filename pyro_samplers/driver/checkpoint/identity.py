@@ -105,7 +105,7 @@ def misfit_of_first_densities(probes: Mapping[str, Any], plan: Plan) -> str:
 
 
 def _rounding(plan: Plan) -> float:
-    return max(plan.problem.precision, 1e-11)
+    return max(plan.compiled.precision, 1e-11)
 
 
 def _first_terms(plan: Plan, position: Tensor, backend: str) -> Tensor:

@@ -5,35 +5,41 @@ from __future__ import annotations
 from ...geometry.metric import Dense, Diagonal, LowRank
 from ...geometry.transform import Transform
 from ...target.minibatch import Plate
-from ...transitions.compose import Cycle, Switch
+from ...transitions.compose import Composition, RandomScan
 from ...transitions.conditional_draw import ConditionalDraw
 from ...transitions.flow import FlowFunctions, FlowProposal
-from ...transitions.langevin import KineticLangevin
+from ...transitions.ghmc import GeneralisedHMC
+from ...transitions.independent import (
+    ChainedProposal,
+    ForeignProposal,
+    Importance,
+    IndependentMove,
+    MixedProposal,
+    StudentProposal,
+)
 from ...transitions.mala import MALA
 from ...transitions.metropolis import Metropolis
 from ...transitions.modes import LabelledJump, ModeJump
 from ...transitions.moves import CrankNicolsonMove, ForeignMove, WalkMove
 from ...transitions.nuts import NoUTurn
 from ...transitions.rejection import AcceptReject
-from ...transitions.resampling import Interleaved, Resampling
-from ...transitions.sources import (
-    ChainedSource,
-    ForeignSource,
-    Importance,
-    MixedSource,
-    SourceMove,
-    StudentProposal,
+from ...transitions.reparameterised import (
+    Interweaving,
+    Reparameterised,
+    ScaleMove,
+    TransformedDensity,
+    TransformedTerms,
 )
+from ...transitions.resampling import Interleaved, Resampling
 from ...transitions.state import State
 from ...transitions.step_size import StepSize
-from ...transitions.stochastic import Estimate, StochasticLangevin
+from ...transitions.stochastic import GradientEstimate, StochasticLangevin
 from ...transitions.student import Student
 from ...transitions.sweep import Groups, Sweep
-from ...transitions.tailored import ChartDensity, ChartTerms, InChart, Interwoven, StretchMove
-from ...transitions.tempering import Ladder, Reference, Rung
+from ...transitions.tempering import Ladder, Reference, Replica
 from ...transitions.unadjusted import UnadjustedLangevin
 from ...transitions.windows import Continuous, Leap, Nearby, Whole
-from ...transitions.within import Conditional, Within
+from ...transitions.within import Conditional, WithinGibbs
 
 KINDS: dict[str, type] = {
     "sequence": tuple,
@@ -42,12 +48,12 @@ KINDS: dict[str, type] = {
     "low-rank metric": LowRank,
     "transform": Transform,
     "plate": Plate,
-    "composition": Cycle,
-    "mixture": Switch,
+    "composition": Composition,
+    "mixture": RandomScan,
     "conditional draw": ConditionalDraw,
     "flow": FlowFunctions,
     "flow proposal": FlowProposal,
-    "generalised HMC": KineticLangevin,
+    "generalised HMC": GeneralisedHMC,
     "Metropolis-adjusted Langevin": MALA,
     "Metropolis-Hastings": Metropolis,
     "mode jump": ModeJump,
@@ -59,26 +65,26 @@ KINDS: dict[str, type] = {
     "rejection": AcceptReject,
     "iterated SIR": Resampling,
     "iterated SIR with local moves": Interleaved,
-    "independent move": SourceMove,
+    "independent move": IndependentMove,
     "Student-t proposal": StudentProposal,
-    "user's independent proposal": ForeignSource,
-    "mixture of proposals": MixedSource,
-    "chain of proposals": ChainedSource,
+    "user's independent proposal": ForeignProposal,
+    "mixture of proposals": MixedProposal,
+    "chain of proposals": ChainedProposal,
     "importance weights": Importance,
     "state": State,
     "step size": StepSize,
-    "gradient estimate": Estimate,
+    "gradient estimate": GradientEstimate,
     "stochastic-gradient Langevin": StochasticLangevin,
     "Student-t": Student,
     "independent groups": Groups,
     "sweep": Sweep,
-    "transformed density": ChartDensity,
-    "transformed terms": ChartTerms,
-    "reparameterised": InChart,
-    "interweaving": Interwoven,
-    "scale move": StretchMove,
+    "transformed density": TransformedDensity,
+    "transformed terms": TransformedTerms,
+    "reparameterised": Reparameterised,
+    "interweaving": Interweaving,
+    "scale move": ScaleMove,
     "tempering reference": Reference,
-    "tempered density": Rung,
+    "tempered density": Replica,
     "parallel tempering": Ladder,
     "unadjusted Langevin": UnadjustedLangevin,
     "whole support": Whole,
@@ -86,6 +92,6 @@ KINDS: dict[str, type] = {
     "distant integers": Leap,
     "continuous window": Continuous,
     "conditional density": Conditional,
-    "Gibbs block": Within,
+    "Gibbs block": WithinGibbs,
 }
 TAGS = {kind: tag for tag, kind in KINDS.items()}

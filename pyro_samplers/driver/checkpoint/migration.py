@@ -52,6 +52,11 @@ _TAGS = {
     "Conditional": "conditional density",
     "Within": "Gibbs block",
 }
+_FIELDS = {
+    "KineticLangevin": {"duration": "length", "learns_duration": "learns_length"},
+    "StochasticLangevin": {"strain": "energy_error"},
+    "ForeignMove": {"own_scale": "is_constrained"},
+}
 
 
 def from_format_1(run: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +76,9 @@ def _part(stored: Any) -> Any:
     """A part that has no counterpart passes for a user's, so that its chain warms up again."""
     if not isinstance(stored, dict) or "kind" not in stored:
         return stored
-    name, fields = stored["kind"], {key: _part(x) for key, x in stored["fields"].items()}
+    name, fields = stored["kind"], stored["fields"]
+    renamed = _FIELDS.get(name, {})
+    fields = {renamed.get(key, key): _part(part) for key, part in fields.items()}
     if name == "KineticLangevin" and fields.pop("is_mala", False):
         name = "MALA"
     if name == "FittedMove":

@@ -24,7 +24,7 @@ class TuningMisfit(Exception):
     """A stored part, or the place of a function, no longer exists."""
 
 
-def described(nest: Any, untuned: Any) -> Any:
+def described(pytree: Any, untuned: Any) -> Any:
     places = dict(_parts(untuned, ""))
 
     def describe(part: Any, path: str) -> Any:
@@ -42,7 +42,7 @@ def described(nest: Any, untuned: Any) -> Any:
         )
         return {"place": next(equal, None)}
 
-    return describe(nest, "")
+    return describe(pytree, "")
 
 
 def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
@@ -84,12 +84,12 @@ def _foreign_kinds(in_use: list[type]) -> dict[str, type]:
     return {_tag(x): x for x in found if type(x) is type and hasattr(x, "_fields")}
 
 
-def _parts(nest: Any, path: str) -> Iterator[tuple[str, Any]]:
-    yield path, nest
-    if isinstance(nest, tuple):
-        for name, part in _named(nest).items():
+def _parts(pytree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    yield path, pytree
+    if isinstance(pytree, tuple):
+        for name, part in _named(pytree).items():
             yield from _parts(part, f"{path}/{name}")
 
 
-def _named(nest: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(getattr(nest, "_fields", map(str, range(len(nest)))), nest, strict=True))
+def _named(pytree: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(getattr(pytree, "_fields", map(str, range(len(pytree)))), pytree, strict=True))

@@ -145,7 +145,7 @@ def _adopt_density(chains: Chains) -> None:
             if _STALE < abs(state.log_density - each.state.log_density) < math.inf:
                 chains.states[chain] = each._replace(state=state)  # or it might never move
     if positions:
-        plan.problem.check_rounding(torch.stack(positions))
+        plan.compiled.check_rounding(torch.stack(positions))
 
 
 def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
@@ -172,7 +172,7 @@ def _record(chains: Chains) -> dict[str, Any]:
         chains.plan,
         [each.state for each in chains.states if each.history.length][:_CHAINS_PROBED],
     )
-    positions = [*plan.problem.examples, *[state.position for state in states]]
+    positions = [*plan.compiled.examples, *[state.position for state in states]]
     if chains not in _FINGERPRINTS:
         _FINGERPRINTS[chains] = Fingerprint(plan)
     return {

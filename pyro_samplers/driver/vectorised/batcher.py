@@ -56,7 +56,7 @@ class _Batcher:
 
     def __init__(self, chains: Chains) -> None:
         self.chains, self.target = chains, chains.plan.target
-        self._runners = [Runner(chains.plan.problem) for _ in chains.states]
+        self._runners = [Runner(chains.plan.compiled) for _ in chains.states]
         self._forecasts: dict[Hashable, Forecast] = {}
 
     def warm_up(self) -> Generator[None, None, list[Chunk]]:

@@ -10,12 +10,12 @@ from torch.overrides import TorchFunctionMode
 from ...chains.backend import Backend
 from ...chains.runner import Runner
 from ...compiler import call_each, repeat
-from ...compiler.nests import flatten
+from ...compiler.pytrees import flatten
 from ...kernels import Kernel
 from ...kernels.plan import Posterior
 from ...kernels.sampler import Sampler, on_backend
 from ...target import PYRO_LOCK
-from ...transitions import State, Stats, Switch
+from ...transitions import RandomScan, State, Stats
 from ...transitions.state import advance, map_parts
 
 _LEAST_CHAINS = 16  # on a CPU. Fewer do not repay vmap, and the wait for the slowest chain.
@@ -39,7 +39,7 @@ def sampler_for_chains(
             reason = "a batch of chains was preferred to native code"
             first = backend._replace(is_native=False, reason=reason)
     sampler = on_backend(kernel, posterior, first)
-    if sampler.plan.problem.native or not is_wanted:
+    if sampler.plan.compiled.native or not is_wanted:
         return sampler, None
     if (fault := _fault(sampler)) and first is not backend:
         sampler = on_backend(kernel, posterior, backend)
@@ -70,21 +70,24 @@ class _WeightCounter(TorchFunctionMode):
 def _fault(sampler: Sampler) -> str:
     """Try a small batch. Returns what is wrong with it, if anything."""
     plan = sampler.plan
-    transition, device = map_parts(sampler.transition, Switch, Switch.evened), plan.target.device
+    transition, device = (
+        map_parts(sampler.transition, RandomScan, RandomScan.evened),
+        plan.target.device,
+    )
     with PYRO_LOCK, torch.random.fork_rng(devices=[]):
         state = plan.density(plan.example)
 
     def trial() -> Any:
         calls = [(_TRIAL_STEPS, advance, (transition, state, Stats()))] * _TRIAL_CHAINS
-        return Runner(plan.problem).call(call_each, repeat, calls, device)
+        return Runner(plan.compiled).call(call_each, repeat, calls, device)
 
     try:
         first, second = tuple(trial()), tuple(trial())
         batched: State = call_each(plan.density, [(plan.example,)] * 2, device)[0]
     except Exception as error:
         return f"vmap cannot run the model or proposal: {first_line(error)}"
-    tolerance = 100 * plan.problem.precision**0.5
-    if not _agree(first, second, 100 * plan.problem.precision):
+    tolerance = 100 * plan.compiled.precision**0.5
+    if not _agree(first, second, 100 * plan.compiled.precision):
         return "the model or proposal draws from outside torch, which would give all the same noise"
     if not _agree(state.log_density, batched.log_density, tolerance):
         return "the model gives another density under vmap"

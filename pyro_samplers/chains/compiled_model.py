@@ -1,0 +1,257 @@
+"""A target made ready to sample: its densities, on one back end, and points to start from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..compiler import (
+    CompilerFault,
+    NotCompilable,
+    Stream,
+    compile_function,
+    in_batch,
+    map_leaves,
+    run_compiled,
+    signature,
+    ties_ignored,
+)
+from ..target import FAILED_EVALUATION, ModelError, Target
+from ..transitions import Density, State
+from .backend import PRECISE, STRONG_ZEROS, Backend, Restart
+from .evaluation import Evaluator, TorchDensity
+from .verification import spaced, verify
+
+_PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
+_MOST_SITES_PROBED = 30
+_DOUBLE_PRECISION = torch.finfo(torch.float64).eps
+_TOLERATED_ROUNDING = 0.1  # in nats
+# Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
+_WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
+
+
+class CompiledModel:
+    """A target on one back end. ``example`` is a position of finite density."""
+
+    def __init__(self, target: Target, example: Tensor, backend: Backend) -> None:
+        self.target, self.backend = target, backend
+        self.native, self.remedies = backend.is_native, backend.remedies
+        self._built: dict[bool, Any] = {}  # by whether they have a gradient
+        self._verified: tuple[np.ndarray, float] | None = None
+        offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
+        # No continuous coordinate is near zero.
+        self.direction = (offsets + offsets.sign() / 2).masked_fill(target.is_discrete, 0.0)
+        #: A recording that differs between these two positions has missed something.
+        self.examples = example, example + 1e-3 * self.direction
+        self.independent_groups: dict[Any, Any] = {}  #: of the discrete blocks probed so far
+        self.precision = max(
+            torch.finfo(dtype).eps for dtype in target.unconstrained.dtypes.values()
+        )
+
+    @cached_property
+    def density(self) -> Density:
+        twin = self._built.get(True) if self.native else None
+        density: Density | None
+        if twin is None:
+            density = self._prepare_density(with_gradient=False)
+        elif (density := _WITHOUT_GRADIENT.get(twin)) is None:
+            density = _WITHOUT_GRADIENT[twin] = self._prepare_density(with_gradient=False)
+        return self._built.setdefault(False, density)
+
+    @cached_property
+    def density_and_gradient(self) -> Density:
+        """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
+        return self._built.setdefault(True, self._prepare_density(with_gradient=True))
+
+    @cached_property
+    def why_no_gradient(self) -> str:
+        """Why the gradient cannot be used, or nothing if it can."""
+        if fault := self._gradient_fault_at_examples():  # which may be native code's own
+            self.density(self.examples[0])
+            self.verify(torch.stack(self.examples).numpy(force=True))
+        return fault
+
+    @property
+    def with_gradient(self) -> Density | None:
+        """The density with its gradient, if that can be used."""
+        return None if self.why_no_gradient else self.density_and_gradient
+
+    def _gradient_fault_at_examples(self) -> str:
+        example, is_discrete = self.examples[0], self.target.is_discrete
+        if is_discrete.all():
+            return "Every site is discrete."
+        try:
+            mirrored = torch.where(is_discrete, example, -example)
+            self.check_gradient([example, mirrored] if self.native else [example])
+            for position in self.examples:
+                state = self.density_and_gradient(position)
+                if state.log_density.isfinite():
+                    return self.gradient_fault(state)
+        except RuntimeError as error:
+            return f"The gradient is missing: {str(error).rstrip('.')}."
+        return self.target.explain(example) or "The gradient is not finite."
+
+    @cached_property
+    def terms(self) -> Callable[[Tensor], Tensor]:
+        return self.prepare_of_position(self.target.terms)
+
+    def prepare_of_position(self, function: Callable[[Tensor], Any]) -> Any:
+        """Its results are all NaN where it fails, or where their shapes are not the example's."""
+        function = torch.no_grad()(function)
+        if self.native:
+            return compile_function(function, self.examples[:1])
+        unknown = map_leaves(lambda leaf: leaf * math.nan, function(self.examples[0]))
+
+        def guarded(position: Tensor) -> Any:
+            try:
+                found = function(position)
+            except FAILED_EVALUATION:
+                if in_batch():
+                    raise
+                return unknown
+            return found if signature(found) == signature(unknown) else unknown
+
+        return guarded
+
+    def prepare(self, function: Callable[..., Any], *examples: tuple[Any, ...]) -> Any:
+        """Make a user's function fit to be called inside a transition."""
+        return compile_function(function, *examples) if self.native else function
+
+    def run(self, function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
+        """Call a function that depends on nothing but its arguments."""
+        if not self.native:
+            return function(*args)
+        with ties_ignored():  # those of the model are compiled already
+            return run_compiled(function, *args, stream=stream, scope=self)
+
+    def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:
+        """Compare the gradient with differences, which also see what autograd was not shown."""
+        direction = self.direction if direction is None else direction
+        slope, fault = float(state.gradient @ direction), ""
+        precision = _DOUBLE_PRECISION if self.native or PRECISE in self.remedies else self.precision
+        noise = 4 * precision * (1 + abs(float(state.log_density)))
+        for step in _PROBE_STEPS:
+            ahead, behind = (
+                float(self.density_and_gradient(state.position + by * direction).log_density)
+                for by in (step, -step)
+            )
+            rise, expected = ahead - behind, 2 * step * slope
+            size = abs(rise) + abs(expected)
+            if 100 * noise < size < math.inf:
+                if abs(rise - expected) <= 0.01 * size + noise:
+                    return ""
+                fault = (
+                    "The gradient is missing in part: it disagrees with finite differences, as "
+                    "when a latent passes through NumPy, detach(), item() or torch.tensor()."
+                )
+        return fault
+
+    def sites_lacking_gradient(self) -> list[str]:
+        """Among the first few, and none if autograd fails outright."""
+        try:
+            state = self.density_and_gradient(self.examples[0])
+        except RuntimeError:
+            return []
+        lacking = []
+        for name, span in list(self.target.unconstrained.spans.items())[:_MOST_SITES_PROBED]:
+            direction = torch.zeros_like(self.direction)
+            direction[span] = self.direction[span]
+            lacking += [name] if self.gradient_fault(state, direction) else []
+        return lacking
+
+    def verify(self, draws: np.ndarray, evaluations: float = 0) -> None:
+        """Hold native code to torch at and around some positions, or raise ``CompilerFault``."""
+        if not self.native:
+            return
+        built = [self._built[kind] for kind in (True, False) if kind in self._built]
+        check = partial(verify, self._evaluator(with_gradient=True in self._built), built)
+        try:
+            check(draws, evaluations)
+        except CompilerFault:
+            if self._verified is None or not _fails(partial(check, *self._verified)):
+                raise
+            return  # the model has changed since it was compiled, as a run's globals may
+        self._verified = self._verified or (spaced(draws), evaluations)
+
+    def check_gradient(self, positions: Iterable[Tensor]) -> None:
+        """Raise ``Restart`` if strong zeros would find a gradient that is now lost to a NaN."""
+        for position in () if STRONG_ZEROS in self.remedies else positions:
+            state = self.density_and_gradient(position)
+            lost = (state.gradient == 0) & ~self.target.is_discrete
+            if lost.any() and state.log_density > -math.inf:
+                weak, strong = (
+                    TorchDensity(Evaluator(self.target, True, flag))(position).gradient
+                    for flag in (False, True)
+                )
+                if not torch.equal(weak[lost], strong[lost]):
+                    raise Restart(STRONG_ZEROS)
+
+    def check_rounding(self, draws: Tensor) -> None:
+        """Raise ``Restart`` if the torch back end's rounding shows in the log density."""
+        if self.native or PRECISE in self.remedies:
+            return
+        evaluator = self._evaluator(with_gradient=False)
+        for position in draws[:: len(draws) // 3 + 1]:
+            plain, precise = (TorchDensity(evaluator, flag)(position) for flag in (False, True))
+            if (plain.log_density - precise.log_density).abs() > _TOLERATED_ROUNDING:
+                raise Restart(PRECISE)
+
+    def in_torch(self, with_gradient: bool) -> Density:
+        """The density as torch operators, for a function that is to be ``prepare``d."""
+        evaluator = self._evaluator(with_gradient)
+        return evaluator if self.native else TorchDensity(evaluator, PRECISE in self.remedies)
+
+    def _evaluator(self, with_gradient: bool) -> Evaluator:
+        return Evaluator(self.target, with_gradient, STRONG_ZEROS in self.remedies)
+
+    def _prepare_density(self, with_gradient: bool) -> Density:
+        function = self.in_torch(with_gradient)
+        if not self.native:
+            return function
+        try:
+            with suppress(*FAILED_EVALUATION):  # at the second example
+                return compile_function(function, *[(x,) for x in self.examples])
+            return compile_function(function, self.examples[:1])
+        except NotCompilable:
+            raise
+        except Exception as error:
+            for position in self.examples:  # an error of the model's own comes again
+                TorchDensity(self._evaluator(with_gradient))(position)
+            raise CompilerFault(f"compiling failed with {error!r}") from error
+
+
+def _fails(check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except CompilerFault:
+        return True
+    return False
+
+
+def find_start(target: Target, positions: Iterable[Tensor]) -> Tensor:
+    return first_finite(
+        target, TorchDensity(Evaluator(target, with_gradient=False)), positions
+    ).position
+
+
+def first_finite(target: Target, density: Density, positions: Iterable[Tensor]) -> State:
+    tried = []
+    for position in positions:
+        state = density(position)
+        if state.log_density > -math.inf:
+            return state
+        tried.append(position)
+    where = "the start" if len(tried) == 1 else f"any of {len(tried)} starting points"
+    raise ModelError(
+        f"The log density is not finite at {where}. {target.explain(tried[0])} "
+        "If the model and data are right, give a valid start with "
+        "init_strategy=init_to_value(values=...)."
+    )

@@ -1,1 +1,0 @@
-"""Energy-based and score models, and the generative examples."""

@@ -1,1 +1,0 @@
-"""Comparing, warning, resuming, scaling out, and the examples that teach them."""
