@@ -4,10 +4,18 @@ PEERS ?= .venv-peers
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: test calibrate lint docs demo bench bench-against gpu
+.PHONY: test quick calibrate lint docs demo bench bench-against gpu
 
 test: .venv/.installed
 	$(ONE_THREAD) $(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The folders and files whose tests are short. They take under a minute together.
+QUICK := transitions target warmup univariate export particles compiler/test_decisions.py \
+	compiler/test_pointwise.py kernels/test_known_answers.py kernels/test_edges.py \
+	driver/test_checkpoint.py diagnostics/test_estimator.py
+
+quick: .venv/.installed
+	$(MAKE) test ARGS="$(addprefix tests/,$(QUICK)) $(ARGS)"
 
 calibrate: .venv/.installed
 	CALIBRATE=1 $(ONE_THREAD) $(BIN)/python -m pytest -n auto tests/proof $(ARGS)

@@ -18,7 +18,7 @@ from pyro_samplers import (
     train_ebm,
 )
 from pyro_samplers.compiler import Forecast, call_each, repeat
-from pyro_samplers.driver.vectorised import Batcher
+from pyro_samplers.driver.vectorised.batcher import Batcher
 from pyro_samplers.transitions import scalar
 from tests.checks import assert_mean
 from tests.device import stand_in

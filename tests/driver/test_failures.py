@@ -133,7 +133,8 @@ def test_a_batch_goes_on_as_a_batch_after_the_model_is_mended():
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_a_chain_that_fails_in_warm_up_goes_on(chain, error, monkeypatch, tmp_path):
     kernel, options = Langevin(mean_and_rate), {"warmup": 50, "num_chains": 3}
-    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 100.0)  # so that chains warm up in turn
+    for name in "CHUNK_SECONDS", "_BRIEF_SECONDS":  # so that chains warm up in turn
+        monkeypatch.setattr(chunks, name, 100.0)
     fail_in(monkeypatch, chain_module, "finish", {chain + 1}, error)
     mcmc = failed(kernel, 20, error, num_threads=1, **options)
     whole = seeded(kernel, Y, draws=30, **options)
@@ -315,7 +316,7 @@ def test_names_and_options_of_other_types_can_be_read_back(tmp_path):
     kernel = Langevin(model, adapt_mass_matrix=np.True_, num_steps=np.int64(2))
     options = {"save_params": names[1:], "num_chains": np.int64(2)}
     seeded(kernel, draws=10, **options).save(tmp_path / "run.pt")
-    assert torch.load(tmp_path / "run.pt", weights_only=True)["version"] == 1
+    assert torch.load(tmp_path / "run.pt", weights_only=True)["version"] == file.VERSION
     resumed = seeded(kernel, draws=20, checkpoint=tmp_path / "run.pt", **options)
     assert_same_run(resumed, seeded(kernel, draws=20, **options))
 

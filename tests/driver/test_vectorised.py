@@ -20,7 +20,7 @@ from pyro_samplers.driver.vectorised.choice import sampler_for_chains
 from pyro_samplers.kernels.sampler import build_sampler, read_model
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
 from pyro_samplers.transitions import hooks, scalar, step_batch
-from pyro_samplers.warmup.thinning import thinning_for
+from pyro_samplers.warmup.thinning import FinalWindows
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
@@ -70,9 +70,11 @@ def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
 
 def test_one_chains_long_thinning_does_not_hold_up_the_batch(monkeypatch):
     times = iter([400.0, 1.0, 1.0, 2.0, 1.0, 3.0, 1.0, 1.0])
-    monkeypatch.setattr("pyro_samplers.warmup.schedule.settle", lambda *_: next(times))
+    monkeypatch.setattr(
+        FinalWindows, "final", lambda _, chain: chain.noting(autocorrelation_time=next(times))
+    )
     mcmc = batch(MALA(standard_normal), draws=4, warmup=1, num_chains=8)
-    assert set(mcmc.diagnostics()["transitions per draw"].values()) == {thinning_for(3.0, True)}
+    assert set(mcmc.diagnostics()["transitions per draw"].values()) == {5}  # for a time of 3
 
 
 @pytest.mark.parametrize("proposal", [RandomWalk(2.0, df=4), dist.Normal(0.0, 2.0)])
@@ -171,7 +173,7 @@ def test_warm_up_leaves_no_threads_behind(error, monkeypatch):
         raise error
 
     threads = threading.active_count()
-    monkeypatch.setattr("pyro_samplers.warmup.explore.fit_metric", fail)
+    monkeypatch.setattr("pyro_samplers.warmup.windows.fit_metric", fail)
     with pytest.raises(error):
         batch(walk(), warmup=10)
     assert threading.active_count() == threads

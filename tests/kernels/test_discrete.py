@@ -25,7 +25,7 @@ from pyro_samplers import (
     to_arviz,
 )
 from pyro_samplers.proposals import discrete
-from pyro_samplers.warmup import alternating
+from pyro_samplers.warmup import windows
 from tests.checks import Biased, assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_backend, each_driver, run
 
@@ -400,4 +400,4 @@ def test_a_start_outside_the_support_is_named():
 
 def test_the_entropy_of_discrete_draws():
     draws = np.array([[0, 5, 1], [1, 5, 2], [0, 5, 3], [1, 5, 4]], float)
-    assert alternating._entropy(draws) == pytest.approx(math.log(2 * 1 * 4))
+    assert windows._entropy(draws) == pytest.approx(math.log(2 * 1 * 4))

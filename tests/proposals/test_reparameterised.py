@@ -14,7 +14,7 @@ from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import ModelTarget
 from pyro_samplers.target.hierarchy import Hierarchy
-from pyro_samplers.transitions import tailored
+from pyro_samplers.transitions import reparameterised
 from pyro_samplers.transitions.reparameterised import ScaleMove
 from pyro_samplers.transitions.state import parts_of
 from tests.checks import Biased, assert_mean, assert_probability
@@ -122,8 +122,10 @@ def test_it_reaches_the_neck():
 
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 def test_without_the_volume_it_is_biased(monkeypatch):
-    right = tailored._pulled_back
-    monkeypatch.setattr(tailored, "_pulled_back", lambda x, z, log_det: right(x, z, 0.9 * log_det))
+    right = reparameterised._pulled_back
+    monkeypatch.setattr(
+        reparameterised, "_pulled_back", lambda x, z, log_det: right(x, z, 0.9 * log_det)
+    )
     with pytest.raises(Biased):
         assert_reaches_the_neck()
 

@@ -25,7 +25,7 @@ _TRANSITIONS_PER_CHUNK = 64
 
 def as_a_batch(chains: Chains, draws: int) -> Chunks:
     """Bring each chain to ``draws``. A batch is accepted whole, so no checkpoint splits one."""
-    batcher = _Batcher(chains)
+    batcher = Batcher(chains)
     chunks = yield from batcher.warm_up()
     while True:
         for chunk in chunks:
@@ -51,7 +51,7 @@ class _Call(NamedTuple):
         return self.function, signature(self.args)
 
 
-class _Batcher:
+class Batcher:
     """Merges calls. The noise of a batch comes from its first chain's generator."""
 
     def __init__(self, chains: Chains) -> None:
