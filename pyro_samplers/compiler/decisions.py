@@ -10,13 +10,20 @@ import numpy as np
 import torch
 
 from .tape import Data, Entry, Loop, NeverTies, Operation, View
-from .ties import SELECTIONS, Operand, gives_continuous, is_product, rounds
+from .ties import Operand, gives_continuous, is_product, rounds
 
 # Only these carry a tie on from a value with a continuous part, as in ``(0 * x + 0.1) * 3``.
 _ARITHMETIC = {
     *"add sub rsub mul div neg abs clamp clamp_min clamp_max relu maximum minimum where".split(),
     *"clone _to_copy copy fill masked_fill cat stack index index_select gather amax amin".split(),
 }
+# These give elements of their first operand, up to sign, which cancel as in ``x - x.max()``.
+_SELECTIONS = {
+    *"amax amin aminmax max min sort topk kthvalue neg abs relu".split(),
+    *"maximum minimum where clamp clamp_min clamp_max".split(),
+    *"index index_select gather clone flip roll repeat".split(),
+}
+_CANCELLING = {"add", "sub", "rsub", "div"}
 
 
 class Decisions:
@@ -25,12 +32,15 @@ class Decisions:
     Attributes:
         dtypes: For each decision that can tie, the dtype that torch makes it in.
         feeders: The operations whose results such a decision reads, however indirectly.
+        cancellations: The operations on two values with the same continuous origin. They tie if
+            nothing is fused into them, and need none of torch's rounding.
         storages: The storages that those write or read.
     """
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.dtypes: dict[int, torch.dtype] = {}
         self.feeders: set[int] = set()
+        self.cancellations: set[int] = set()
         self.storages: set[int] = set()
         self._continuous: set[int] = set()
         self._partly_continuous: set[int] = set()
@@ -71,15 +81,18 @@ class Decisions:
         if id(entry) in self.dtypes or not is_partly or entry.name in _ARITHMETIC:
             self._sources[id(entry)] = sources
         operands = [
-            Operand(x.storage in self._continuous, None, self._origins.get(x.storage, x.storage))
+            Operand(x.storage in self._continuous)
             if isinstance(x, View)
             else Operand(False, x.values)
             for x in (tensors if is_product(entry.name) else floats)
         ]
         stays = not decides and gives_continuous(entry.name, operands, entry.args)
-        if entry.name in SELECTIONS and views:
-            origin = views[0].storage
-            self._origins[outputs[0].storage] = self._origins.get(origin, origin)
+        origins = [self._origins.get(x.storage, x.storage) for x in views]
+        if entry.name in _SELECTIONS and origins:
+            self._origins[outputs[0].storage] = origins[0]
+        if entry.name in _CANCELLING and is_partly and len(set(origins)) < len(origins):
+            self.cancellations.add(id(entry))
+            self._sources[id(entry)], stays = [], False
         for output in outputs:
             if not stays:
                 self._continuous.discard(output.storage)

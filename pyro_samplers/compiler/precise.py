@@ -8,7 +8,7 @@ to the recorder, the rules or LLVM.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -19,16 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .pytrees import flatten, map_leaves
 from .recorder import SHAPE_ONLY, UNINITIALISED, traits
-from .ties import (
-    SELECTIONS,
-    Operand,
-    gives_continuous,
-    is_product,
-    marks_going_to,
-    rounds,
-    ties,
-    unwrapped,
-)
+from .ties import Operand, gives_continuous, is_product, marks_going_to, rounds, ties, unwrapped
 
 Result = TypeVar("Result")
 
@@ -54,7 +45,6 @@ class _Copy:
     flat: Tensor  # the whole storage
     dtype: torch.dtype  # of the original
     is_continuous: bool = False
-    origin: object = field(default_factory=object)
 
 
 class _Float64Copies(TorchDispatchMode):
@@ -125,8 +115,6 @@ class _Float64Copies(TorchDispatchMode):
             )
             is_whole = output.numel() == len(copy.flat)
             copy.is_continuous = stays and (is_whole or copy.is_continuous)
-            if name in SELECTIONS and operands:
-                copy.origin = operands[0].origin
         return result
 
     def _assign(self, tensor: Tensor, value: Tensor) -> _Copy:
@@ -165,7 +153,7 @@ class _Float64Copies(TorchDispatchMode):
 
     def _operand(self, tensor: Tensor) -> Operand:
         if copy := self._find(tensor):
-            return Operand(copy.is_continuous, None, copy.origin)
+            return Operand(copy.is_continuous)
         return Operand(False, partial(_nonzero, tensor))
 
 

@@ -26,12 +26,6 @@ ROUNDINGS |= {"threshold", "hardshrink"}
 _SUMS = {*"add sub rsub addmm addmv baddbmm addcmul addcdiv logaddexp".split()}
 _PRODUCTS = {"mul", "div", "pow"}
 _MATRIX_PRODUCTS = {"mm", "mv", "dot", "bmm"}
-#: These give some of their first operand's elements, which then cancel, as in ``x - x.max()``.
-SELECTIONS = {
-    *"amax amin aminmax max min cummax cummin sort topk kthvalue".split(),
-    *"index index_select gather clone flip roll repeat".split(),
-}
-_CANCELLING = {"sub", "rsub", "div"}
 _ONE_TO_ONE = {
     *"clone _to_copy cat stack flip repeat index index_select gather where maximum minimum".split(),
     *"sum mean prod cumsum cumprod logsumexp amax amin _softmax _log_softmax".split(),
@@ -54,7 +48,6 @@ class Operand(NamedTuple):
 
     is_continuous: bool
     data: Callable[[], np.ndarray] | None = None  #: gives its values, if they do not vary
-    origin: object = None  #: stands for the storage that its elements were first computed in
 
 
 def continuous(value: Tensor) -> Tensor:
@@ -111,8 +104,6 @@ def is_product(name: str) -> bool:
 def gives_continuous(name: str, operands: Sequence[Operand], args: Sequence[Any]) -> bool:
     """Whether the floats that an operator gives are continuous, unless it ``rounds``."""
     if not any(operand.is_continuous for operand in operands):
-        return False
-    if name in _CANCELLING and len(operands) == 2 and operands[0].origin == operands[1].origin:
         return False
     others = [operand.data for operand in operands if not operand.is_continuous]
     if is_product(name):  # a zero would make the product zero

@@ -155,7 +155,11 @@ class _Translator:
 
     def _apply_exactly(self, entry: Operation, dtype: torch.dtype | None) -> list[Any]:
         dtype = dtype or next(view.dtype for view in entry.outputs if view)
-        args = self.resolve_exactly(entry.args, dtype)
+        if id(entry) in self.decisions.cancellations:
+            dtype = torch.float64
+            args = tuple([rounded(arg, dtype) for arg in self.resolve(entry.args)])
+        else:
+            args = self.resolve_exactly(entry.args, dtype)
         results = self._apply(entry, exact_rule(entry.name, dtype), args)
         return [
             result and view and rounded(result, view.dtype)

@@ -116,6 +116,8 @@ CANCELLATIONS = {
     "largest": lambda x: x - x.max() >= 0,
     "share": lambda x: (y := x.exp()) / y.amax() >= 1,
     "bins": lambda x: ((x - x.amin()) / (x.amax() - x.amin()) * 4).floor(),
+    "negated": lambda x: -x.amax() + x >= 0,
+    "sign": lambda x: (x / x.abs()).long(),
     "zero": lambda x: (0.0 * x + 0.7) * 3 >= 2.1,
 }
 
@@ -133,6 +135,15 @@ def test_a_continuous_value_ties_where_it_cancels(name, dtype):
     for point in points:
         assert native(point).equal(function(point))
         assert precisely(function, point)[1].equal(function(point))
+
+
+def test_a_difference_within_one_continuous_vector_keeps_float64():
+    def function(x):
+        times = continuous(x.float())
+        return (times[1] - times[0] < 0).double()
+
+    x = 2.0**30 + torch.tensor([0.5, 0.0], dtype=torch.float64)
+    assert compile_function(function, (x,))(x) == precisely(function, x)[1] == 1
 
 
 def test_what_feeds_a_decision_keeps_float64_for_its_other_uses():
