@@ -199,7 +199,7 @@ class _TorchRows:
         # Only rounding is excused. A model may do something else when a mode watches it.
         changed = np.abs(plain - rounded) > 1e-4 * np.abs(plain) + TOLERANCE / 2
         changed[:, 0] = np.abs(plain[:, 0] - rounded[:, 0]) > TOLERANCE / 2
-        is_usable = np.isfinite(precise[:, :1]) & ~(changed & np.isfinite(plain))
+        is_usable = (precise[:, :1] < math.inf) & ~(changed & np.isfinite(plain))
         return np.where(is_usable, precise, plain)
 
     def with_noise(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

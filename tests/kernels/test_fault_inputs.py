@@ -102,3 +102,14 @@ def test_a_missing_covariate_in_a_masked_row_of_a_design_matrix(driver):
             pyro.sample("y", dist.Normal(design @ slope, 1.0), obs=torch.tensor([1.0, 0.0, 2.0]))
 
     assert_posterior(run_natively(Langevin, model, driver=driver), {"slope": (5 / 6, 6**-0.5)})
+
+
+def test_the_order_of_two_times_that_float32_cannot_tell_apart():
+    torch.set_default_dtype(torch.float32)
+
+    def model():
+        times = pyro.sample("times", dist.Normal(2.0**30, 1.0).expand([2]).to_event(1))
+        pyro.sample("wait", dist.Exponential(1e-6), obs=times[1] - times[0])
+
+    waits = draws_of(run_natively(Langevin, model), "times").diff()
+    assert_mean(waits, 2 / math.sqrt(math.pi))
