@@ -67,7 +67,9 @@ class Chains:
         self.is_vectorised = False
         if batching is not None:
             self.note_batching(batching)
-        self.states = [init(self.sampler, start, config.warmup_steps) for start in starts]
+        #: The chains before their warm-up.
+        self.initial = [init(self.sampler, start, config.warmup_steps) for start in starts]
+        self.states = list(self.initial)
         #: The flat values, unrounded, by chain and draw and with room to spare.
         self.kept = np.empty((len(starts), 0, self.layout.size))
         self.verified = self.counts  #: those at the last check of native code

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..chains.runner import one_blas_thread
+from ..chains.state import ChainState
 from ..target import ModelError
 from .chains import Chains, RunConfig
 from .checkpoint.chains import chain_from, chain_record
 from .checkpoint.fingerprint import Fingerprint, misfit_of_fingerprint
+from .checkpoint.warmup import resumed, warmup_record
 from .chunks import CHUNK_SECONDS, Chunk, Chunks, on_threads
 from .globals import Globals
 
@@ -30,7 +32,7 @@ def send_chains(chains: Chains, draws: int, executor: Executor) -> Chunks:
     try:
         for chain, state in enumerate(chains.states):
             if state.history.length < draws:
-                record = None if state.warmup.schedule else chain_record(state, chains.sampler)
+                record = _record(state, chains, chain)
                 job = _Job(chains.config, chain, draws, record, fingerprint, settings)
                 pending[executor.submit(job.run)] = chain
     except Exception as error:
@@ -46,7 +48,7 @@ def send_chains(chains: Chains, draws: int, executor: Executor) -> Chunks:
                     result = _Result(error=error)
                 failure = failure or result.failure()
                 if result.record:
-                    state = chain_from(result.record, chains.sampler, chains.states[chain])
+                    state = _chain(result.record, chains, chain)
                     yield Chunk(chain, state, chains.layout, result.values)
             if failure:
                 pending = {task: chain for task, chain in pending.items() if not task.cancel()}
@@ -57,6 +59,18 @@ def send_chains(chains: Chains, draws: int, executor: Executor) -> Chunks:
             future.cancel()
         if failure:  # also if Ctrl-C ends the wait
             raise failure
+
+
+def _record(chain: ChainState, chains: Chains, number: int) -> dict[str, Any] | None:
+    if chain.warmup.schedule:
+        return warmup_record(chain, chains, number)
+    return chain_record(chain, chains.sampler)
+
+
+def _chain(record: dict[str, Any] | None, chains: Chains, number: int) -> ChainState:
+    if record and "tuning" in record:
+        return chain_from(record, chains.sampler, chains.initial[number])
+    return resumed(record, chains, number)
 
 
 class _Result(NamedTuple):
@@ -95,10 +109,9 @@ class _Job:
             return self._draw(chains)
 
     def _draw(self, chains: Chains) -> _Result:
-        sampler, state = chains.sampler, chains.states[self.chain]
+        sampler, state = chains.sampler, _chain(self.record, chains, self.chain)
         spans = sampler.plan.target.constrained.spans
         columns = np.r_[tuple(spans[name] for name in chains.layout.shapes)]
-        state = chain_from(self.record, sampler, state) if self.record else state
         blocks, result = [], _Result()
         try:
             with closing(on_threads(sampler, {self.chain: state}, self.draws, threads=1)) as chunks:
@@ -107,6 +120,7 @@ class _Job:
                     state = chunk.chain
         except Exception as error:
             result = _Result(error=error, trace=traceback.format_exc())
-        if not any(map(len, blocks)):
+        if not blocks:
             return result
-        return result._replace(values=np.concatenate(blocks), record=chain_record(state, sampler))
+        record = _record(state, chains, self.chain)
+        return result._replace(values=np.concatenate(blocks), record=record)

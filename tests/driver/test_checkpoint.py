@@ -90,6 +90,7 @@ def test_target_ess_ends_where_it_would_have(path):
 KILLED = """
 import os, signal, sys
 from pyro_samplers import Langevin
+from pyro_samplers.driver import chunks
 from pyro_samplers.kernels import chain
 from tests.running import Y, mean_and_rate
 from tests.driver.splitting import seeded
@@ -105,8 +106,10 @@ def die_in(owner, name, call, before=lambda *args: None):
     setattr(owner, name, dying)
 
 if sys.argv[2] == "warm-up":
-    die_in(chain, "finish", 2)
+    chunks.CHUNK_SECONDS = 0.0  # a write after each window
+    die_in(chain, "finish", 1)
 else:
+    chunks.CHUNK_SECONDS = 100.0  # a write after each chain
     die_in(os, "fsync", 3, lambda descriptor: os.ftruncate(descriptor, 3000))
 seeded(Langevin(mean_and_rate), Y, draws=200, checkpoint=sys.argv[1], checkpoint_every=1e-9)
 """
@@ -117,8 +120,8 @@ def test_a_new_process_continues_after_a_kill(moment, path):
     command = [sys.executable, "-c", KILLED, path, moment]
     killed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    chains = file.read(path)["chains"]
-    assert None in chains and (moment == "warm-up" or any(chains))
+    stored = file.read(path)
+    assert None in stored["chains"] and any(stored["warmup" if moment == "warm-up" else "chains"])
     resumed = seeded(Langevin(mean_and_rate), Y, seed=2, draws=200, checkpoint=path)
     assert_same_run(resumed, seeded(Langevin(mean_and_rate), Y, draws=200))
     assert list(path.parent.iterdir()) == [path]

@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...transitions import Block
 from .kinds import KINDS, TAGS
 
 FOREIGN = "user:"  #: before the name of a class that is not ours
+_OURS = __name__.partition(".")[0] + "."
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -25,7 +27,7 @@ class TuningMisfit(Exception):
 
 
 def described(pytree: Any, untuned: Any) -> Any:
-    places = dict(_parts(untuned, ""))
+    places = dict(named_parts(untuned))
 
     def describe(part: Any, path: str) -> Any:
         if isinstance(part, Tensor):
@@ -33,6 +35,8 @@ def described(pytree: Any, untuned: Any) -> Any:
         if isinstance(part, tuple):
             fields = {name: describe(item, f"{path}/{name}") for name, item in _named(part).items()}
             return {"kind": _tag(type(part)), "fields": fields}
+        if isinstance(part, np.ndarray | np.floating):  # in its order, on which rounding depends
+            return {"array": torch.from_numpy(np.array(part, order="K"))}
         if isinstance(part, np.generic):
             return part.item()
         if type(part) in _PLAIN:
@@ -40,13 +44,16 @@ def described(pytree: Any, untuned: Any) -> Any:
         equal = (
             p for p in (path, *places) if type(places.get(p)) is type(part) and places[p] == part
         )
-        return {"place": next(equal, None)}
+        place = next(equal, None)
+        if place is None and isinstance(part, Block):
+            return {"block": [[int(start), int(stop)] for start, stop in part.spans]}
+        return {"place": place}
 
     return describe(pytree, "")
 
 
 def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
-    places = dict(_parts(untuned, ""))
+    places = dict(named_parts(untuned))
     kinds = _foreign_kinds([type(part) for part in places.values() if isinstance(part, tuple)])
 
     def build(part: Any, path: str) -> Any:
@@ -56,12 +63,16 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
             return part.to("cpu" if is_on_host else device, copy=True)
         if not isinstance(part, dict):
             return part
+        if "array" in part:
+            return part["array"].numpy().copy(order="K")[()]
+        if "block" in part:
+            return Block(tuple(map(tuple, part["block"])))
         if "place" in part:
             if isinstance(places.get(part["place"], ()), tuple | Tensor):
                 raise TuningMisfit("Warm-up added a function that the untuned transition lacks.")
             return places[part["place"]]
         fields = {name: build(item, f"{path}/{name}") for name, item in part["fields"].items()}
-        kind: Any = KINDS.get(part["kind"]) or kinds.get(part["kind"])
+        kind: Any = KINDS.get(part["kind"]) or kinds.get(part["kind"]) or _ours(part["kind"])
         if kind is tuple:
             return tuple(fields.values())
         # A field that a later release adds needs a default.
@@ -73,22 +84,31 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
 
 
 def _tag(kind: type) -> str:
-    return TAGS.get(kind, FOREIGN + kind.__name__)
+    """Ours have no fixed tag if they last only through warm-up, and then go by their names."""
+    prefix = kind.__module__ + "." if kind.__module__.startswith(_OURS) else FOREIGN
+    return TAGS.get(kind, prefix + kind.__name__)
+
+
+def _ours(tag: str) -> type | None:
+    module, _, name = tag.rpartition(".")
+    kind = getattr(sys.modules.get(module), name, None) if tag.startswith(_OURS) else None
+    return kind if hasattr(kind, "_fields") else None
 
 
 def _foreign_kinds(in_use: list[type]) -> dict[str, type]:
     """The named tuples of users that are in use, and those beside them, which warm-up may add."""
-    foreign = [kind for kind in in_use if kind not in TAGS]
+    foreign = [kind for kind in in_use if _tag(kind).startswith(FOREIGN)]
     modules = filter(None, (sys.modules.get(kind.__module__) for kind in foreign))
     found = [item for module in modules for item in vars(module).values()] + foreign
     return {_tag(x): x for x in found if type(x) is type and hasattr(x, "_fields")}
 
 
-def _parts(pytree: Any, path: str) -> Iterator[tuple[str, Any]]:
+def named_parts(pytree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The whole and each part within it, after its place."""
     yield path, pytree
     if isinstance(pytree, tuple):
         for name, part in _named(pytree).items():
-            yield from _parts(part, f"{path}/{name}")
+            yield from named_parts(part, f"{path}/{name}")
 
 
 def _named(pytree: tuple[Any, ...]) -> dict[str, Any]:

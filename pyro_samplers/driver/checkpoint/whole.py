@@ -31,6 +31,7 @@ from .identity import (
     misfit_of_identity,
 )
 from .tuning import TuningMisfit
+from .warmup import resumed, warmup_record
 
 _CHAINS_PROBED = 4
 _STALE = 0.01  # nats, by which a stored log density may be off
@@ -38,13 +39,13 @@ _FINGERPRINTS: WeakKeyDictionary[Chains, Fingerprint] = WeakKeyDictionary()
 
 
 class Checkpoint:
-    """A run's file. A chain in warm-up is not stored, since the same seed gives it again."""
+    """A run's file, with the draws of each chain or its progress in warm-up."""
 
     def __init__(self, path: str | os.PathLike[str], interval: float = 0.0) -> None:
         if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
             raise ValueError(f"A checkpoint needs the path of a file, not {path!r}.")
         self.path, self._interval = Path(path).expanduser().resolve(), interval
-        self._tried, self._counts = time.monotonic(), list[int]()  # of the last write
+        self._tried, self._written = time.monotonic(), list[object]()  # of the last write
         self._is_failing = False
 
     def write(self, chains: Chains) -> None:
@@ -61,17 +62,17 @@ class Checkpoint:
             ) from error
         finally:
             self._tried = time.monotonic()
-        self._counts, self._is_failing = chains.counts, False
+        self._written, self._is_failing = _progress(chains), False
 
     def update(self, chains: Chains) -> None:
         """Write if the interval has passed."""
-        if time.monotonic() - self._tried >= self._interval and self._counts != chains.counts:
+        if time.monotonic() - self._tried >= self._interval and self._written != _progress(chains):
             chains.verify()
             self._write_or_warn(chains)
 
     def finish(self, chains: Chains, may_raise: bool = True) -> None:
-        """Write if there are new draws."""
-        if self._counts != chains.counts:
+        """Write if any chain has moved on."""
+        if self._written != _progress(chains):
             (self.write if may_raise else self._write_or_warn)(chains)
 
     def _write_or_warn(self, chains: Chains) -> None:
@@ -84,7 +85,7 @@ class Checkpoint:
 
     def open(self, config: RunConfig, any_warmup: bool) -> Chains:
         """Continue from the file, or begin it. ``any_warmup`` accepts the file's warmup_steps."""
-        self._counts, self._is_failing = [], False
+        self._written, self._is_failing = [], False
         if not self.path.exists():
             chains = Chains(config)
             self._write_or_warn(chains)
@@ -102,6 +103,9 @@ class Checkpoint:
         while True:
             try:
                 self._restore(chains, stored["chains"])
+                for chain, record in enumerate(stored.get("warmup", ())):
+                    chains.states[chain] = resumed(record, chains, chain)
+                    chains.warmup_steps_done[chain] = chains.states[chain].warmup.steps_done
                 if (
                     "fingerprint" not in stored
                     or stored["probes"]["backend"] != chains.plan.backend
@@ -112,7 +116,7 @@ class Checkpoint:
                 if (again := chains.restarted(error)) is None:
                     raise
                 chains = again
-        self._tried, self._counts = time.monotonic(), chains.counts
+        self._tried, self._written = time.monotonic(), _progress(chains)
         return chains
 
     def _restore(self, chains: Chains, records: list[Any]) -> None:
@@ -133,6 +137,13 @@ class Checkpoint:
                 "chains kept their draws and warmed up again."
             )
             warn([message])
+
+
+def _progress(chains: Chains) -> list[object]:
+    return [
+        chain.history.length or (len(chain.warmup.schedule), chain.warmup.draws_made)
+        for chain in chains.states
+    ]
 
 
 def _adopt_density(chains: Chains) -> None:
@@ -183,4 +194,5 @@ def _record(chains: Chains) -> dict[str, Any]:
         "fallback": chains.config.fallback,
         "remedies": list(chains.config.remedies),
         "chains": records,
+        "warmup": [warmup_record(each, chains, chain) for chain, each in enumerate(chains.states)],
     }
