@@ -44,7 +44,7 @@ def assert_continues(path, kernel, *args, draws=200, **options):
 def test_save_and_continue(kernel_class, path):
     assert_continues(path, partial(kernel_class, mean_and_rate), Y)
     contents = torch.load(path, weights_only=True)
-    assert contents["version"] == 1 and len(contents["run"]["chains"][1]["draws"]["mu"]) == 200
+    assert contents["version"] == 2 and len(contents["run"]["chains"][1]["draws"]["mu"]) == 200
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -143,7 +143,7 @@ def test_damaged_files_are_refused(path):
     for damaged in b"", b"mu,rate\n1,2", whole[: len(whole) // 2], whole.replace(draw, draw[::-1]):
         path.write_bytes(damaged)
         assert_refused(path, "damaged", Langevin(normal_mean), Y)
-    for other, message in ({"weight": Y}, "not a checkpoint"), (contents | {"version": 2}, "newer"):
+    for other, message in ({"weight": Y}, "not a checkpoint"), (contents | {"version": 3}, "newer"):
         torch.save(other, path)
         assert_refused(path, message, Langevin(normal_mean), Y)
 

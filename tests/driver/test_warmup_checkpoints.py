@@ -25,6 +25,7 @@ from pyro_samplers import (
 )
 from pyro_samplers.driver import chunks
 from pyro_samplers.driver.checkpoint import file, warmup
+from pyro_samplers.driver.vectorised import batcher
 from pyro_samplers.proposals import Flow
 from tests.driver.splitting import assert_same_run, seeded
 from tests.driver.stored_runs import discrete, minibatched, model, wide
@@ -73,7 +74,7 @@ def path(tmp_path):
     return tmp_path / "run.pt"
 
 
-def runs_of(kernel=partial(Langevin, model), **settings):
+def runs_of(kernel=lambda: Langevin(model), **settings):
     settings = {"draws": 5, "warmup": 40, "num_chains": 1} | settings
     return lambda **options: seeded(kernel(), Y, **settings | options)
 
@@ -101,15 +102,17 @@ KERNELS = {
     "SGLD": partial(SGLD, minibatched),
     "Flow": partial(MetropolisHastings, model, proposal=Flow(small_flow)),
     "a user's": partial(Stretches, model),
+}
+OTHER_MODELS = {
     "low rank": partial(Langevin, wide),
     "heavy tails": partial(Langevin, heavy_tailed),
     "only discrete": partial(MetropolisHastings, labels),
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", KERNELS | OTHER_MODELS)
 def test_a_run_goes_on_from_every_window(name, windows, path):
-    run = runs_of(KERNELS[name])
+    run = runs_of((KERNELS | OTHER_MODELS)[name])
     whole, total = windows.of(run)
     for done in range(total - 1):
         windows.stop(run, 1, checkpoint=path, seed=1 + done)
@@ -119,7 +122,7 @@ def test_a_run_goes_on_from_every_window(name, windows, path):
     assert file.read(path)["warmup"] == [None]
 
 
-@pytest.mark.parametrize("name", ["Langevin", "MetropolisHastings", "SGLD"])
+@pytest.mark.parametrize("name", KERNELS)
 def test_on_the_torch_back_end(name, windows, path):
     run = runs_of(partial(KERNELS[name], backend="torch", thinning=1), warmup=2)
     whole, total = windows.of(run)
@@ -146,6 +149,20 @@ def test_with_an_executor(first, second, windows, path):
         resumed, left = windows.of(run, checkpoint=path, seed=2, executor=on[second])
     assert left == total - 4
     assert_same_run(resumed, whole)
+
+
+def test_a_batch_keeps_its_finished_warm_up(path, monkeypatch):
+    def fail(*args):
+        raise Fault
+
+    kernel = partial(Langevin, model, backend="torch", thinning=1)
+    run = runs_of(kernel, warmup=2, num_chains=3, vectorize=True)
+    whole = run()
+    with monkeypatch.context() as patch, pytest.raises(Fault):
+        patch.setattr(batcher.Batcher, "draw", fail)
+        run(checkpoint=path)
+    monkeypatch.setattr(batcher, "warmup", fail)
+    assert_same_run(run(checkpoint=path, seed=2), whole)
 
 
 def test_ctrl_c_keeps_each_chain_and_the_hook_goes_on(windows, path):
