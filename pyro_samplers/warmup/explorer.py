@@ -1,7 +1,8 @@
 """What moves a chain until there is a mass matrix for the kernel's own transition.
 
 That is generalised HMC, or a random walk if the density has no gradient. Discrete coordinates are
-swept before each of its moves.
+swept before each of its moves. Until the bulk is found it borrows the kernel's walks in non-centred
+coordinates, without which a chain takes very long to leave a funnel's neck.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ from ..chains.state import ChainState
 from ..geometry import Metric, as_torch
 from ..transitions import (
     Block,
+    Composition,
     Conditional,
     Density,
     GeneralisedHMC,
+    Metropolis,
     State,
     Stats,
     StepSize,
@@ -28,6 +31,8 @@ from ..transitions import (
     hooks,
     scalar,
 )
+from ..transitions.reparameterised import Interweaving, Reparameterised, TransformedDensity
+from ..transitions.state import map_parts, parts_of
 from . import constants
 from .differences import ProbingWalk
 
@@ -51,6 +56,7 @@ class Explorer(NamedTuple):
     has_gradient: bool
     block: Block
     is_discrete: np.ndarray | None  #: for each coordinate; None if there are no sweeps
+    walks: Transition | None = None  #: that follow each move
 
     @property
     def size(self) -> int:
@@ -62,12 +68,16 @@ class Explorer(NamedTuple):
         return None if self.is_discrete is None else self.block.columns
 
     def mover(self, chain: ChainState) -> Any:
-        return chain.transition if self.is_discrete is None else chain.transition.within.inner
+        if self.is_discrete is not None:
+            return chain.transition.within.inner
+        return chain.transition.own if self.walks else chain.transition
 
     def with_mover(self, chain: ChainState, mover: Any) -> ChainState:
         if self.is_discrete is not None:
             sweeps, within = chain.transition
             mover = Alternating(hooks.tuned(sweeps, None), within._replace(inner=mover))
+        elif self.walks:
+            mover = Interweaving(mover, self.walks)
         return chain._replace(transition=mover)
 
     def new_mover(self, chain: ChainState, metric: Metric) -> GeneralisedHMC | ProbingWalk:
@@ -99,8 +109,12 @@ def start_exploring(
     density: Density,
     sweeps: Transition | None = None,
     block: Block | None = None,
+    own: Transition | None = None,
 ) -> ChainState:
-    """Hand the chain to an explorer. With ``sweeps``, it moves only the ``block``."""
+    """Hand the chain to an explorer. With ``sweeps``, it moves only the ``block``.
+
+    ``own`` is the kernel's transition, whose walks it borrows.
+    """
     position = chain.state.position
     state = runner.evaluate(density, position)
     explorer = Explorer(density, len(state.gradient) > 0, Block(((0, len(position)),)), None)
@@ -109,4 +123,19 @@ def start_exploring(
         explorer = explorer._replace(block=block, is_discrete=is_discrete)
         within = WithinGibbs(Conditional(density, block, position), None)
         chain = chain._replace(transition=Alternating(sweeps, within))
+    elif explorer.has_gradient:
+        walks = tuple(x for x in parts_of(own, Reparameterised) if isinstance(x.inner, Metropolis))
+        walks = map_parts(walks, TransformedDensity, lambda x: x._replace(density=density))
+        explorer = explorer._replace(walks=Composition(walks) if walks else None)
     return explorer.moved_to(chain, state).noting(explorer=explorer)
+
+
+def drop_walks(runner: Runner, chain: ChainState) -> ChainState:
+    """Go on without the walks, from a typical draw, as a neck's gradients would rule the fit."""
+    explorer, fit = chain.warmup.explorer, chain.warmup.fit
+    if not explorer.walks or fit is None:
+        return chain
+    typical = fit.positions[np.argsort(fit.log_densities)[len(fit.positions) // 2]]
+    state = explorer.state_at(chain, chain.state.position.new_tensor(typical))
+    chain = chain._replace(transition=explorer.mover(chain), state=state)
+    return chain.noting(explorer=explorer._replace(walks=None))

@@ -17,7 +17,7 @@ from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from . import constants
 from .adaptation import Stage, run_stages, run_window
-from .explorer import start_exploring
+from .explorer import drop_walks, start_exploring
 from .multistart import multistart
 from .tails import with_stretches
 from .thinning import FinalWindows, choose_thinning
@@ -61,20 +61,22 @@ def default_schedule(
     if not config.unswept.spans:
         return _first_window, check_arithmetic, *tuning(config, uses_gradient)
     adopt = partial(adopt_estimate, transition=chain.transition, density=config.density)
+    explore = exploration(config, chain.state, chain.transition)
     tails = tail_moves(config) * fits_tails
-    return *exploration(config, chain.state), adopt, *tails, *tuning(config, uses_gradient)
+    return *explore, adopt, *tails, *tuning(config, uses_gradient)
 
 
-def exploration(config: WarmupConfig, start: State) -> Schedule:
+def exploration(config: WarmupConfig, start: State, own: Transition | None = None) -> Schedule:
     """The stages that leave the chain in the bulk, with an estimate of the mass matrix."""
     density, sweeps = config.explored, config.sweeps
     initial = InitialWindows(constants.INITIAL_DRAWS_PER_STEP * config.steps)
     retry = partial(_restart_if_misled, density=config.density, start=start, initial=initial)
     return (
-        partial(start_exploring, density=density, sweeps=sweeps, block=config.unswept),
+        partial(start_exploring, density=density, sweeps=sweeps, block=config.unswept, own=own),
         initial,
         *[retry] * (density is not config.density and not sweeps),
         partial(multistart, starts=config.starts),
+        drop_walks,
         check_arithmetic,  # before the slow windows, which would be very slow without a remedy
         SlowWindows(),
     )

@@ -227,3 +227,23 @@ def test_a_moving_average_whose_far_starts_explode():
 
     mcmc = run(Langevin(model), draws=200, warmup=1000, num_chains=40)
     assert draws_of(mcmc, "weights")[..., 1].mean(1).abs().max() < 0.3
+
+
+def test_no_lone_chain_ends_in_the_neck_of_a_multilevel_model():
+    """The data are far from the starts, so optimisers find the neck before chains find the bulk."""
+    random, group = np.random.default_rng(0), torch.arange(30).repeat(5)
+    age = torch.linspace(-14, 14, 5).repeat_interleave(30)
+    lines = torch.tensor(random.normal([240, 6], [15, 0.6], (30, 2)))[group]
+    y = lines[:, 0] + lines[:, 1] * age + torch.tensor(random.normal(0, 6, 150))
+
+    def model():
+        means = pyro.sample("means", dist.Normal(torch.zeros(2), 100.0).to_event(1))
+        scales = [pyro.sample(f"scale {k}", dist.HalfCauchy(100.0)) for k in range(3)]
+        with pyro.plate("groups", 30):
+            a = pyro.sample("a", dist.Normal(means[0], scales[0]))
+            b = pyro.sample("b", dist.Normal(means[1], scales[1]))
+        pyro.sample("y", dist.Normal(a[group] + b[group] * age, scales[2]).to_event(1), obs=y)
+
+    mcmc = run(Langevin(model), draws=100, warmup=1000, num_chains=32)
+    assert draws_of(mcmc, "scale 1").median(1).values.min() > 0.3
+    assert max(mcmc.diagnostics()["transitions per draw"].values()) <= 4
