@@ -46,7 +46,7 @@ class NUTS(Kernel):
         self,
         model: Callable[..., Any] | None = None,
         potential_fn: Callable[..., Any] | None = None,
-        step_size: float = 1,
+        step_size: float | None = 1,
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
         full_mass: bool | Sequence[tuple[str, ...]] = True,
@@ -64,7 +64,7 @@ class NUTS(Kernel):
         super().__init__(
             model, potential_fn, init_strategy=init_strategy, transforms=transforms, **common
         )
-        self.step_size = options.positive("step_size", step_size)
+        self.step_size = options.positive("step_size", 1 if step_size is None else step_size)
         self.adapt_step_size = bool(adapt_step_size)
         self.adapt_mass_matrix = bool(adapt_mass_matrix)
         self.full_mass = bool(full_mass)

@@ -163,3 +163,7 @@ def test_a_later_block_without_an_energy_keeps_the_earlier_one():
 
 def test_a_kernel_without_a_momentum_has_no_energy():
     assert "energy" not in stats_of(run(MetropolisHastings(normal), 1))
+
+
+def test_no_step_size_means_the_default_as_in_pyro():
+    assert NUTS(normal, step_size=None).step_size == NUTS(normal).step_size
