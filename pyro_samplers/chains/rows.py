@@ -28,14 +28,19 @@ def make_rows(runner: Runner, body: Body, carry: Any, count: int) -> Iterator[An
         yield _head(rows, size)
 
 
-def map_rows(runner: Runner, body: Body, carry: Any, inputs: Tensor) -> tuple[Any, Any]:
-    """Call ``body(carry, input) -> (carry, row)`` on each input, and stack the rows."""
-    capacity, chunks = _capacity(runner), []
+def map_rows(
+    runner: Runner, body: Body, carry: Any, inputs: Tensor, most: int = _MOST_ROWS
+) -> tuple[Any, Any]:
+    """Call ``body(carry, input) -> (carry, row)`` on each input, and stack the rows.
+
+    Each native call has room for at ``most`` rows, and pays for that room even if it is empty.
+    """
+    capacity, chunks = min(most, _capacity(runner)), []
     for chunk in inputs.split(capacity):
         padded = torch.nn.functional.pad(chunk, (0, 0, 0, capacity - len(chunk)))
         carry, rows = runner.call(scan_rows, body, carry, padded, scalar(len(chunk)))
         chunks.append(_head(rows, len(chunk)))
-    return carry, joined(chunks)
+    return carry, chunks[0] if len(chunks) == 1 else joined(chunks)
 
 
 def joined(chunks: list[Any]) -> Any:

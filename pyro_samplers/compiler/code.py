@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from .assembly import Context
 from .emit import emit
 from .machine import MachineCode
 from .stack import BYTES_PER_INSTRUCTION
-from .tape import CompilerFault, Data, NotCompilable, Operation, Tape, View
+from .tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
 from .translate import interface_layout, translate
 
+_ASSUMED_PASSES = 256
 # The type of ``stack.ENTRY``. A call releases the GIL.
 _ADDRESS = ctypes.c_void_p
 _Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
@@ -50,7 +51,8 @@ class Code:
         self.frame_size, self.data_size = assembly.frame_size, sum(map(len, assembly.data))
         self.draws = assembly.draws
         self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
-        self.operators, self.elements = len(tape.entries), _elements(tape)
+        self.operators, self.elements = len(tape.entries), _elements(tape.entries)
+        self.work = _work(tape.entries)
         self.signature = Signature(
             tuple(view.shape for view in tape.inputs),
             tuple((output.shape, _numpy_dtype(output)) for output in tape.outputs),
@@ -82,10 +84,16 @@ def _spans(offsets: list[int], tensors: Sequence[View | Data]) -> list[slice]:
     return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
 
 
-def _elements(tape: Tape) -> int:
-    operations = [entry for entry in tape.entries if isinstance(entry, Operation)]
+def _elements(entries: Sequence[Any]) -> int:
+    operations = [entry for entry in entries if isinstance(entry, Operation)]
     tensors = [x for entry in operations for x in (*entry.args, *entry.outputs)]
     return 1 + sum(math.prod(x.shape) for x in tensors if isinstance(x, View | Data))
+
+
+def _work(entries: Sequence[Any]) -> int:
+    """The elements with those of loops, whose passes are not known until they run."""
+    loops = [entry for entry in entries if isinstance(entry, Loop)]
+    return _elements(entries) + _ASSUMED_PASSES * sum(_work(loop.body) for loop in loops)
 
 
 def _numpy_dtype(output: View | Data) -> np.dtype:

@@ -69,6 +69,8 @@ class Native:
         self.cells = code.interface_size + self.frame_size + code.data_size
         #: What a call costs in torch: its operators, and the elements that they read and write.
         self.operators, self.elements = code.operators, code.elements
+        #: An estimate of a native call's work: those elements, with its loops' and its callees'.
+        self.work: int = code.work + sum(callee.work for callee in callees)
         self._link = np.array([code.address, *[f._link_address for f in callees]], np.uintp)
         self._link_address: int = self._link.ctypes.data
 

@@ -19,7 +19,7 @@ from ..target.switches import Switches
 from ..transitions import Composition, Density, Transition
 from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of
-from ..warmup.constants import STARTS, STARTS_WITHOUT_GRADIENT
+from ..warmup.multistart import dispersed_starts
 from ..warmup.schedule import WarmupConfig
 from .starts import candidate_starts
 
@@ -129,8 +129,7 @@ class Plan:
         ]
         if sweeps and standardised:
             sweeps = Composition((sweeps, *standardised))
-        count = STARTS if self.with_gradient else STARTS_WITHOUT_GRADIENT
-        starts = self.target.draw_dispersed(count if steps else 0)
+        starts = dispersed_starts(self.compiled, steps)
         return WarmupConfig(self.compiled, steps, self.density, sweeps, starts)
 
     def require_gradient(self, user: str) -> Density:

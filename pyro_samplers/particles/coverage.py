@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..transitions.modes import Mode
+from ..warmup.peaks import is_within_mode
 from .modes import find_modes
 from .shape import fit_cloud
 from .weights import ancestors, is_uneven
@@ -104,7 +104,7 @@ class Coverage:
         draws, size, shares = self._draws.numpy(force=True), self._draws.shape[1], []
         for mode in self.modes:
             log_share = mode.log_mass + size / 2 * math.log(math.tau * math.e) - log_evidence
-            distances = np.square(mode.metric.whiten(draws - mode.centre)).sum(1)
+            held = is_within_mode(draws, mode.centre, mode.metric).mean()
             if log_share > math.log(_LEAST_MODE_SHARE / 3):
-                shares.append((math.exp(min(log_share, 0)), (distances < 4 * size + 16).mean()))
+                shares.append((math.exp(min(log_share, 0)), held))
         return shares

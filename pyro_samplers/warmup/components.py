@@ -20,7 +20,7 @@ from ..chains.runner import Runner
 from ..compiler import NotCompilable
 from ..geometry import unit_metric
 from ..transitions import Density, State, scalar
-from .search import continuous_block, maximise_from
+from .peaks import continuous_block, maximise_from
 
 _SUMS = torch.logsumexp, Tensor.logsumexp, torch.special.logsumexp
 _PAIRS = torch.logaddexp, Tensor.logaddexp
@@ -47,7 +47,7 @@ def component_peaks(runner: Runner, start: Tensor) -> np.ndarray:
     evaluations, starts = _EVALUATIONS[not compiled.native], start.numpy(force=True)[None]
     components = (_Component(density, scalar(choice)) for choice in range(mixtures.choices))
     return np.concatenate(
-        [maximise_from(runner, c, metric, starts, evaluations)[0] for c in components]
+        [maximise_from(runner, c, metric, starts, evaluations).positions for c in components]
     )
 
 

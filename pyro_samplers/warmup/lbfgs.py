@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..compiler import repeat, scan
+from ..compiler import repeat
 from ..geometry import Metric
-from ..transitions import Density, State, scalar
-from ..transitions.state import ONE, ZERO, select
+from ..transitions import Density, State
+from ..transitions.state import ONE, select
 from .differences import Differenced
 
 _MEMORY = 4
@@ -26,24 +26,12 @@ class _Iterate(NamedTuple):
     history: tuple[tuple[Tensor, Tensor, Tensor], ...]  # s, y and 1 / sᵀy
 
 
-def maximise_each(
-    density: Density, metric: Metric, starts: Tensor, evaluations: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The position and log density that each start reaches."""
-    rows = torch.arange(len(starts), dtype=torch.float64, device=starts.device)
-
-    def maximise_one(row: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        start = (rows == row).double() @ starts
-        return row + 1, _maximise(density, metric, start, evaluations)
-
-    return scan(scalar(len(starts)), len(starts), maximise_one, ZERO)[1]
-
-
-def _maximise(
+def maximise(
     density: Density, metric: Metric, start: Tensor, evaluations: Tensor
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Ascend until little is left to gain or the evaluations are spent.
 
+    Returns the position, its log density, and whether it is the former that ended the ascent.
     Steps are held to a radius that grows with success, as one wild step can land on a far plateau.
     """
 
@@ -78,8 +66,8 @@ def _maximise(
     history = (unset,) * _MEMORY
     first = _Iterate(start, state.log_density, gradient, ONE, history)
     passes = evaluations * (state.log_density > -math.inf)
-    best, _, _ = repeat(passes, attempt, (first, ONE, ONE), until=lambda c: ~(c[2] > _LEAST_GAIN))
-    return best.position, best.log_density
+    best, _, gain = repeat(passes, attempt, (first, ONE, ONE), lambda c: ~(c[2] > _LEAST_GAIN))
+    return best.position, best.log_density, gain <= _LEAST_GAIN
 
 
 def _direction(iterate: _Iterate) -> Tensor:

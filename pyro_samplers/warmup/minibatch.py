@@ -18,8 +18,8 @@ from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .adaptation import Stage
 from .constants import INITIAL_DRAWS_PER_STEP
 from .explorer import start_exploring
-from .lbfgs import maximise_each
 from .multistart import multistart
+from .peaks import maximise_from
 from .schedule import Schedule, WarmupConfig, tuning
 from .windows import InitialWindows, SlowWindows, estimate_of
 
@@ -57,12 +57,10 @@ def minibatch_schedule(
 
 def _to_all_rows(runner: Runner, chain: ChainState, whole: Density) -> ChainState:
     """The sample's posterior has about the right shape, but lies many of its widths away."""
-    position = chain.state.position
-    metric = as_torch(estimate_of(chain).metric, position.device)
-    peaks, _ = runner.call(maximise_each, whole, metric, position[None], scalar(200))
-    chain = chain._replace(
-        transition=chain.transition._replace(density=whole), state=whole(peaks[0])
-    )
+    position, metric = chain.state.position, estimate_of(chain).metric
+    peaks = maximise_from(runner, whole, metric, position.numpy(force=True)[None], 200)
+    state = whole(position.new_tensor(peaks.positions[0]))
+    chain = chain._replace(transition=chain.transition._replace(density=whole), state=state)
     return chain.noting(explorer=chain.warmup.explorer._replace(density=whole))
 
 

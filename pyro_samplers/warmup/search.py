@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from torch import Tensor
 
-from ..chains.rows import map_rows
 from ..chains.runner import Runner
 from ..chains.state import ChainState
-from ..geometry import Fit, Metric, as_torch
-from ..target import Target
-from ..transitions import Block, Conditional, Density, Transition, scalar
+from ..geometry import Fit, Metric
+from ..transitions import Density, Transition
 from ..transitions.modes import Mode
-from ..transitions.state import parts_of
-from ..transitions.within import given
 from .adaptation import run_stages, run_window
-from .constants import NEGLIGIBLE_LOG_MASS, RESTART_DRAWS_PER_STEP
-from .differences import Differenced
+from .constants import DIFFERENCE, NEGLIGIBLE_LOG_MASS, RESTART_DRAWS_PER_STEP
 from .explorer import start_exploring
-from .lbfgs import maximise_each
+from .peaks import continuous_block, is_same_peak, maximise_from
 from .windows import InitialWindows, SlowWindows, estimate_of
 
 _MOST_MODES = 32
@@ -90,24 +82,24 @@ class ModeSearch:
             return False
         known, columns = len(self._found), self._block.columns
         size, evaluations = len(columns), min(10 + self.steps // 10, 200)
-        peaks, log_densities = maximise_from(
-            self.runner, self.density, self.current_mode.metric, starts, evaluations
+        has_gradient = len(self.density(self.chain.state.position).gradient) > 0
+        metric, difference = self.current_mode.metric, None if has_gradient else DIFFERENCE
+        peaks, log_densities, _ = maximise_from(
+            self.runner, self.density, metric, starts, evaluations, difference
         )
         # A peak that is far lower may yet hold more mass, if it is wider.
         lowest = self.current_mode.log_densities.mean() - 25 - 7 * size
         for index in np.argsort(-log_densities):
             if len(self._peaks) >= min(2 * _MOST_MODES, 2 + self.steps // 15):
                 break
-            top, level = (
-                peaks[index, columns],
-                log_densities[index] - size / 2,
-            )  # of a Gaussian's draws
+            top = peaks[index, columns]
+            level = log_densities[index] - size / 2  # of a Gaussian's draws
             if level > lowest and not self._is_known(top, level, self._peaks):
                 self._peaks.append(top)
                 fit = self.fit_from(peaks[index])
                 if not self._is_known(fit.centre(), fit.log_densities.mean(), []):
                     self._found.append((self._mode_of(fit), fit))
-                if _is_near(top, np.median(fit.positions, 0), fit.metric):
+                if is_same_peak(top, np.median(fit.positions, 0), fit.metric):
                     self._settled.append((top, level, fit.metric))
         self._found.sort(key=lambda found: -found[0].log_mass)
         return len(self._found) > known
@@ -136,43 +128,12 @@ class ModeSearch:
 
     def _is_known(self, position: np.ndarray, level: float, peaks: list[np.ndarray]) -> bool:
         """A narrow mode may lie within a wide one, off its centre or far above its density."""
-        size = len(position)
         # Under heavy tails a peak is far above its own draws, and would be fitted again and again.
-        if any(level < height + 1 and _is_near(position, x, m) for x, height, m in self._settled):
+        if any(level < top + 1 and is_same_peak(position, x, m) for x, top, m in self._settled):
             return True
         for mode, fit in self._found:
-            distances = np.square(mode.metric.whiten(np.stack([mode.centre, *peaks]) - position))
-            near = distances.sum(1) < [1 + size / 4] + [0.25] * len(peaks)
-            if near.any() and level < fit.log_densities.mean() + 2 + size**0.5:
+            is_tried = any(np.square(mode.metric.whiten(x - position)).sum() < 0.25 for x in peaks)
+            is_near = is_tried or is_same_peak(position, mode.centre, mode.metric)
+            if is_near and level < fit.log_densities.mean() + 2 + len(position) ** 0.5:
                 return True
         return False
-
-
-def _is_near(position: np.ndarray, other: np.ndarray, metric: Metric) -> bool:
-    return bool(np.square(metric.whiten(position - other)).sum() < 1 + len(position) / 4)
-
-
-def continuous_block(target: Target) -> Block:
-    spans = target.unconstrained.spans
-    return Block.of(spans, [name for name in spans if name not in target.discrete])
-
-
-def maximise_from(
-    runner: Runner, density: Density, metric: Metric, starts: np.ndarray, evaluations: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The positions reached and their log densities. Discrete coordinates stand still."""
-    like = runner.compiled.examples[0]
-    metric = as_torch(metric, like.device)
-    objective: Any = Conditional(density, continuous_block(runner.compiled.target), like)
-    if not len(density(like).gradient):
-        objective = Differenced(objective, metric, scalar(0.1))
-    carry = objective, metric, scalar(evaluations)
-    peaks, log_densities = map_rows(runner, _maximise_one, carry, like.new_tensor(starts))[1]
-    return peaks.numpy(force=True), log_densities.numpy(force=True)
-
-
-def _maximise_one(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, Tensor]]:
-    density, metric, evaluations = given(carry, start)
-    block = next(parts_of(density, Conditional)).block
-    peaks, log_densities = maximise_each(density, metric, block.take(start)[None], evaluations)
-    return carry, (block.put(start, peaks[0]), log_densities[0])

@@ -1,0 +1,86 @@
+"""Lone chains on densities with many peaks, and the cost of the search where there is one."""
+
+import math
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+
+from pyro_samplers import MCMC, Langevin
+from pyro_samplers.compiler import compile_function, repeat
+from pyro_samplers.warmup import multistart
+
+RANDOM = np.random.default_rng(0)
+TIMES, NOISE = torch.tensor(RANDOM.uniform(0, 300, 40)), torch.tensor(RANDOM.normal(size=40))
+
+
+def normals(name, size, sd):
+    return pyro.sample(name, dist.Normal(torch.zeros(size), sd).to_event(1))
+
+
+def unknown_period(bystanders=1):
+    period = pyro.sample("x", dist.Uniform(0.0, math.log(100))).exp()
+    a, angles = normals("a", 2, 5.0), math.tau * TIMES / period
+    normals("bystanders", bystanders, 3.0)
+    mean, y = a[0] * angles.sin() + a[1] * angles.cos(), 3 * (math.tau * TIMES / 7.3 + 1).sin()
+    pyro.sample("y", dist.Normal(mean, 1.0).to_event(1), obs=y + NOISE)
+
+
+def harmonics():
+    def wave(rate, a):
+        return sum(a[k] * ((k + 1) * rate * TIMES / 5).cos() for k in range(3))
+
+    mean = wave(pyro.sample("x", dist.LogNormal(0.0, 1.0)), normals("a", 3, 2.0))
+    pyro.sample("y", dist.Normal(mean, 0.5).to_event(1), obs=wave(3.1, [1, 2, 1.5]) + NOISE / 2)
+
+
+def lone_chain(model, *args, seed=0):
+    pyro.set_rng_seed(seed)
+    mcmc = MCMC(Langevin(model), 1000, disable_progbar=True)
+    mcmc.run(*args)
+    return mcmc.get_samples()["x"]
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "truth"),
+    [
+        (unknown_period, (), math.log(7.3)),
+        (unknown_period, (200,), math.log(7.3)),
+        (harmonics, (), 3.1),
+    ],
+    ids=["period", "period in 200 dimensions", "harmonics"],
+)
+def test_lone_chains_find_one_narrow_peak_among_hundreds(model, args, truth):
+    for seed in range(4):
+        draws = lone_chain(model, *args, seed=seed)
+        assert abs(draws.mean() - truth) < 4 * draws.std() < 0.05
+
+
+def test_a_seed_repeats_a_long_search():
+    assert torch.equal(lone_chain(unknown_period), lone_chain(unknown_period))
+
+
+def test_an_unvisited_sign_among_200_coordinates_is_warned_of():
+    def model():
+        pyro.sample("y", dist.Normal(normals("x", 200, 30.0)[0].abs(), 0.1), obs=torch.tensor(2.0))
+
+    with pytest.warns(UserWarning, match="another mode"):
+        lone_chain(model)
+
+
+def test_one_round_is_enough_for_one_peak(monkeypatch):
+    counts, maximise_from = [], multistart.maximise_from
+    monkeypatch.setattr(
+        multistart, "maximise_from", lambda *a: counts.append(len(a[3])) or maximise_from(*a)
+    )
+    lone_chain(lambda: normals("x", 5, 2.0))
+    assert counts == [8]
+
+
+def test_the_work_of_a_loop_counts_many_times():
+    examples = torch.ones(100), torch.tensor(3.0)
+    once = compile_function(lambda x, count: x.sin(), examples)
+    looped = compile_function(lambda x, count: repeat(count, torch.sin, x), examples)
+    assert looped.work > 100 * once.work
