@@ -23,7 +23,7 @@ from pyro_samplers.proposals import Fitted
 from pyro_samplers.transitions import Block, State, scalar, step_batch
 from pyro_samplers.transitions.independent import MixedProposal
 from pyro_samplers.transitions.modes import Mode
-from pyro_samplers.transitions.path import Path
+from pyro_samplers.transitions.path import at_beta
 from pyro_samplers.transitions.state import ZERO, parts_of
 from pyro_samplers.warmup.search import ModeSearch
 from tests.checks import MAX_STANDARD_ERRORS, Biased, assert_moments
@@ -74,7 +74,7 @@ def test_skewed_posterior_that_needs_langevin(unbridged):
 
 
 def test_moves_at_the_wrong_temperature_are_caught(monkeypatch, unbridged):
-    monkeypatch.setattr(Path, "heated", lambda self, beta: self._replace(beta=beta.sqrt()))
+    monkeypatch.setattr(moves, "at_beta", lambda parts, beta: at_beta(parts, beta.sqrt()))
     with pytest.raises(Biased):
         assert_evidence(smc(conjugate.coin, 2.0, 5.0), -71.44509)
 
