@@ -39,7 +39,8 @@ def test_default_kernels_agree_with_nuts(default):
 @pytest.mark.parametrize("label", ["SIR", "NUTS"])
 def test_figures_are_those_of_arviz(default, label):
     row = default.to_dataframe().loc[label]
-    summary = az.summary(default.to_arviz(label), round_to="none")
+    # In float32, rounding decides whether the two middle draws tie when they are folded.
+    summary = az.summary(default.to_arviz(label)["posterior"].astype(float), round_to="none")
     assert row["ess"] == pytest.approx(summary["ess_bulk"].min())
     assert row["r_hat"] == pytest.approx(summary["r_hat"].max())
 
@@ -111,7 +112,7 @@ def test_nuts_does_not_crawl_along_half_a_gradient_unless_it_is_the_reference():
 
 
 def test_a_short_run_of_nuts_leaves_only_its_own_verdict_unsure():
-    slow = partial(NUTS, step_size=0.2, max_tree_depth=1, adapt_step_size=False)
+    slow = partial(NUTS, step_size=0.45, max_tree_depth=1, adapt_step_size=False)
     result = quietly(standard_normal, kernels=[slow, SIR, Langevin], num_samples=300, num_chains=1)
     frame = result.to_dataframe()
     assert result.reference == "Langevin" and frame["agrees"]["SIR"]

@@ -89,7 +89,7 @@ LIKELIHOODS = {
     "Binomial": lambda r, p, v: dist.Binomial(9, logits=r),
     "Categorical": lambda r, p, v: dist.Categorical(v.exp()),
     "DirichletMultinomial": lambda r, p, v: dist.DirichletMultinomial(v.exp(), 5),
-    "DiscreteHMM": lambda r, p, v: dist.DiscreteHMM(v, covariance(v), normal_pair(v), length=5),
+    "DiscreteHMM": lambda r, p, v: dist.DiscreteHMM(v, covariance(v), normal_pair(v), duration=5),
     "ExtendedBinomial": lambda r, p, v: dist.ExtendedBinomial(9, logits=r),
     "GammaPoisson": lambda r, p, v: dist.GammaPoisson(p, p + 1),
     "GaussianHMM": lambda r, p, v: dist.GaussianHMM(
