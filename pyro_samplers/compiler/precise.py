@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .dispatch import DispatchMode
 from .pytrees import flatten, map_leaves
 from .recorder import SHAPE_ONLY, UNINITIALISED, traits
 from .ties import Operand, gives_continuous, is_product, marks_going_to, rounds, ties, unwrapped
@@ -47,14 +47,10 @@ class _Copy:
     is_continuous: bool = False
 
 
-class _Float64Copies(TorchDispatchMode):
+class _Float64Copies(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._copies: WeakKeyDictionary[Any, _Copy] = WeakKeyDictionary()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping Dynamo imports it, which takes a second
 
     def follow(self, tensor: Tensor) -> _Copy:
         """Count a tensor as varying, with a copy that starts from what it holds."""

@@ -19,9 +19,9 @@ from weakref import ref
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from .collector import collector_paused
+from .dispatch import DispatchMode
 from .graph_breaks import GraphBreakWatch
 from .operators import RULES
 from .rng import call_with
@@ -69,7 +69,7 @@ def traits(operator: Any) -> _Traits:
     )
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[Entry] = []
@@ -84,10 +84,6 @@ class Recorder(TorchDispatchMode):
         self._storage_count = self._operation_count = 0
         self._data: dict[Data, Data] = {}
         self._generator = torch.Generator()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping Dynamo imports it, which takes a second
 
     def fail(self, reason: str) -> None:
         """Note why the function cannot compile, without raising, as it might catch that."""

@@ -8,7 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from .dispatch import DispatchMode
 
 _FILLS = {"rand_like": "uniform_", "randn_like": "normal_"}
 _FACTORIES = {"rand", "randn", "randint", "randperm"}
@@ -36,16 +37,12 @@ def _is_off_cpu(value: Any) -> bool:
     return isinstance(device, torch.device) and device.type != "cpu"
 
 
-class SameDraws(TorchDispatchMode):
+class SameDraws(DispatchMode):
     """A mode in each new instance of which torch draws the same numbers on this thread."""
 
     def __init__(self) -> None:
         super().__init__()
         self._generator = torch.Generator()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping Dynamo imports it, which takes a second
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -10,20 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from .dispatch import DispatchMode
 
 _MATRIX_PRODUCTS = {"mm", "mv", "dot", "bmm"}
 
 
-class StrongZeros(TorchDispatchMode):
+class StrongZeros(DispatchMode):
     """A mode around ``torch.autograd.grad`` in which zero times anything is zero.
 
     A gradient that was finite stays as it was.
     """
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping Dynamo imports it, which takes a second
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

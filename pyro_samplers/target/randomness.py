@@ -16,9 +16,9 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ..compiler.dispatch import DispatchMode
 from ..compiler.recorder import draws_repeat
 from .errors import ModelError
 from .generators import generators_near, state_of
@@ -153,17 +153,13 @@ def _noting_fresh_seeds() -> Iterator[Callable[[], bool]]:
         vars(random)["_urandom"], random.Random.seed = entropy, seed  # type: ignore[method-assign]
 
 
-class _Influence(TorchDispatchMode):
+class _Influence(DispatchMode):
     """A mode that follows the numbers that torch draws on this thread through every operator."""
 
     def __init__(self) -> None:
         super().__init__()
         self._random: WeakSet[Any] = WeakSet()
         self._has_left_torch = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping Dynamo imports it, which takes a second
 
     def reaches(self, run: Run) -> bool:
         with self, _Exports(self.note_leaving):
