@@ -11,6 +11,7 @@ from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .precise import precisely
 from .pytrees import map_leaves
+from .sparse import multiply_sparse_triangular, solve_sparse_triangular
 from .strong_zeros import StrongZeros
 from .tape import CompilerFault, NotCompilable
 from .ties import as_if_precise, continuous, resolution, ties_ignored
@@ -31,6 +32,7 @@ __all__ = [
     "in_batch",
     "known",
     "map_leaves",
+    "multiply_sparse_triangular",
     "precisely",
     "repeat",
     "resolution",
@@ -38,6 +40,7 @@ __all__ = [
     "scan",
     "scan_rows",
     "signature",
+    "solve_sparse_triangular",
     "ties_ignored",
     "when",
 ]

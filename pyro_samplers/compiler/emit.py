@@ -11,6 +11,7 @@ from .instructions import Scalars
 from .memory import GENERATOR, Address
 from .nodes import Node
 from .schedule import LoopNest, RepeatLoop, Schedule, Step
+from .sparse_loops import emit_triangular
 from .sweeps import LoopNestEmitter
 from .translate import Graph
 
@@ -53,6 +54,8 @@ class _Emitter:
             address, arguments = node.detail
             operands = ", ".join(self._argument(node, argument) for argument in arguments)
             code.do(f"call void {pointer(address)}({operands})")
+        elif node.op == "triangular":
+            emit_triangular(code, node)
         elif node.op == "linked":
             code.call_linked(node.detail, code.address(node))
         elif node.op == "draws":

@@ -13,6 +13,7 @@ from .. import symbols
 from ..arrays import Array, dense_strides, elementwise
 from ..elementary import exp, log
 from ..nodes import ZERO, Node, equal, where
+from ..sparse_loops import Triangular
 from ..tape import NotCompilable
 from . import fortran
 from .fortran import Output
@@ -176,3 +177,15 @@ def slogdet(x: Array) -> list[Array]:
 def det(x: Array) -> list[Array]:
     sign, logarithm, *factors = slogdet(x)
     return [elementwise(lambda sign, logarithm: sign * exp(logarithm), sign, logarithm), *factors]
+
+
+@rule("pyro_samplers::sparse_triangular")
+def sparse_triangular(
+    indptr: Array, indices: Array, values: Array, x: Array, transpose: bool, solve: bool
+) -> Array:
+    matrix = indptr, indices, values
+    buffers, offsets = zip(
+        (fortran.writable(x, *matrix), 0), *map(Array.region, matrix), strict=True
+    )
+    detail = Triangular(x.size, values.size, offsets, transpose, solve)
+    return Array.in_memory(x.shape, Node("triangular", buffers, detail))
