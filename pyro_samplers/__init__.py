@@ -2,6 +2,7 @@
 
 from . import proposals
 from .comparison import Comparison, compare
+from .compiler.sources import note_sources
 from .diagnostics.warning import SamplingWarning
 from .driver.checkpoint import CheckpointError
 from .driver.mcmc import MCMC
@@ -66,3 +67,5 @@ __all__ = [
     "to_arviz",
     "train_ebm",
 ]
+
+note_sources()

@@ -1,11 +1,22 @@
+import os
+
 import pyro
 import pytest
 import torch
 
-from pyro_samplers.compiler import native
+from pyro_samplers.compiler import cache, native
 
 pytest.register_assert_rewrite("tests.checks")
 torch.set_num_threads(1)  # the tensors are tiny, and a thread pool does not survive a fork
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_code_cache(tmp_path_factory):
+    """The user's own cache is left alone, unless the variable names one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get(cache.FOLDER_VARIABLE):
+            patch.setenv(cache.FOLDER_VARIABLE, str(tmp_path_factory.mktemp("code")))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +33,8 @@ def fresh_global_state():
 def monkeypatch(monkeypatch):
     """The package's compiled loops serve every model, so none may cross the edge of a patch."""
     caches = native._slots, native._signature_slot
-    for cache in caches:
-        cache.cache_clear()
+    for slots in caches:
+        slots.cache_clear()
     yield monkeypatch
-    for cache in caches:
-        cache.cache_clear()
+    for slots in caches:
+        slots.cache_clear()

@@ -1,8 +1,9 @@
-"""The text of one LLVM function, with its frame of buffers and its constant data.
+"""The text of one LLVM function, with its frame of buffers and its constant pool.
 
 The function is ``void run(double *io, double *frame, Context *context, Link *link)``. Its inputs
-and outputs lie in ``io``, and all else in ``frame``. A link holds a function's address and then a
-pointer to the link of each function that it calls. These take turns in the memory after its frame.
+and outputs lie in ``io``, and all else in ``frame``. A link holds the addresses of a function, of
+its constant pool, and of the link of each function that it calls. These take turns in the memory
+after its frame. The pool has the numbers and the arrays' addresses, so the text serves any data.
 
 LLVM parses text several times faster than llvmlite's object layer builds it.
 """
@@ -19,6 +20,7 @@ import numpy as np
 
 from .memory import LANES
 from .nodes import Node
+from .stack import ATTRIBUTES
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
 _MAX_BLOCK_LINES = 400  # LLVM orders a block and gives it registers in quadratic time or worse
@@ -38,10 +40,6 @@ def literal(value: float) -> str:
     return "0x" + struct.pack(">d", value).hex()
 
 
-def pointer(address: int) -> str:
-    return f"inttoptr (i64 {address} to ptr)"
-
-
 def aligned_zeros(size: int) -> tuple[np.ndarray, int]:
     """Doubles that start on a cache line, and their address. A vector may overrun their end."""
     spare = np.zeros(size + 2 * LANES)
@@ -50,21 +48,50 @@ def aligned_zeros(size: int) -> tuple[np.ndarray, int]:
     return spare[skipped:], address + 8 * skipped
 
 
+def aligned_copy(values: np.ndarray) -> np.ndarray:
+    copy, _ = aligned_zeros(values.nbytes // 8)
+    copy.view(values.dtype)[: values.size].reshape(values.shape)[...] = values
+    return copy
+
+
+class ConstantPool:
+    """The numbers and arrays that a function reads, as a table of 8 bytes for each."""
+
+    def __init__(self, constants: list[float | np.ndarray]) -> None:
+        self._constants = constants
+        arrays = {i: x for i, x in enumerate(constants) if isinstance(x, np.ndarray)}
+        self._table = np.array([0.0 if i in arrays else x for i, x in enumerate(constants)] + [0.0])
+        self._table.view(np.uintp)[list(arrays)] = [x.ctypes.data for x in arrays.values()]
+        self.address: int = self._table.ctypes.data
+        self.array_size = sum(map(len, arrays.values()))
+
+    def __getstate__(self) -> tuple[list[float | np.ndarray]]:
+        return (self._constants,)
+
+    def __setstate__(self, state: tuple[list[float | np.ndarray]]) -> None:
+        aligned = [aligned_copy(x) if isinstance(x, np.ndarray) else x for x in state[0]]
+        ConstantPool.__init__(self, aligned)
+
+
 class Assembly:
     def __init__(self, interface: Node) -> None:
         self.lines: list[str] = []
         self.frame_size = 0
         self.draws = False  # whether it reads the context's generator
-        self.data: list[np.ndarray] = []  # the code holds their addresses
+        self.constants: list[float | np.ndarray] = []
+        self._tables: dict[Node, int] = {}  # their places among the constants
         self._declarations: dict[str, str] = {}
         self._block_start = 0
         self._names = itertools.count()
-        self._buffers: dict[Node, str | int] = {interface: "%io"}
+        self._buffers: dict[Node, str | int | Node] = {interface: "%io"}
 
     def text(self) -> str:
         head = (
             "define void @run(ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link) "
-            f"nounwind {{\n%rest = getelementptr double, ptr %frame, i64 {self.frame_size}"
+            f"{ATTRIBUTES} {{\n%rest = getelementptr double, ptr %frame, i64 {self.frame_size}\n"
+            "%pool.at = getelementptr ptr, ptr %link, i64 1\n"
+            "%pool = load ptr, ptr %pool.at, !invariant.load !{}, !align !{i64 8}, "
+            f"!dereferenceable !{{i64 {8 * len(self.constants) + 8}}}"
         )
         return "\n".join([*self._declarations.values(), head, *self.lines, "ret void", "}"])
 
@@ -129,7 +156,7 @@ class Assembly:
 
     def call_linked(self, callee: int, io: str) -> None:
         """Call the function with this number, whichever the link names at run time."""
-        link = self.let(f"load ptr, ptr {self.offset('%link', 1 + callee, 'ptr')}")
+        link = self.let(f"load ptr, ptr {self.offset('%link', 2 + callee, 'ptr')}")
         address = self.let(f"load ptr, ptr {link}")
         self.do(f"call void {address}(ptr {io}, ptr %rest, ptr %context, ptr {link})")
 
@@ -139,10 +166,19 @@ class Assembly:
         return start
 
     def embed(self, values: np.ndarray) -> str:
-        copy, address = aligned_zeros(values.nbytes // 8)
-        copy.view(values.dtype)[: values.size].reshape(values.shape)[...] = values
-        self.data.append(copy)
-        return pointer(address)
+        """A pointer to a copy of an array, loaded here."""
+        return self._pooled("ptr", self._add_constant(aligned_copy(values)))
+
+    def number(self, value: float) -> str:
+        """A double, loaded here. Each use has its own place, as other data need not repeat."""
+        return self._pooled(SCALAR, self._add_constant(value))
+
+    def _add_constant(self, constant: float | np.ndarray) -> int:
+        self.constants.append(constant)
+        return len(self.constants) - 1
+
+    def _pooled(self, kind: str, place: int) -> str:
+        return self.let(f"load {kind}, ptr {self.offset('%pool', place)}, !invariant.load !{{}}")
 
     def address(self, version: Node, offset: int = 0) -> str:
         """A pointer into the buffer that a node is a version of."""
@@ -153,10 +189,13 @@ class Assembly:
         if first in self._buffers:
             place = self._buffers[first]
         elif first.op == "table":
-            place = self.embed(np.frombuffer(first.detail))
+            place = first
+            self._tables[first] = self._add_constant(aligned_copy(np.frombuffer(first.detail)))
         else:
             place = self.reserve(first.detail)
         self._buffers.update(dict.fromkeys(chain, place))
+        if isinstance(place, Node):
+            return self.offset(self._pooled("ptr", self._tables[place]), offset)
         if isinstance(place, str):
             return self.offset(place, offset)
         return self.offset("%frame", place + offset)

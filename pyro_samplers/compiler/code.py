@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,17 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .assembly import Context
+from .assembly import ConstantPool
 from .emit import emit
-from .machine import MachineCode
+from .machine import machine_code
 from .stack import BYTES_PER_INSTRUCTION
 from .tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
 from .translate import interface_layout, translate
 
 _ASSUMED_PASSES = 256
-# The type of ``stack.ENTRY``. A call releases the GIL.
-_ADDRESS = ctypes.c_void_p
-_Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
 
 
 class Signature(NamedTuple):
@@ -36,19 +32,20 @@ class Signature(NamedTuple):
 
 
 class Code:
-    """The machine code of a tape. It holds nothing of the functions that the tape calls."""
+    """The machine code of a tape, with its data. It holds nothing of the functions that it calls.
+
+    Its pickle is valid only for the same ``machine.processor``.
+    """
 
     def __init__(self, tape: Tape) -> None:
         try:
             assembly = emit(translate(tape))
-            self._machine = MachineCode(assembly.text())
+            self.machine = machine_code(assembly.text())
         except NotCompilable:
             raise
         except Exception as error:
             raise CompilerFault(f"the compiler failed with {error!r}") from error
-        self._data = assembly.data  # the code holds their addresses
-        self.address, self.run = self._machine.address, _Entry(self._machine.entry)
-        self.frame_size, self.data_size = assembly.frame_size, sum(map(len, assembly.data))
+        self.pool, self.frame_size = ConstantPool(assembly.constants), assembly.frame_size
         self.draws = assembly.draws
         self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
         self.operators, self.elements = len(tape.entries), _elements(tape.entries)

@@ -88,10 +88,10 @@ def special(name: str, *args: Operand) -> Node:
     return apply("function", *args, detail=symbols.special(name))
 
 
-def rarely(needed: Node, address: int, *args: Node) -> Node:
+def rarely(needed: Node, symbol: symbols.Symbol, *args: Node) -> Node:
     """A C function in the lanes that need it and zero in the others. Most passes skip the call."""
     domain = max(arg.domain for arg in args)
-    return shared("rarely", (needed, *args), address, domain)
+    return shared("rarely", (needed, *args), symbol, domain)
 
 
 def sqrt(x: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .access import store_scalar
-from .assembly import Assembly, pointer
+from .assembly import Assembly
 from .collector import collector_paused
 from .instructions import Scalars
 from .memory import GENERATOR, Address
@@ -51,9 +51,9 @@ class _Emitter:
             value = scalars.value(node.args[1])
             store_scalar(scalars, self._element(node), value, node.detail.combine)
         elif node.op == "call":
-            address, arguments = node.detail
+            symbol, arguments = node.detail
             operands = ", ".join(self._argument(node, argument) for argument in arguments)
-            code.do(f"call void {pointer(address)}({operands})")
+            code.do(f"call void {symbol}({operands})")
         elif node.op == "triangular":
             emit_triangular(code, node)
         elif node.op == "linked":
@@ -93,7 +93,7 @@ class _Emitter:
         return f"i64 {argument}"
 
     def _draws(self, node: Node) -> None:
-        code, (address, size, (result, *kinds), offsets) = self.code, node.detail
+        code, (symbol, size, (result, *kinds), offsets) = self.code, node.detail
         # The binomial's sampler keeps its set-up in a last argument, which the others do not read.
         scratch = code.offset("%frame", code.reserve(_SAMPLER_SCRATCH))
         code.do(f"store i64 0, ptr {scratch}")
@@ -105,7 +105,7 @@ class _Emitter:
                 )
                 x = x if kind == "double" else code.let(f"fptosi double {x} to {kind}")
                 arguments.append(f"{kind} {x}")
-            x = code.let(f"call {result} {pointer(address)}({', '.join(arguments)}, ptr {scratch})")
+            x = code.let(f"call {result} {symbol}({', '.join(arguments)}, ptr {scratch})")
             x = x if result == "double" else code.let(f"sitofp {result} {x} to double")
             code.do(f"store double {x}, ptr {code.offset(code.address(node), counter)}")
 

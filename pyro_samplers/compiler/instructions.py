@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from .assembly import SCALAR, VECTOR, Assembly, literal, pointer
+from .assembly import SCALAR, VECTOR, Assembly, literal
 from .memory import GENERATOR, LANES
 from .nodes import Node
+from .symbols import Symbol
 
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum", "fence": "arithmetic.fence"}
 _INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
+_LITERALS = {0.0, 1.0, -1.0}  # LLVM simplifies with these. Any other number may come from data.
 _TWO_52 = 2.0**52  # adding it moves a small integer into the low bits
+
+
+def _is_literal(node: Node) -> bool:
+    return node.op == "constant" and node.detail in _LITERALS
 
 
 class Scalars:
@@ -32,7 +38,9 @@ class Scalars:
 
     def value(self, node: Node) -> str:
         if node.op == "constant":
-            return self.constant(node.detail)
+            return (
+                self.constant(node.detail) if _is_literal(node) else self.code.number(node.detail)
+            )
         if node in self.flags:
             one, zero = (f"{self.real} {self.constant(value)}" for value in (1.0, 0.0))
             return self.code.let(f"select {self.boolean} {self.flags[node]}, {one}, {zero}")
@@ -89,10 +97,10 @@ class Scalars:
         biased = self._bitwise(x, lshr=52, or_=(1023 + 52) << 52)  # the exponent, plus 2^52 + 1023
         return self.compute("sub", biased, self.constant(_TWO_52 + 1023))
 
-    def function(self, address: int, operands: list[str]) -> str:
+    def function(self, symbol: Symbol, operands: list[str]) -> str:
         # SciPy's functions take a flag last, which the C library's do not look at.
         arguments = "".join(f"double {operand}, " for operand in operands)
-        return self.code.let(f"call double {pointer(address)}({arguments}i32 0) memory(none)")
+        return self.code.let(f"call double {symbol}({arguments}i32 0) memory(none)")
 
     def generator(self) -> str:
         self.code.draws = True
@@ -121,9 +129,9 @@ class Vectors(Scalars):
     def value(self, node: Node) -> str:
         if node.op == "column" and self._read_column:
             return self._read_column(node)
-        if not node.domain and node.op != "constant" and node not in self.values:
+        if not node.domain and node not in self.values and not _is_literal(node):
             self.values[node] = self.spread(self.scalars.value(node))
-        return super().value(node)
+        return self.values.get(node) or super().value(node)
 
     def emit(self, node: Node) -> None:
         if node.op != "rarely":
@@ -152,9 +160,9 @@ class Vectors(Scalars):
     def lane(self, vector: str, lane: int, kind: str = VECTOR) -> str:
         return self.code.let(f"extractelement {kind} {vector}, i32 {lane}")
 
-    def function(self, address: int, operands: list[str]) -> str:
+    def function(self, symbol: Symbol, operands: list[str]) -> str:
         result = "poison"
         for lane in range(LANES):
-            value = self.scalars.function(address, [self.lane(x, lane) for x in operands])
+            value = self.scalars.function(symbol, [self.lane(x, lane) for x in operands])
             result = self.code.let(f"insertelement {VECTOR} {result}, double {value}, i32 {lane}")
         return result

@@ -1,41 +1,94 @@
-"""LLVM IR to machine code for this processor."""
+"""LLVM IR to machine code for this processor, which is compiled only if no cache has it."""
 
 from __future__ import annotations
 
+import ctypes
 import weakref
+from functools import cache
+from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from . import symbols
+from .assembly import Context
+from .cache import DiskEntry, MemoryCache
 from .stack import ENTRY
 
 # Careful code generation takes more than linear time, so the longest programs go without.
 _MAX_OPTIMISED_LINES = 30_000
+_ENGINE_BYTES = 2**19  # roughly what LLVM holds beside the code
+# The type of ``stack.ENTRY``. A call releases the GIL.
+_ADDRESS = ctypes.c_void_p
+_Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
+
+_loaded: MemoryCache[MachineCode] = MemoryCache(2**26)
 
 
 class MachineCode:
-    """The machine code of one LLVM function, which lives as long as this object does.
+    """An object file in executable memory, where it stays as long as this object lives.
 
-    Python calls ``entry``, which changes stacks. Other native code calls ``address``.
+    Python calls ``enter``, which changes stacks. Other native code calls ``address``.
     """
 
-    def __init__(self, text: str) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(),
-            features=llvm.get_host_cpu_features().flatten(),
-            opt=1 if text.count("\n") <= _MAX_OPTIMISED_LINES else 0,
-            jit=True,
-        )
-        context = llvm.create_context()
-        module = llvm.parse_assembly(text + ENTRY, context)
-        module.verify()
-        engine = llvm.create_mcjit_compiler(module, target)
+    def __init__(self, content: bytes, externals: list[str]) -> None:
+        self._content, self._externals = content, externals
+        self.nbytes = 3 * len(content) + _ENGINE_BYTES
+        target, context = _target_machine(0), llvm.create_context()
+        for name in externals:
+            llvm.add_symbol(name, symbols.address(name))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), target)
         # The cycle collector would free the two in any order, and the wrong one crashes.
         weakref.finalize(self, _free, engine, context).atexit = False
+        engine.add_object_file(llvm.ObjectFileRef.from_data(content))
         engine.finalize_object()
         self.address: int = engine.get_function_address("run")
-        self.entry: int = engine.get_function_address("enter")
+        self.enter = _Entry(engine.get_function_address("enter"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MachineCode, (self._content, self._externals)
+
+
+def machine_code(text: str) -> MachineCode:
+    """The machine code of IR that defines ``run``, and holds neither data nor addresses."""
+    externals, level = symbols.named_in(text), int(text.count("\n") <= _MAX_OPTIMISED_LINES)
+    text = "".join([*[f"declare void @{name}()\n" for name in externals], text, ENTRY])
+    entry = DiskEntry("object", repr([processor(), level]).encode() + text.encode())
+    code = _loaded.get(entry.digest)
+    if code is None:
+        content = entry.read()
+        if content is None:
+            entry.write(content := _object_file(text, level))
+        code = MachineCode(content, externals)
+        _loaded.put(entry.digest, code, code.nbytes)
+    return code
+
+
+@cache
+def processor() -> tuple[Any, ...]:
+    """All that machine code depends on beside its IR: the target, and the version of LLVM."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    return (
+        *host,
+        llvm.get_host_cpu_features().flatten(),
+        llvm.llvm_version_info,
+        llvmlite.__version__,
+    )
+
+
+def _target_machine(level: int) -> llvm.TargetMachine:
+    triple, cpu, features, *_ = processor()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, jit=True)
+
+
+def _object_file(text: str, level: int) -> bytes:
+    with _target_machine(level) as target, llvm.create_context() as context:
+        with llvm.parse_assembly(text, context) as module:
+            module.triple, module.data_layout = target.triple, str(target.target_data)
+            module.verify()
+            return target.emit_object(module)
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

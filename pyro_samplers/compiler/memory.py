@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .nodes import Domain, Node, shared
+from .symbols import Symbol
 
 LANES = 8  # elements that a loop handles at a time
 MAX_SCALARS = 4  # an axis up to this long is never a loop
@@ -53,7 +54,7 @@ class Address(NamedTuple):
 class Draws(NamedTuple):
     """A fill of a buffer by one call of a sampler for each element, with parameters from others."""
 
-    address: int
+    symbol: Symbol
     size: int
     kinds: list[str]  # of the result, and then of each parameter
     offsets: tuple[int, ...]  # of the parameters in their buffers
@@ -108,10 +109,10 @@ def join(memory: Node, writes: Iterable[Node]) -> Node:
     return Node("join", (memory, *writes))
 
 
-def call(address: int, operands: tuple[Node, ...], *arguments: object) -> Node:
+def call(symbol: Symbol, operands: tuple[Node, ...], *arguments: object) -> Node:
     """Call a C function that writes to its first operand.
 
     An argument is an ``Address``, ``GENERATOR``, an int passed by value, or bytes passed by
     reference, as Fortran wants them.
     """
-    return Node("call", operands, (address, arguments))
+    return Node("call", operands, (symbol, arguments))

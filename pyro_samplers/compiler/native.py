@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import io
 import math
+import pickle
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,20 +19,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from . import self_test
 from .assembly import Context, aligned_zeros
+from .cache import DiskEntry, MemoryCache
 from .code import Code, Signature
 from .collector import collector_paused
 from .exponential import matrix_exp
+from .machine import processor
 from .poison import POISONS, PoisoningRecorder
 from .pytrees import flatten, map_statics, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
+from .sources import sources_digest
 from .stack import LIBRARY_BYTES, thread_stack
-from .tape import Call, NotCompilable, Tape
+from .tape import Call, NotCompilable, Tape, last_copies
+from .ties import ties
 
 MAX_FRAME_BYTES = 2**30
 CACHED_FUNCTIONS = 64
+MAX_CACHED_BYTES = 2**27
+_BYTES_PER_OPERATOR = 1000  # on a tape
 
 _lock = threading.RLock()
+_by_tape: MemoryCache[Native] = MemoryCache(MAX_CACHED_BYTES)
 
 DECOMPOSITIONS[torch.ops.aten.linalg_matrix_exp.default] = matrix_exp
 
@@ -66,12 +77,16 @@ class Native:
         self.stack_bytes: int = code.stack_bytes + deepest
         self._draws: bool = code.draws or any(callee._draws for callee in callees)
         #: The least that a native call costs: the doubles that it touches.
-        self.cells = code.interface_size + self.frame_size + code.data_size
+        self.cells = code.interface_size + self.frame_size + code.pool.array_size
         #: What a call costs in torch: its operators, and the elements that they read and write.
         self.operators, self.elements = code.operators, code.elements
         #: An estimate of a native call's work: those elements, with its loops' and its callees'.
         self.work: int = code.work + sum(callee.work for callee in callees)
-        self._link = np.array([code.address, *[f._link_address for f in callees]], np.uintp)
+        #: The memory that it keeps between calls.
+        self.nbytes: int = 8 * code.pool.array_size + code.machine.nbytes
+        self.nbytes += sum(callee.nbytes for callee in callees)
+        own = code.machine.address, code.pool.address
+        self._link = np.array([*own, *[callee._link_address for callee in callees]], np.uintp)
         self._link_address: int = self._link.ctypes.data
 
     def __call__(self, *args: Any, stream: Stream | None = None) -> Any:
@@ -89,7 +104,7 @@ class Native:
         stack = thread_stack(self.stack_bytes)
         for row, results in zip(rows, found, strict=True):
             memory[given], context.bad_index = row, 0
-            code.run(*arguments, stack.top)
+            code.machine.enter(*arguments, stack.top)
             results[:] = math.nan if context.bad_index else memory[:end]
         pairs = zip(code.output_spans, code.signature.outputs, strict=True)
         leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
@@ -110,7 +125,7 @@ class Native:
         memory, arguments = self._workspace(context)
         code.write_inputs(leaves, memory)
         stack = thread_stack(self.stack_bytes)
-        code.run(*arguments, stack.top)
+        code.machine.enter(*arguments, stack.top)
         if context.stop:
             raise Stopped
         if context.bad_index:
@@ -155,21 +170,51 @@ def _note_call(callee: Native | _Pointer, signature: Signature, leaves: list[Ten
 def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
-    Code is reused only for an equal tape, data included. Before anything new is compiled, the
-    function is recorded at least twice more, to show that nothing varying got past the recorder.
+    Unless the tape equals a recent one, data included, the function is recorded at least twice
+    more, to show that nothing varying got past the recorder.
     """
+    if fault := _installation_fault():
+        raise NotCompilable(f"native code does not work in this installation: {fault}")
     # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
     recording = _record_nested(function, examples[0], recorder := Recorder())
-    slot = _tape_slot(recording.tape)
-    if not slot:
+    tape, treedef, callees = recording
+    known = _by_tape.get(tape)
+    if known and (known._skeleton, known._callees) == (treedef, callees):
+        return known
+    if not known:
         for line in recorder.factorisations:
             _refuse_catching(function, examples[0], line)
         for turn in range(1, max(len(examples), len(POISONS) + 1)):
             _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
-        with _lock:
-            if not slot:
-                slot.append(Code(recording.tape))
-    return _linked(slot[0], recording.treedef, recording.callees)
+    with _lock:
+        known = known or _by_tape.get(tape)  # another thread may have compiled it
+        native = Native(known._code if known else Code(tape), treedef, callees)
+        size = sum(len(data.content) for data in recorder.data)
+        size += native.nbytes + _BYTES_PER_OPERATOR * native.operators
+        if _by_tape.put(tape, native, size):  # these would keep the data of what had to go
+            _slots.cache_clear()
+            last_copies.clear()
+    return native
+
+
+@cache
+def _installation_fault() -> str:
+    """Why native code fails its self-test, or nothing. A pass is remembered on disk."""
+    entry = DiskEntry("check", repr([sources_digest(), processor(), sys.prefix]).encode())
+    if entry.read() is not None:
+        return ""
+    try:
+        with unrecorded():
+            example = self_test.example()
+        tape, treedef, _ = _record_nested(self_test.calls, (example,))
+        found = Native(Code(tape), treedef, ())._execute([example], Stream(self_test.SEED))
+        with unrecorded():
+            fault = self_test.fault(found)
+    except Exception as error:
+        fault = str(error)
+    if not fault:
+        entry.write(b"")
+    return fault
 
 
 def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: int) -> None:
@@ -246,10 +291,34 @@ def _compile_fixed(function: Any, treedef: Any, leaves: list[Tensor], types: Any
     if not slot:
         with _lock:
             if not slot:
-                tape, *rest = _record_nested(function, rebuild(treedef, leaves))
-                slot.append((Code(tape), tuple(rest)))
+                slot.append(_load_or_compile(function, treedef, leaves, types))
     code, rest = slot[0]
     return Native(code, *map_statics(to_native, rest))
+
+
+def _load_or_compile(function: Any, treedef: Any, leaves: list[Tensor], types: Any) -> Any:
+    """The code of one of the package's functions. If it is on disk, nothing is recorded."""
+    sources, modes = sources_digest(), (torch.get_default_dtype(), ties.are_ignored)
+    key = sources and _pickled((sources, processor(), function, treedef, types, modes))
+    entry = DiskEntry("function", key) if key else None
+    if entry and (content := entry.read()):
+        return pickle.loads(content)
+    tape, *rest = _record_nested(function, rebuild(treedef, leaves))
+    compiled = Code(tape), tuple(rest)
+    if entry and (content := _pickled(compiled)):
+        entry.write(content)
+    return compiled
+
+
+def _pickled(value: Any) -> bytes | None:
+    """Bytes that are the same for equal values, or None if a function in it has no global name."""
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.fast = True  # or they would depend on which equal parts are one object
+    try:
+        pickler.dump(value)
+    except (pickle.PicklingError, AttributeError):
+        return None
+    return file.getvalue()
 
 
 @lru_cache(maxsize=CACHED_FUNCTIONS)
@@ -275,14 +344,6 @@ def _is_fixed(static: Any) -> bool:
         return _is_fixed((type(static), *vars(static).values()))
     is_code = isinstance(static, type) or (inspect.isfunction(static) and not static.__closure__)
     return is_code and static.__module__.partition(".")[0] == "pyro_samplers"
-
-
-@lru_cache(maxsize=CACHED_FUNCTIONS // 4)
-def _tape_slot(tape: Tape) -> list[Code]:
-    return []
-
-
-_linked = lru_cache(maxsize=CACHED_FUNCTIONS // 4)(Native)  # so an equal recording gives the same
 
 
 def _record_nested(

@@ -82,7 +82,7 @@ class Recorder(DispatchMode):
         self._storages: dict[int, int] = {}
         self._watchers: dict[int, ref[Any]] = {}
         self._storage_count = self._operation_count = 0
-        self._data: dict[Data, Data] = {}
+        self.data: dict[Data, Data] = {}  #: each distinct tensor of data on the tape
         self._generator = torch.Generator()
 
     def fail(self, reason: str) -> None:
@@ -132,7 +132,7 @@ class Recorder(DispatchMode):
             if min(value.nbytes, value.untyped_storage().nbytes()) > MAX_TENSOR_BYTES:
                 self.give_up(f"it has a data tensor of more than {MAX_TENSOR_BYTES >> 20} MiB")
             data = Data.of(value)
-            return self._data.setdefault(data, data)
+            return self.data.setdefault(data, data)
         if isinstance(value, list | tuple):
             return tuple([self.describe(item) for item in value])
         if isinstance(value, float):

@@ -7,25 +7,40 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sysconfig
 import threading
+
+#: Those of every function. On Windows a large frame would call ``__chkstk`` to grow the stack,
+#: which no library exports under that name, and which this stack does not need.
+ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
+
+# Libraries do call it, and it touches every page down from the limit in the thread's information
+# block. So that limit is lifted meanwhile.
+_LIMIT = "ptr addrspace(256) inttoptr (i64 16 to ptr addrspace(256))"
+_LIFT, _RESTORE = "", ""
+if sysconfig.get_platform() == "win-amd64":
+    _LIFT = f"%limit = load volatile i64, {_LIMIT}\nstore volatile i64 0, {_LIMIT}"
+    _RESTORE = f"store volatile i64 %limit, {_LIMIT}"
 
 #: Calls ``run`` with the stack pointer at ``top``. An ``alloca`` outside the first block makes LLVM
 #: find this function's own values by the frame pointer, which stays in the caller's stack.
-ENTRY = """
+ENTRY = f"""
 declare ptr @llvm.stacksave.p0()
 declare void @llvm.stackrestore.p0(ptr)
 define void @enter(ptr %io, ptr %frame, ptr %context, ptr %link, ptr %top)
-nounwind noinline optnone {
+{ATTRIBUTES} noinline optnone {{
 br label %switch
 switch:
 %anchor = alloca i8
 store volatile i8 0, ptr %anchor
 %callers = call ptr @llvm.stacksave.p0()
+{_LIFT}
 call void @llvm.stackrestore.p0(ptr %top)
 call void @run(ptr %io, ptr %frame, ptr %context, ptr %link)
 call void @llvm.stackrestore.p0(ptr %callers)
+{_RESTORE}
 ret void
-}"""
+}}"""
 
 LIBRARY_BYTES = 2**24  # for BLAS, LAPACK and signal handlers: twice what a main thread has
 # An instruction defines one vector of 64 bytes at most, but may become several in machine code.
@@ -39,7 +54,7 @@ class Stack:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # or a fork would share them
+        self._pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # or a fork would share them
         self.top = ctypes.addressof(ctypes.c_char.from_buffer(self._pages)) + size
 
 

@@ -11,7 +11,8 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 _LARGE_BYTES = 2**15
-_last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
+#: The bytes last copied from each large storage, which the tapes that hold them share.
+last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 
 
 class NotCompilable(Exception):
@@ -70,9 +71,9 @@ def _copied(values: np.ndarray, tensor: torch.Tensor) -> bytes:
     if values.nbytes < _LARGE_BYTES:
         return values.tobytes("A")
     storage = tensor.untyped_storage()
-    last = _last_copies.get(storage, b"")
+    last = last_copies.get(storage, b"")
     if len(last) != values.nbytes or not last.startswith(values.ravel("A").data):
-        last = _last_copies[storage] = values.tobytes("A")
+        last = last_copies[storage] = values.tobytes("A")
     return last
 
 

@@ -91,7 +91,7 @@ def test_a_caller_keeps_its_callee_and_its_code_does_not():
     x = normals(20)
     inner = compile_function(wave(11), (x,))
     outer, alive = compile_function(partial(lambda f, x: f(x) + 1, inner), (x,)), weakref.ref(inner)
-    native._linked.cache_clear()
+    native._by_tape.clear()
     del inner
     gc.collect()
     assert alive()

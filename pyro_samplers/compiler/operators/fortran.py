@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .. import memory
 from ..arrays import Array
 from ..nodes import Node
+from ..symbols import Symbol, lapack_integer_bytes
 
 
 class Input(NamedTuple):
@@ -24,7 +25,7 @@ class Output(NamedTuple):
 
 
 def call(
-    address: int, output: Node, *arguments: str | int | float | Array | Input | Output
+    symbol: Symbol, output: Node, *arguments: str | int | float | Array | Input | Output
 ) -> Node:
     """Call a Fortran routine, and return the new version of ``output``.
 
@@ -41,8 +42,9 @@ def call(
         elif isinstance(argument, str):
             passed.append(argument.encode())
         else:
-            passed.append(struct.pack("i" if isinstance(argument, int) else "d", argument))
-    return memory.call(address, tuple(operands), *passed)
+            # A routine with 32-bit integers reads the low half, which comes first.
+            passed.append(struct.pack("<q" if isinstance(argument, int) else "d", argument))
+    return memory.call(symbol, tuple(operands), *passed)
 
 
 def writable(x: Array, *others: Array, spare: int = 0) -> Node:
@@ -62,4 +64,4 @@ def untransposed(matrix: Array) -> tuple[Array, bool]:
 
 def integer(buffer: Node, offset: int, position: int = 0) -> Node:
     """One of the integers that a routine wrote at an offset."""
-    return Node("integer", (buffer,), (offset, position))
+    return Node("integer", (buffer,), (offset, position * lapack_integer_bytes() // 4))

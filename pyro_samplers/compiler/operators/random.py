@@ -17,9 +17,9 @@ from .rules import Effects, rule
 
 def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Array:
     size = math.prod(shape)
-    address = symbols.numpy_random(f"standard_{distribution}_fill")
+    symbol = symbols.numpy_random(f"standard_{distribution}_fill")
     buffer = memory.allocate(size, effects.depth)
-    buffer = memory.call(address, (buffer,), memory.GENERATOR, size, memory.Address(0))
+    buffer = memory.call(symbol, (buffer,), memory.GENERATOR, size, memory.Address(0))
     return Array.in_memory(shape, buffer)
 
 
