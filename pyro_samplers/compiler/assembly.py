@@ -131,7 +131,7 @@ class Assembly:
         return self.let(call)
 
     @contextmanager
-    def counting(self, stop: int, step: int, carried: dict[Node, list[str]]) -> Iterator[str]:
+    def counting(self, stop: int | str, step: int, carried: dict[Node, list[str]]) -> Iterator[str]:
         """A loop of at least one pass, whose body replaces the vectors in ``carried``."""
         before, head, latch, after, following = (self.name() for _ in range(5))
         self.enter(before)

@@ -7,12 +7,13 @@ import numpy as np
 from .access import store_scalar
 from .assembly import Assembly
 from .collector import collector_paused
+from .grouping import grouped
 from .instructions import Scalars
 from .memory import GENERATOR, Address
 from .nodes import Node
 from .schedule import LoopNest, RepeatLoop, Schedule, Step
 from .sparse_loops import emit_triangular
-from .sweeps import LoopNestEmitter
+from .sweeps import GroupedLoopEmitter, LoopNestEmitter
 from .translate import Graph
 
 _SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
@@ -36,7 +37,9 @@ class _Emitter:
     def steps(self, steps: list[Step], kept: dict[Node, int]) -> None:
         for step in steps:
             self.code.end_long_block()
-            if isinstance(step, LoopNest):
+            if isinstance(step, LoopNest) and (loop := grouped(step)):
+                GroupedLoopEmitter(self.scalars, loop).emit()
+            elif isinstance(step, LoopNest):
                 LoopNestEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
             elif isinstance(step, RepeatLoop):
                 self._loop(step, dict(kept))  # what a loop keeps is lost if it makes no pass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from .nodes import Domain, Node
@@ -67,6 +67,28 @@ def swept_domain(node: Node) -> Domain:
     if node.op == "reduce":
         return node.args[0].domain
     return node.detail.window.domain if node.op in ("store", "scatter") else ()
+
+
+def combiner(node: Node) -> str:
+    """How a sink or a running total takes in a value."""
+    return node.detail if node.op in ("reduce", "running") else node.detail.combine
+
+
+def in_order(sinks: Sequence[Node], kept: Container[Node] = ()) -> list[Node]:
+    """A sweep's nodes, with each sink straight after what it needs.
+
+    That keeps few values waiting in registers.
+    """
+    ordered: dict[Node, None] = {}
+    pending = [(sink, False) for sink in reversed(sinks)]
+    while pending:
+        node, ready = pending.pop()
+        if ready or node in kept:
+            ordered[node] = None
+        elif node not in ordered:
+            pending.append((node, True))
+            pending += [(arg, False) for arg in reversed(node.args) if arg.domain]
+    return list(ordered)
 
 
 def _list_schedule(needs: dict[Node, set[Node]]) -> list[Node | LoopNest]:

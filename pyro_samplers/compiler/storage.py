@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -118,7 +120,16 @@ class Storage:
         low, high = window.bounds()
         if window.domain and any(low <= piece.offset <= high for piece in self._elements):
             return True
-        return any(first <= high and low <= last for first, last in map(Window.bounds, self._runs))
+        return any(
+            first <= high and low <= last and not _interleave(window, run)
+            for run, (first, last) in zip(self._runs, map(Window.bounds, self._runs), strict=True)
+        )
+
+
+def _interleave(one: Window, other: Window) -> bool:
+    """Whether two windows step past each other, as the columns of a matrix do."""
+    step = math.gcd(*one.strides, *other.strides)
+    return step > 1 and (one.offset - other.offset) % step != 0
 
 
 def _read_data(data: np.ndarray, window: Window) -> Node:

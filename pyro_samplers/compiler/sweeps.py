@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+
+import numpy as np
 
 from . import totals
 from .access import Access, store_scalar
 from .columns import Columns
+from .grouping import GroupedLoop, invariants
 from .instructions import Scalars, Vectors
 from .memory import IDENTITIES, LANES
 from .nodes import Node
-from .schedule import LoopNest
+from .schedule import LoopNest, combiner, in_order
 
 _COSTS = {"div": 4, "sqrt": 6, "gather": 8, "running": 9, "function": 50, "rarely": 50}
 _WORTH_KEEPING = 8  # a costlier value is stored for later sweeps, a cheaper one computed again
@@ -35,7 +38,7 @@ class LoopNestEmitter:
     ) -> None:
         self.code, self.scalars, self.kept = scalars.code, scalars, kept
         self.domain, self.sinks, self.length = sweep.domain, sweep.sinks, sweep.domain[-1]
-        self.nodes = self._in_order()
+        self.nodes = in_order(self.sinks, kept)
         emitted.update(self.nodes)
         size = math.prod(self.domain[:-1]) * (self.length + -self.length % LANES)
         self.to_keep = {node: self.code.reserve(size) for node in self._costly(users, emitted)}
@@ -47,13 +50,13 @@ class LoopNestEmitter:
         whole = [sink for sink in self.sinks if sink.op == "reduce"]
         by_row = [sink for sink in self.sinks if _totals_a_row(sink)]
         running = [node for node in self.nodes if node.op == "running" and node not in self.kept]
-        self.carried = {node: totals.start(vectors, _combiner(node)) for node in whole}
+        self.carried = {node: totals.start(vectors, combiner(node)) for node in whole}
         with ExitStack() as outer:
             counters = [
                 outer.enter_context(code.counting(extent, 1, self.carried))
                 for extent in self.domain[:-1]
             ]
-            self.carried |= {n: totals.start(vectors, _combiner(n)) for n in by_row + running}
+            self.carried |= {n: totals.start(vectors, combiner(n)) for n in by_row + running}
             self._row(counters)
             row = Access(vectors, [*counters, "0"], self.length, masked=False)
             for sink in by_row:
@@ -74,22 +77,6 @@ class LoopNestEmitter:
         if apart:
             self._pass([*counters, str(self.length - apart)], masked=True)
 
-    def _in_order(self) -> list[Node]:
-        """A sweep's nodes, with each sink straight after what it needs.
-
-        That keeps few values waiting in registers.
-        """
-        ordered: dict[Node, None] = {}
-        pending = [(sink, False) for sink in reversed(self.sinks)]
-        while pending:
-            node, ready = pending.pop()
-            if ready or node in self.kept:
-                ordered[node] = None
-            elif node not in ordered:
-                pending.append((node, True))
-                pending += [(arg, False) for arg in reversed(node.args) if arg.domain]
-        return list(ordered)
-
     def _costly(self, users: Mapping[Node, list[Node]], emitted: set[Node]) -> list[Node]:
         costs: dict[Node, int] = {}
         for node in self.nodes:
@@ -101,11 +88,11 @@ class LoopNestEmitter:
             if node.domain and cost > _WORTH_KEEPING and not emitted.issuperset(users[node])
         ]
 
-    def _columns(self) -> Columns:
+    def _columns(self, is_wanted: Callable[[Node], bool] = bool) -> Columns:
         values, indices = dict[Node, None](), dict[Node, None]()
         for node in self.nodes:
             for rank, arg in enumerate(() if node in self.kept else node.args, 1):
-                if arg.op == "column":
+                if arg.op == "column" and is_wanted(arg):
                     is_index = node.op in ("gather", "scatter") and rank == len(node.args)
                     (indices if is_index else values)[arg] = None
         return Columns(self.code, list(values), indices)
@@ -140,7 +127,7 @@ class LoopNestEmitter:
             vectors.emit(node)
 
     def _sink(self, access: Access, sink: Node) -> None:
-        vectors, combine = access.vectors, _combiner(sink)
+        vectors, combine = access.vectors, combiner(sink)
         value = vectors.value(sink.args[0 if sink.op == "reduce" else 1])
         if sink in self.carried:
             value = access.within(value, vectors.constant(IDENTITIES[combine]))
@@ -155,7 +142,10 @@ class LoopNestEmitter:
     def _indices(self, access: Access, node: Node) -> list[str]:
         index = node.args[-1]
         known = index.op == "column"
-        return self.columns.indices(index, access.lanes) if known else access.indices(index)
+        return self._holder(index).indices(index, access.lanes) if known else access.indices(index)
+
+    def _holder(self, column: Node) -> Columns:
+        return self.columns
 
     def _place(self, access: Access, start: int) -> str:
         extents = (*self.domain[:-1], self.length + -self.length % LANES)
@@ -163,8 +153,51 @@ class LoopNestEmitter:
         return access.at(self.code.offset("%frame", start), strides)
 
 
-def _combiner(node: Node) -> str:
-    return node.detail if node.op in ("reduce", "running") else node.detail.combine
+class GroupedLoopEmitter(LoopNestEmitter):
+    """The writer of a loop whose rows are grouped. Its lengths are data, and it keeps nothing."""
+
+    def __init__(self, scalars: Scalars, loop: GroupedLoop) -> None:
+        self.code, self.scalars, self.loop, self.kept = scalars.code, scalars, loop, {}
+        self.nodes = in_order(list(loop.sinks))
+        self.invariant = invariants(self.nodes, loop.group_columns)
+        self.columns = self._columns(lambda node: node not in self.invariant)
+        self.group_columns = self._columns(lambda node: node in self.invariant)
+
+    def emit(self) -> None:
+        code, bounds = self.code, self.loop.bounds
+        vectors = Vectors(self.scalars, lambda node: self._holder(node).values(node))
+        reductions = [node for node in self.nodes if node.op == "reduce"]
+        by_group = [n for n in self.nodes if n.op == "scatter" and n in self.invariant]
+        self.carried = {node: totals.start(vectors, combiner(node)) for node in reductions}
+        table = code.embed(np.append(len(bounds) - 1, bounds))
+        with code.counting(code.let(f"load i64, ptr {table}"), 1, self.carried) as number:
+            place = code.offset(table, number)
+            start, end = (code.let(f"load i64, ptr {code.offset(place, i)}") for i in (1, 2))
+            groups = Access(vectors, [code.let(f"mul i64 {number}, {LANES}")], LANES, masked=False)
+            self.group_columns.enter(groups)
+            for node in self.nodes:
+                if node.domain and node in self.invariant:
+                    self._compute(groups, node)
+            self.carried |= {node: totals.start(vectors, "add") for node in by_group}
+            with code.counting(code.let(f"sub i64 {end}, {start}"), LANES, self.carried) as row:
+                self._rows(Access(vectors, [code.let(f"add i64 {start}, {row}")], LANES, False))
+            for sink in by_group:
+                (value,) = self.carried.pop(sink)
+                groups.scatter(code.address(sink), self._indices(groups, sink), value, "add")
+        for sink in reductions:
+            value = totals.finish(vectors, sink.detail, self.carried[sink])
+            self.scalars.values[self.loop.sinks[sink]] = value
+
+    def _rows(self, access: Access) -> None:
+        self.columns.enter(access)
+        for node in self.nodes:
+            if not node.domain:
+                self._sink(access, node)
+            elif node not in self.invariant:
+                self._compute(access, node)
+
+    def _holder(self, column: Node) -> Columns:
+        return self.group_columns if column in self.invariant else self.columns
 
 
 def _totals_a_row(sink: Node) -> bool:

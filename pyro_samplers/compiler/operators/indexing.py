@@ -13,7 +13,7 @@ import numpy as np
 from .. import memory
 from ..arrays import Array, broadcast_shape, dense_strides, elementwise, loop_axes
 from ..memory import Window
-from ..nodes import Node, where
+from ..nodes import Node, equal, where
 from ..tape import NotCompilable
 from .reductions import any_, positions_along
 from .rules import Effects, rule
@@ -112,6 +112,16 @@ def _positions_along(effects: Effects, x: Array, dim: int, index: Array) -> Arra
     return _flat_positions(x.shape, indices)
 
 
+def _picks_a_cell(x: Array, dim: int, index: Array) -> bool:
+    """Whether an index picks one element of each short row of a long array, as a category does.
+
+    A choice among the cells then needs no memory, and so fuses with the loop around it.
+    """
+    loops = loop_axes(x.shape)
+    is_short = bool(loops) and dim % x.ndim not in loops
+    return is_short and index.shape == x.narrow(dim, 0, 1).shape
+
+
 def _slice_positions(effects: Effects, x: Array, dim: int, index: Array) -> Array:
     """The positions for operators that take whole slices along one axis."""
     if not x.ndim:
@@ -161,7 +171,16 @@ def index_add(
 
 @rule("gather", effects=True)
 def gather(effects: Effects, x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
-    return take(x, _positions_along(effects, x, dim, index)) if index.size else index
+    if not _picks_a_cell(x, dim, index):
+        return take(x, _positions_along(effects, x, dim, index)) if index.size else index
+
+    def pick(index: Node, result: Node, *others: Node) -> Node:
+        for position, other in enumerate(others, 1):
+            result = where(equal(index, position), other, result)
+        return result
+
+    choices = [x.narrow(dim, position, 1) for position in range(x.shape[dim])]
+    return elementwise(pick, _checked(effects, index, x.shape[dim], wraps=False), *choices)
 
 
 @rule("scatter", effects=True)
@@ -173,7 +192,14 @@ def scatter(
     source = Array.of(source)
     for axis, size in enumerate(index.shape[: source.ndim]):
         source = source.narrow(axis, 0, size)
-    return put(x, _positions_along(effects, x, dim, index), source, accumulate=reduce == "add")
+    if not _picks_a_cell(x, dim, index):
+        return put(x, _positions_along(effects, x, dim, index), source, accumulate=reduce == "add")
+
+    def update(old: Node, position: Node, index: Node, new: Node) -> Node:
+        return where(equal(index, position), old + new if reduce else new, old)
+
+    index = _checked(effects, index, x.shape[dim], wraps=False)
+    return elementwise(update, x, positions_along(x, dim), index, source)
 
 
 @rule("scatter_add", effects=True)
