@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..compiler import (
     CompilerFault,
+    Native,
     NotCompilable,
     Stream,
     compile_function,
@@ -67,7 +68,7 @@ class CompiledModel:
         return self._built.setdefault(False, density)
 
     @cached_property
-    def density_and_gradient(self) -> Density:
+    def density_and_gradient(self) -> Native | TorchDensity:
         """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
         return self._built.setdefault(True, self._prepare_density(with_gradient=True))
 
@@ -90,7 +91,7 @@ class CompiledModel:
             return "Every site is discrete."
         try:
             mirrored = torch.where(is_discrete, example, -example)
-            self.check_gradient([example, mirrored] if self.native else [example])
+            self.check_gradient(torch.stack([example, mirrored] if self.native else [example]))
             for position in self.examples:
                 state = self.density_and_gradient(position)
                 if state.log_density.isfinite():
@@ -181,18 +182,19 @@ class CompiledModel:
             return  # the model has changed since it was compiled, as a run's globals may
         self._verified = self._verified or (spaced(draws), evaluations)
 
-    def check_gradient(self, positions: Iterable[Tensor]) -> None:
+    def check_gradient(self, positions: Tensor) -> None:
         """Raise ``Restart`` if strong zeros would find a gradient that is now lost to a NaN."""
-        for position in () if STRONG_ZEROS in self.remedies else positions:
-            state = self.density_and_gradient(position)
-            lost = (state.gradient == 0) & ~self.target.is_discrete
-            if lost.any() and state.log_density > -math.inf:
-                weak, strong = (
-                    TorchDensity(Evaluator(self.target, True, flag))(position).gradient
-                    for flag in (False, True)
-                )
-                if not torch.equal(weak[lost], strong[lost]):
-                    raise Restart(STRONG_ZEROS)
+        if STRONG_ZEROS in self.remedies:
+            return
+        states = self.density_and_gradient.each(positions.numpy(force=True))
+        is_lost = (states.gradient == 0) & ~self.target.is_discrete.numpy(force=True)
+        for row in np.flatnonzero(is_lost.any(1) & (states.log_density > -math.inf)):
+            weak, strong = (
+                TorchDensity(Evaluator(self.target, True, flag))(positions[row]).gradient
+                for flag in (False, True)
+            )
+            if (weak != strong).numpy(force=True)[is_lost[row]].any():
+                raise Restart(STRONG_ZEROS)
 
     def check_rounding(self, draws: Tensor) -> None:
         """Raise ``Restart`` if the torch back end's rounding shows in the log density."""

@@ -6,6 +6,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -88,6 +89,11 @@ class TorchDensity:
                 break
         return _cleaned(state)
 
+    def each(self, rows: np.ndarray) -> State:
+        """The state at each row, stacked as NumPy arrays, as native code gives it."""
+        states = map(self, torch.tensor(rows, device=self.evaluator.target.device))
+        return State._make(torch.stack(x).numpy(force=True) for x in zip(*states, strict=True))
+
     def _raw(self, position: Tensor, is_precise: bool) -> State:
         if not is_precise:
             return self.evaluator.raw(position)
@@ -103,5 +109,5 @@ def _cleaned(state: State) -> State:
     """Any function of the position can stand in for a gradient, since a test follows each move."""
     with ties_ignored():
         log_density = torch.where(state.log_density < OVERFLOW, state.log_density, -math.inf)
-        gradient = state.gradient.nan_to_num(0.0, 0.0, 0.0)
+        gradient = torch.where(state.gradient.abs() < math.inf, state.gradient, 0.0)
     return state._replace(log_density=log_density, gradient=gradient)

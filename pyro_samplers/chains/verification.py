@@ -69,7 +69,9 @@ def _worst(scores: np.ndarray, most: int) -> np.ndarray:
 
 def spaced(draws: np.ndarray, count: int = _MOST_DRAWS) -> np.ndarray:
     """At most so many rows, evenly spaced from the first to the last."""
-    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).round().astype(int)]
+    if len(draws) <= count:
+        return draws.copy()
+    return draws[np.arange(count) * (len(draws) - 1) // (count - 1)]
 
 
 def _points(target: Target, draws: np.ndarray) -> np.ndarray:

@@ -52,6 +52,8 @@ def _fill(treedef: Any, leaves: Iterator[Tensor]) -> Any:
     if treedef is Tensor:
         return next(leaves)
     if isinstance(treedef, tuple):
-        items = [next(leaves) if item is Tensor else _fill(item, leaves) for item in treedef[1:]]
+        items = []
+        for item in treedef[1:]:  # a comprehension would cost a frame of its own
+            items.append(next(leaves) if item is Tensor else _fill(item, leaves))
         return tuple.__new__(treedef[0], items)
     return treedef

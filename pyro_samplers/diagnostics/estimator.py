@@ -140,8 +140,9 @@ def _autocovariances(centred: np.ndarray, lags: int) -> np.ndarray:
     # With zeros between them, the chains of a column are one long series.
     padded = np.zeros((columns, chains, count + lags))
     padded[..., :count] = centred
-    joined = padded.reshape(columns, -1)
-    shifted = np.lib.stride_tricks.sliding_window_view(joined, joined.shape[1] - lags + 1, axis=1)
+    column, _, draw = padded.strides
+    shape = columns, lags, padded[0].size - lags + 1
+    shifted = np.ndarray(shape, buffer=padded, strides=(column, draw, draw))  # a row for each lag
     return (shifted[:, :, None] @ shifted[:, :1, :, None])[..., 0, 0] / (chains * count)
 
 
