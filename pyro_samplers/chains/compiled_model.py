@@ -239,9 +239,8 @@ def _fails(check: Callable[[], None]) -> bool:
 
 
 def find_start(target: Target, positions: Iterable[Tensor]) -> Tensor:
-    return first_finite(
-        target, TorchDensity(Evaluator(target, with_gradient=False)), positions
-    ).position
+    density = TorchDensity(Evaluator(target, with_gradient=False))
+    return first_finite(target, density, positions).position
 
 
 def first_finite(target: Target, density: Density, positions: Iterable[Tensor]) -> State:

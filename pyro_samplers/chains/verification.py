@@ -50,7 +50,7 @@ def verify(
     points, expected = torch_rows.affordable(points, budget)
     for density in densities:
         found = _rows(density, points)
-        misfit = _Misfit(found, expected, evaluator.target)
+        misfit = _Misfit(found, evaluator.target)
         scores, most = misfit(slice(None), expected), budget / _COST_OF_FLOAT64 / native.elements
         suspects = _worst(scores, max(int(most), 1))
         if not len(suspects):
@@ -131,7 +131,7 @@ class _Misfit:
     A row holds the log density, the values, and then any gradient.
     """
 
-    def __init__(self, found: np.ndarray, expected: np.ndarray, target: Target) -> None:
+    def __init__(self, found: np.ndarray, target: Target) -> None:
         self.found, self.target = found, target
         self.peak = np.nanmax(np.r_[found[:, 0], -1e300])
         self.negligible = self.peak - 100 - 10 * target.unconstrained.size

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 from torch.overrides import TorchFunctionMode
 
 from .substitutes import SUBSTITUTES
+from .ties import unwrapped
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -71,9 +71,7 @@ class GraphBreakWatch(TorchFunctionMode):
         found = set()
         for value in values:
             if isinstance(value, Tensor):
-                while is_functorch_wrapped_tensor(value):
-                    value = get_unwrapped(value)
-                if (index := self._recorder.storage_index(value)) is not None:
+                if (index := self._recorder.storage_index(unwrapped(value))) is not None:
                     found.add(index)
             elif isinstance(value, (list, tuple)):
                 found |= self._varying(value)

@@ -6,14 +6,14 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch._C._functorch import get_unwrapped, is_batchedtensor
 
 from .forecast import Forecast, Place
 from .pytrees import map_leaves
+from .ties import unwrapped
 
 
 class _Batch(threading.local):
@@ -67,7 +67,7 @@ def masked_loop(
             carry = updated if moving is outer else _where(moving, updated, carry)
             rows.append(row)
     if forecast and guess is not None:
-        forecast.note(_values(going_on(guess)))
+        forecast.note(unwrapped(cast(Tensor, going_on(guess))))
     batch.moving, batch.place = outer, (*place[:-1], place[-1] + 1)
     return carry if rows else map_leaves(_near, carry), rows
 
@@ -80,7 +80,7 @@ class _Lookout:
     def sees_none(self, moving: Any, done: int) -> bool:
         if done < self.due:
             return False
-        flags = _values(moving)
+        flags = unwrapped(moving)
         left = int(flags.sum())
         if left and not flags.is_cpu:
             # At the rate at which members have finished, one is left after so many more passes.
@@ -95,15 +95,10 @@ def _passes(count: Tensor | int) -> tuple[int, int]:
         return count, count
     if count.dtype == torch.bool and not count.is_cpu:
         return 0, 1
-    if is_batchedtensor(count) and batch.moving is not None:
+    if unwrapped(count) is not count and batch.moving is not None:
         count = count * batch.moving
-    least, most = torch.stack(_values(count).nan_to_num(0).long().aminmax()).tolist()
+    least, most = torch.stack(unwrapped(count).nan_to_num(0).long().aminmax()).tolist()
     return least, most
-
-
-def _values(tensor: Any) -> Tensor:
-    """A tensor's values for all members of the batch."""
-    return get_unwrapped(tensor) if is_batchedtensor(tensor) else tensor
 
 
 def _both(first: Tensor | None, second: Any) -> Tensor:

@@ -13,7 +13,7 @@ PyTree = TypeVar("PyTree")
 def flatten(pytree: Any) -> tuple[list[Tensor], Any]:
     """The tensors, and a hashable treedef from which ``rebuild`` makes the pytree again."""
     leaves: list[Tensor] = []
-    return leaves, _skeleton(pytree, leaves)
+    return leaves, _treedef(pytree, leaves)
 
 
 def rebuild(treedef: Any, leaves: Iterable[Tensor]) -> Any:
@@ -32,7 +32,7 @@ def map_statics(function: Callable[[Any], Any], treedef: Any) -> Any:
     return function(treedef)
 
 
-def _skeleton(pytree: Any, leaves: list[Tensor]) -> Any:
+def _treedef(pytree: Any, leaves: list[Tensor]) -> Any:
     if isinstance(pytree, Tensor):
         leaves.append(pytree)
         return Tensor
@@ -43,7 +43,7 @@ def _skeleton(pytree: Any, leaves: list[Tensor]) -> Any:
                 leaves.append(item)
                 treedef.append(Tensor)
             else:
-                treedef.append(_skeleton(item, leaves))
+                treedef.append(_treedef(item, leaves))
         return tuple(treedef)
     return pytree
 

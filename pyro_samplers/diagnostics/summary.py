@@ -23,9 +23,8 @@ def diagnostics_of(draws: Mapping[str, Tensor], reports: Reports) -> dict[str, A
     found: dict[str, Any] = {}
     for name, value in draws.items():
         dtype = value.dtype if value.is_floating_point() else torch.get_default_dtype()
-        figures = of_varying(value, Estimator.bulk_ess, Estimator.r_hat).reshape(
-            2, *value.shape[2:]
-        )
+        rows = of_varying(value, Estimator.bulk_ess, Estimator.r_hat)
+        figures = rows.reshape(2, *value.shape[2:])
         n_eff, r_hat = torch.tensor(figures, dtype=dtype, device=value.device)
         found[name] = OrderedDict(n_eff=n_eff, r_hat=r_hat)
     for key in reports[0]:
@@ -69,17 +68,8 @@ def _described(columns: np.ndarray, prob: float) -> np.ndarray:
     for start in range(0, columns.shape[2], width):
         chunk = slice(start, start + width)
         ordered = np.sort(columns[..., chunk].reshape(size, -1).T.astype(float, order="C"))
-        each, low = (
-            np.arange(len(ordered)),
-            (ordered[:, span:] - ordered[:, : size - span]).argmin(1),
-        )
+        low = (ordered[:, span:] - ordered[:, : size - span]).argmin(1)
+        ends = ordered[np.arange(len(ordered)), [low, low + span]]
         std = ordered.std(1) * np.sqrt(np.divide(size, size - 1))
-        middle = ordered[:, (size - 1) // 2]
-        found[:, chunk] = (
-            ordered.mean(1),
-            std,
-            middle,
-            ordered[each, low],
-            ordered[each, low + span],
-        )
+        found[:, chunk] = ordered.mean(1), std, ordered[:, (size - 1) // 2], *ends
     return found

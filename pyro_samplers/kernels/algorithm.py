@@ -47,7 +47,7 @@ class Algorithm(ABC):
         """The stages of one chain's warm-up. Only this call may draw from torch's generator."""
         with_gradient = parts_of(chain.transition, GeneralisedHMC | MALA | NoUTurn)
         uses_gradient = any(with_gradient) or plan.density is plan.with_gradient
-        if not hooks.has_part(chain.transition, hooks.Trainable):
+        if not any(parts_of(chain.transition, hooks.Trainable)):
             return default_schedule(config, chain, uses_gradient, self.stretches)
         starts = plan.target.draw_dispersed(min(8 + config.steps // 16, 512))
         training = flow_training(config, chain, starts)

@@ -134,11 +134,8 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
     def diagnostics(self) -> dict[str, Any]:
         if self._buffer is None:
             return {}
-        sampler, chain, count = (
-            self._buffer.sampler,
-            self._buffer.chain,
-            max(self._buffer.served, 0),
-        )
+        sampler, chain = self._buffer.sampler, self._buffer.chain
+        count = max(self._buffer.served, 0)
         try:
             verify(sampler.plan.compiled, [chain])
         except CompilerFault as error:

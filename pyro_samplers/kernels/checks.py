@@ -41,7 +41,7 @@ def warnings_of(sampler: Sampler, chains: Sequence[ChainState], count: int) -> l
     # Advice names no kernel that is in use already, or that the model rules out.
     uses_gradient = kernel.needs_gradient or any(parts_of(transition, GeneralisedHMC | MALA))
     may_use_langevin = bool(plan.with_gradient) and not uses_gradient
-    finds_modes = isinstance(transition, Ladder) or hooks.has_part(transition, hooks.Trainable)
+    finds_modes = isinstance(transition, Ladder) or any(parts_of(transition, hooks.Trainable))
     for_modes = "more warmup_steps" if finds_modes else "Tempered"
 
     gaps = (coverage_warnings(plan, chain, count) for chain in chains[:_MOST_PROBED])

@@ -44,10 +44,8 @@ def coverage_warnings(plan: Plan, chain: ChainState, count: int) -> list[str]:
 
 def _steps(history: History, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Draws, and each plus a multiple of the difference of two others."""
-    watched = history.positions(count)
-    starts, first, second = watched[
-        np.random.default_rng(0).integers(len(watched), size=(3, _PROBES))
-    ]
+    draws, random = history.positions(count), np.random.default_rng(0)
+    starts, first, second = draws[random.integers(len(draws), size=(3, _PROBES))]
     return starts, starts + (first - second) / math.sqrt(starts.shape[1])
 
 

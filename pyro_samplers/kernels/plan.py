@@ -15,13 +15,13 @@ from ..chains.compiled_model import CompiledModel, find_start
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
+from ..target.starts import candidate_starts
 from ..target.switches import Switches
 from ..transitions import Composition, Density, Transition
 from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of
 from ..warmup.multistart import dispersed_starts
 from ..warmup.schedule import WarmupConfig
-from .starts import candidate_starts
 
 Params = Mapping[str, Any]
 
@@ -56,12 +56,12 @@ class Posterior(NamedTuple):
         else:
             target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete)
         may_widen = init_strategy is init_to_uniform
-        example = find_start(target, _starts(target, may_widen, initial_params))
+        example = find_start(target, candidate_starts(target, may_widen, initial_params))
         return Posterior(target, model, potential_fn, args, kwargs, may_widen, example)
 
     def starts(self, initial_params: Params | None) -> Iterable[Tensor]:
         """The positions at which a chain tries to start, in order."""
-        return _starts(self.target, self.may_widen, initial_params)
+        return candidate_starts(self.target, self.may_widen, initial_params)
 
 
 @dataclass(frozen=True)
@@ -142,12 +142,6 @@ class Plan:
                 + "MetropolisHastings and SIR need none."
             )
         return self.compiled.density_and_gradient
-
-
-def _starts(target: Target, may_widen: bool, initial_params: Params | None) -> Iterable[Tensor]:
-    if initial_params is None:
-        return candidate_starts(target, may_widen)
-    return [target.unconstrained.checked_pack(initial_params, "initial_params").detach()]
 
 
 def _switches(target: Target, example: Tensor) -> Switches | None:

@@ -20,7 +20,7 @@ from .plan import Plan
 from .unvisited_modes import LEAST_MASS, MOST_WEIGHED_WHOLE, fits_from
 
 _LEAST_DRAWS = 40
-_STARTS_TRIED, _RIVALS, _SWEEPS = 48, 8, 24
+_STARTS_TRIED, _RESTARTS, _SWEEPS = 48, 8, 24
 _NEGLIGIBLE_GAP = 3.0  # in log density
 _MOST_WEIGHED = 3
 _MOST_LOG_WIDENING = 30.0  # from a spike to a slab, in one coordinate
@@ -52,15 +52,12 @@ def _tied_to_discrete(plan: Plan, chain: ChainState, resting: np.ndarray) -> lis
             compiled.density(torch.where(target.is_discrete, target.draw_start(), current_mode))
             for _ in range(_STARTS_TRIED)
         )
-        here = (
-            Runner(compiled)
-            .run(ChainState(sweeps, compiled.density(current_mode)), _SWEEPS)[1]
-            .states
-        )
+        own = ChainState(sweeps, compiled.density(current_mode))
+        here = Runner(compiled).run(own, _SWEEPS)[1].states
         valid = (
             s for s in starts if s.log_density.isfinite() and not s.position.equal(current_mode)
         )
-        for seed, start in zip(range(_RIVALS), valid, strict=False):
+        for seed, start in zip(range(_RESTARTS), valid, strict=False):
             _, trace = Runner(compiled, seed).run(ChainState(sweeps, start), 2 * _SWEEPS)
             there = trace.states.position[_SWEEPS:]
             differs = (there.min(0) > here.position.max(0)) | (there.max(0) < here.position.min(0))
@@ -107,13 +104,8 @@ def _tied_to_continuous(
             if here.log_density - there.log_density > regained:
                 continue
         fits = [
-            fits_from(
-                plan,
-                chain.warmup.steps,
-                Conditional(density, block, position),
-                block.take(position),
-            )
-            for position in (there.position, current_mode)
+            fits_from(plan, chain.warmup.steps, Conditional(density, block, x), block.take(x))
+            for x in (there.position, current_mode)
         ]
         # One standard deviation of the log density is about three standard errors of a mass.
         if all(

@@ -73,7 +73,7 @@ class Tempered(Kernel):
             density=plain if discrete else plan.with_gradient or plain,
             sweeps=tuple(parts_of(plan.sweeps(), Sweep)),
         )
-        if hooks.has_part(parts.kernel, hooks.Trainable):
+        if any(parts_of(parts.kernel, hooks.Trainable)):
             raise ValueError("Flow looks for modes by itself. Use it without Tempered.")
         example = plan.example.numpy(force=True)
         centre = example[~target.is_discrete.numpy(force=True)]

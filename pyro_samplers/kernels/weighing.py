@@ -85,7 +85,7 @@ def _learn(
     move = IndependentMove(source, start)
     chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps))
     with one_blas_thread():
-        if hooks.has_part(move, hooks.Trainable):
+        if any(parts_of(move, hooks.Trainable)):
             chain = run_stages(runner, chain, *flow_training(config, chain, starts))
             return chain, chain.transition.move.source
         chain = run_stages(runner, chain, *exploration(config, chain.state))

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .errors import ModelError
 from .lattice import Lattice
 from .layout import Layout
 
 START_RADIUS = 2.0
+_NO_PRIOR = "A potential_fn has no prior to propose from. Pass a model, or choose another proposal."
 
 
 class Evaluation(NamedTuple):
@@ -68,13 +70,13 @@ class Target(ABC):
     def unconstrain(self, values: Tensor) -> Tensor:
         """Find the position of ``values``. It is NaN at each site that is outside its support."""
 
-    @abstractmethod
     def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
         """Draw values from the prior, each site given its parents, except those that are held."""
+        raise ModelError(_NO_PRIOR)
 
-    @abstractmethod
     def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
         """The log density that ``sample_prior`` draws from, which knows no masks or scales."""
+        raise ModelError(_NO_PRIOR)
 
     @abstractmethod
     def draw_start(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Examines one site closely at set-up, so that sampling can skip what never changes."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -151,16 +152,12 @@ def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Sho
             settled.add(label)
 
     is_settled = settled == set(first.conditions)
-    guard = None if is_settled else _GuardExcept(frozenset(settled))
+    guard = None if is_settled else partial(_guard_except, settled)
     return Shortcuts(type(site.core), guard, first.stand_in)
 
 
-class _GuardExcept:
-    def __init__(self, settled: frozenset[str]) -> None:
-        self._settled = settled
-
-    def __call__(self, label: str, tensor: Tensor, constraint: Any) -> bool:
-        return label not in self._settled and guard_everything(label, tensor, constraint)
+def _guard_except(settled: set[str], label: str, tensor: Tensor, constraint: Any) -> bool:
+    return label not in settled and guard_everything(label, tensor, constraint)
 
 
 def _is_same_memory(first: Any, second: Any) -> bool:

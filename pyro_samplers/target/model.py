@@ -16,13 +16,13 @@ from .bijections import Between, Bijection, Circle
 from .density import total
 from .errors import FAILED_EVALUATION, ModelError, listed
 from .explain import explain
+from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .latent import Latent, visit
 from .layout import Layout
 from .piles import Piles
 from .program import Program, isolated
 from .scoring import Score, site_terms
 from .site import Site
-from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .survey import inspect, survey
 
 

@@ -1,6 +1,6 @@
 """A density given directly as a potential function."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..compiler import continuous
 from .base import Evaluation, Target
-from .errors import FAILED_EVALUATION, ModelError, raise_if_claimed
+from .errors import FAILED_EVALUATION, ModelError
 from .explain import explain
 from .layout import Layout, as_tensor
 from .mistakes import naming_mistakes
-from .program import isolated
+from .program import running
 from .randomness import refuse_hidden_draws
 
 
@@ -46,12 +46,8 @@ class PotentialTarget(Target):
             self._potential_fn = seeding.steadied(potential_fn)
 
     def evaluate(self, position: Tensor) -> Evaluation:
-        with isolated():  # a potential made by initialize_model runs a Pyro model
-            try:
-                potential = self._potential_fn(self.unconstrained.unpack(continuous(position)))
-            except Exception as error:
-                raise_if_claimed(error)
-                raise
+        with running():  # a potential made by initialize_model runs a Pyro model
+            potential = self._potential_fn(self.unconstrained.unpack(continuous(position)))
         if not isinstance(potential, Tensor):
             potential = torch.tensor(potential, dtype=torch.float64, device=self.device)
         if potential.numel() != 1:
@@ -62,12 +58,6 @@ class PotentialTarget(Target):
 
     def unconstrain(self, values: Tensor) -> Tensor:
         return values
-
-    def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
-        raise _no_prior()
-
-    def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
-        raise _no_prior()
 
     def draw_start(self) -> Tensor:
         return self._start.clone()
@@ -94,9 +84,3 @@ def _as_float_tensor(name: str, value: Any) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise ModelError(f"initial_params[{name!r}] must be a tensor of numbers: {error}") from None
     return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
-
-
-def _no_prior() -> ModelError:
-    return ModelError(
-        "A potential_fn has no prior to propose from. Pass a model, or choose another proposal."
-    )

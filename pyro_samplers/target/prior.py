@@ -1,6 +1,6 @@
 """The prior of a model, over the same positions as its posterior."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from .site import Site
 
 
 class PriorTarget(Target):
-    """The density that ``sample_prior`` draws from, which knows no masks or scales."""
+    """The density that the posterior's ``sample_prior`` draws from, with no masks or scales."""
 
     def __init__(self, posterior: ModelTarget) -> None:
         self._model, self.device, self.discrete = posterior, posterior.device, posterior.discrete
@@ -41,12 +41,6 @@ class PriorTarget(Target):
 
     def unconstrain(self, values: Tensor) -> Tensor:
         return self._model.unconstrain(values)
-
-    def sample_prior(self, held: Mapping[str, Tensor] | None = None) -> Tensor:
-        return self._model.sample_prior(held)
-
-    def log_prior(self, values: Tensor, held: Collection[str] = ()) -> Tensor:
-        return self._model.log_prior(values, held)
 
     def draw_start(self) -> Tensor:
         return self._model.draw_start()

@@ -2,17 +2,18 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pyro
 import torch
+from pyro.ops.integrator import _EXCEPTION_HANDLERS
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.subsample_messenger import _Subsample
 from torch.distributions import Distribution
 
-from .errors import ModelError, raise_if_claimed
+from .errors import FAILED_EVALUATION, ModelError
 from .replacements import rounding_less
 from .site import Site
 
@@ -60,6 +61,20 @@ def isolated() -> Iterator[None]:
             Distribution._validate_args = torch_validates
 
 
+@contextmanager
+def running() -> Iterator[None]:
+    """Isolate a model. What ``register_exception_handler`` claims becomes a failed evaluation."""
+    with isolated():
+        try:
+            yield
+        except (ModelError, *FAILED_EVALUATION):
+            raise
+        except Exception as error:
+            if any(claims(error) for claims in _EXCEPTION_HANDLERS.values()):
+                raise ArithmeticError(repr(error)) from error
+            raise
+
+
 class Program(NamedTuple):
     """A model with its arguments."""
 
@@ -69,17 +84,11 @@ class Program(NamedTuple):
 
     def run(self, on_site: Callable[[Site], None], inner: Messenger | None = None) -> None:
         """Run the model. ``on_site`` sees each site after all other handlers, ``inner`` too."""
-        with isolated():
+        with running(), suppress(StopModel):
             _PYRO_STACK.append(_SiteMessenger(on_site))
             if inner is not None:
                 _PYRO_STACK.append(inner)
-            try:
-                self.model(*self.args, **self.kwargs)
-            except StopModel:
-                pass
-            except Exception as error:
-                raise_if_claimed(error)
-                raise
+            self.model(*self.args, **self.kwargs)
 
 
 class _SiteMessenger(Messenger):

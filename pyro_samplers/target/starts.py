@@ -1,67 +1,108 @@
-"""Starting values from Pyro's init strategies."""
+"""Where a chain tries to start, in order, until it finds a finite density."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pyro.infer.autoguide.initialization import InitMessenger, init_to_uniform
+import torch
 from torch import Tensor
 
-from .base import START_RADIUS
-from .bijections import Circle, wrap_angle
-from .errors import ModelError
-from .latent import Latent
-from .layout import as_tensor
-from .site import Site
+from .base import Target
+from .errors import FAILED_EVALUATION
+from .lattice import Lattice
+from .model import ModelTarget
 
-InitStrategy = Callable[..., Any]
-
-
-def uniform_radius(strategy: InitStrategy) -> float | None:
-    """The radius if the strategy is ``init_to_uniform``, which needs no run of the model."""
-    if strategy is init_to_uniform:
-        return START_RADIUS
-    if isinstance(strategy, functools.partial) and strategy.func is init_to_uniform:
-        return strategy.keywords.get("radius", START_RADIUS)
-    return None
+_TRIES, _USUAL_TRIES, _SORTED_TRIES = 100, 20, 20
+_REPAIRS, _ROUNDS = 3, 60
+_LARGEST_COUNT = 2**16
 
 
-def init_messenger(strategy: InitStrategy) -> InitMessenger:
-    """Pyro's own messenger for a strategy, which reparameterisers ask for a site's value."""
+def candidate_starts(
+    target: Target, may_widen: bool, initial_params: Mapping[str, Any] | None
+) -> Iterator[Tensor]:
+    """The user's own start, or else random ones.
 
-    def suggest(msg: Any) -> Tensor | None:
-        if uniform_radius(strategy) is not None:
-            return None  # adopt_suggestion draws it
-        try:
-            value = strategy(msg)
-        except NotImplementedError:  # no sampler, as for ImproperUniform, or no transform_to
-            return None
-        return value if value is None else as_tensor(value)
-
-    return InitMessenger(suggest)
-
-
-def adopt_suggestion(latent: Latent, site: Site, radius: float = START_RADIUS) -> Tensor:
-    """Start a site at the strategy's value, or at random. Returns the unconstrained value.
-
-    That is NaN if the user chose a value outside the support.
+    Later ones lie further out if ``may_widen``, as the data may rule out all near the origin.
     """
-    bijection = latent.bijection(site)
-    if site.value is not None:
-        chosen_by_user = getattr(site.value, "_pyro_custom_init", True)
+    if initial_params is not None:
+        yield target.unconstrained.checked_pack(initial_params, "initial_params").detach()
+        return
+    for attempt in range(_TRIES):
+        is_wide = may_widen and attempt >= _USUAL_TRIES
+        yield _wide_start(target, attempt) if is_wide else target.draw_start()
+    if may_widen and any(target.unconstrained.shapes.values()):
+        yield from (_sorted_start(target, attempt % 2 == 1) for attempt in range(_SORTED_TRIES))
+    if isinstance(target, ModelTarget) and target.discrete:
+        yield from _repaired_starts(target)
+
+
+def _sorted_start(target: Target, descending: bool) -> Tensor:
+    """With each vector in order, as cutpoints must be, which chance would hardly ever give."""
+    start, layout = target.draw_start(), target.unconstrained
+    for name, shape in layout.shapes.items():
+        if shape and name not in target.discrete:
+            values = start[layout.spans[name]].view(shape)
+            values.copy_(values.sort(descending=descending).values)
+    return start
+
+
+def _wide_start(target: Target, attempt: int) -> Tensor:
+    """Discrete sites go to either end of their range, where most constraints are met."""
+    reach = 2 ** (attempt // 2 % 8 - 1)
+    start = target.draw_dispersed(2)[attempt % 2] * reach
+    if not target.discrete:
+        return start
+    drawn, high = target.draw_start(), attempt % 3
+    start = torch.where(target.is_discrete | (attempt % 5 > 0), drawn, start)
+    for name, lattice in target.discrete.items():
+        values = start[target.unconstrained.spans[name]]
+        if lattice.size is not None and not lattice.may_grow:
+            values.fill_(lattice.low + (lattice.size - 1 if high else 0))
+        elif lattice.row == 1 and high:
+            values.add_(2 ** ((attempt - _USUAL_TRIES) // 4))
+            if lattice.size is not None:
+                values.clamp_(max=lattice.low + lattice.size - 1)
+    return start
+
+
+def _repaired_starts(target: ModelTarget) -> Iterator[Tensor]:
+    """Redraw the elements that line up with a term that is not finite, until no term is.
+
+    Redrawing a whole plate until every element is valid at once would never end.
+    """
+    for _ in range(_REPAIRS):
+        if (start := target.draw_start()).isnan().any():
+            return  # the user chose a value outside a support, and should hear of it
+        for _ in range(_ROUNDS):
+            try:
+                faults = [~terms.isfinite() for terms in target.shaped_terms(start)]
+            except FAILED_EVALUATION:
+                break
+            if not (faults := [fault for fault in faults if fault.any()]):
+                yield start
+                break
+            for name, lattice in target.discrete.items():
+                if lattice.row == 1:
+                    shape = target.unconstrained.shapes[name]
+                    values = start[target.unconstrained.spans[name]].view(shape)
+                    redrawn = _random_values(values, lattice)
+                    values.copy_(redrawn.where(_blamed(values, faults), values))
+
+
+def _blamed(values: Tensor, faults: list[Tensor]) -> Tensor:
+    blamed = torch.zeros_like(values, dtype=torch.bool)
+    for fault in faults:
         try:
-            value = site.value.detach().to(latent.device, latent.dtype).expand(latent.shape)
-        except RuntimeError:
-            raise ModelError(
-                f"init_strategy gives site {site.name!r} a value of shape "
-                f"{tuple(site.value.shape)}. Give it shape {tuple(latent.shape)}."
-            ) from None
-        free, _ = latent.assign(site, wrap_angle(value) if isinstance(bijection, Circle) else value)
-        if chosen_by_user or free.isfinite().all():
-            return free
-    if latent.lattice:
-        free = bijection.inverse(site.fn.sample().to(latent.dtype))
-    else:
-        free = latent.draw_free(radius)
-    site.value = bijection.forward(free)[0].to(latent.value_dtype)
-    return free
+            blamed |= torch.broadcast_tensors(fault, values)[0].sum_to_size(values.shape).bool()
+        except RuntimeError:  # it belongs to another plate
+            continue
+    return blamed
+
+
+def _random_values(values: Tensor, lattice: Lattice) -> Tensor:
+    """Random values for a discrete site.
+
+    They are uniform over a finite range, and uniform in the logarithm for a count.
+    """
+    uniform = torch.rand_like(values)
+    offset = uniform * lattice.size if lattice.size else _LARGEST_COUNT**uniform - 1
+    return lattice.low + offset.floor()

@@ -15,6 +15,7 @@ from torch import Tensor
 from .base import START_RADIUS
 from .density import weighted
 from .errors import FAILED_EVALUATION, ModelError
+from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .inspection import Inspection, plan_for
 from .latent import Latent, observed_half, repeated_site
 from .mistakes import naming_mistakes, refuse_empty_plate, refuse_half_precision
@@ -22,7 +23,6 @@ from .program import Program
 from .randomness import Seeding, refuse_hidden_draws
 from .scoring import Score, Shortcuts
 from .site import Site
-from .starts import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .supports import is_users
 
 _ATTEMPTS = 100

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .errors import FAILED_EVALUATION
 from .hierarchy import Standardised
 from .model import ModelTarget
 from .site import Site
 from .standard import Standard, standard_of
-from .survey import FAILED_EVALUATION
 
 _PRIOR_DRAWS = 5
 _LARGE_CONTRAST = 30.0

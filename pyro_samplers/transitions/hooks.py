@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ..geometry import Fit
-from .state import PyTree, map_parts, parts_of
+from .state import PyTree, map_parts
 from .within import WithinGibbs
 
 
@@ -33,10 +33,6 @@ class Tunable(Protocol):
 class Freezable(Protocol):
     def frozen(self) -> Any:
         """Stop adapting."""
-
-
-def has_part(pytree: Any, kind: Any) -> bool:
-    return any(True for _ in parts_of(pytree, kind))
 
 
 def fitted(pytree: PyTree, fit: Fit) -> PyTree:

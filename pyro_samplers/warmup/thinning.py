@@ -11,6 +11,7 @@ from ..chains.history import Trace
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..transitions import hooks
+from ..transitions.state import parts_of
 from .constants import MAX_THINNING, MEASURABLE_TIME, MOST_EVALUATIONS_PER_DRAW
 from .mixing import worst_autocorrelation_time
 
@@ -26,7 +27,7 @@ class FinalWindows(NamedTuple):
     time: float = 0.0  #: the worst autocorrelation time, in transitions
 
     def init(self, chain: ChainState) -> tuple[FinalWindows, ChainState]:
-        is_pilot = hooks.has_part(chain.transition, hooks.Tunable)
+        is_pilot = any(parts_of(chain.transition, hooks.Tunable))
         window = self.length // 2 + 1 if is_pilot else self.length
         return self._replace(window=window, is_pilot=is_pilot), chain._replace(thinning=1)
 

@@ -33,9 +33,8 @@ _ROUNDINGS = 64  # by which a term may differ, even if it does not respond to ro
 _JITTERS = 4
 _LEAST_PATIENCE = 0.2  # in seconds, for one far point
 
-Sketch = dict[
-    str, Tensor
-]  #: for each site, sums of its terms in one row and their sizes in another
+#: For each site, sums of its terms in one row and their sizes in another.
+Sketch = dict[str, Tensor]
 
 
 class Fingerprint:

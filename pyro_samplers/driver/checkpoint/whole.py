@@ -174,15 +174,14 @@ def _record(chains: Chains) -> dict[str, Any]:
     dtypes = chains.dtypes(chains.shortest)
     for chain, each in enumerate(chains.states):
         if each.history.length:
-            records[chain] = chain_record(each, chains.sampler) | draws_record(
-                chains, chain, dtypes
-            )
             figures = file.plain(chains.tuning_report(chain))
-            records[chain]["figures"] = {key: x for key, x in figures.items() if file.is_plain(x)}
-    plan, states = (
-        chains.plan,
-        [each.state for each in chains.states if each.history.length][:_CHAINS_PROBED],
-    )
+            records[chain] = {
+                **chain_record(each, chains.sampler),
+                **draws_record(chains, chain, dtypes),
+                "figures": {key: x for key, x in figures.items() if file.is_plain(x)},
+            }
+    plan = chains.plan
+    states = [each.state for each in chains.states if each.history.length][:_CHAINS_PROBED]
     positions = [*plan.compiled.examples, *[state.position for state in states]]
     if chains not in _FINGERPRINTS:
         _FINGERPRINTS[chains] = Fingerprint(plan)

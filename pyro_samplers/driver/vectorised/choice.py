@@ -69,11 +69,8 @@ class _WeightCounter(TorchFunctionMode):
 
 def _fault(sampler: Sampler) -> str:
     """Try a small batch. Returns what is wrong with it, if anything."""
-    plan = sampler.plan
-    transition, device = (
-        map_parts(sampler.transition, RandomScan, RandomScan.evened),
-        plan.target.device,
-    )
+    plan, device = sampler.plan, sampler.plan.target.device
+    transition = map_parts(sampler.transition, RandomScan, RandomScan.evened)
     with PYRO_LOCK, torch.random.fork_rng(devices=[]):
         state = plan.density(plan.example)
 
