@@ -14,6 +14,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import symbols
+from .memory import data_behind
 from .nodes import (
     ONE,
     Node,
@@ -35,6 +36,7 @@ _LOG2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LOG2_LOW = 1.9082149292705877e-10
 _PI_PARTS = 3.14159265346825122833, 1.21542010126079319532e-10, 4.04453249759190126308e-21
 _OVERFLOW, _UNDERFLOW = 709.782712893384, -745.1332191019411  # of exp
+_MAX_BY_SQUARING = 255  # the error of repeated squaring grows with the exponent
 _ROUNDER = 1.5 * 2**52 + 1023  # adding it rounds, and leaves a biased exponent in the low bits
 
 
@@ -171,6 +173,11 @@ def log(x: Node) -> Node:
         return where(x > _OVERFLOW, math.inf, where(x < _UNDERFLOW, -math.inf, x))
     if not x.domain:
         return libm("log", x)
+    for data, other in (x.args, x.args[::-1]) if x.op == "mul" else ():  # as with an exposure
+        if data.op == "column" and isinstance(other.detail, Exponential):
+            if (column_values(data) >= 0).all():
+                edge = where(equal(x, 0.0), -math.inf, x)
+                return where((x > 0.0) & (x < math.inf), log(data) + other.detail.exponent, edge)
     if x.op == "column":
         with np.errstate(all="ignore"):
             return column(np.log(column_values(x)))
@@ -230,15 +237,34 @@ def power(x: Node, exponent: Node) -> Node:
             return 1.0 / power(x, number(-n))
         if n == 0.5:
             return sqrt(x)
-        if n.is_integer():
-            return libm("pow", x, exponent)
     if not x.domain and not exponent.domain:
         return libm("pow", x, exponent)
-    # Whole exponents go to the C library, so that powers of integers stay exact.
-    ordinary = (x > 0.0) & (x < math.inf) & unequal(exponent - floor(exponent), 0.0)
+    known = data_behind(exponent)
+    is_whole = known is not None and (known == known.round()).all()
+    if known is not None and is_whole and abs(known).max() <= _MAX_BY_SQUARING:
+        return _by_squaring(x, exponent, known)
+    fractional = unequal(exponent - floor(exponent), 0.0)
+    ordinary = (x >= 0.0) & fractional  # the C library keeps the powers of integers exact
+    if known is not None and not is_whole:  # so these are no integers
+        ordinary |= (x > 0.0) & (x < math.inf)
     ordinary &= abs(exponent) < math.inf
     rare = rarely(~ordinary, symbols.libm("pow"), x, exponent)
     return where(ordinary, exp(apply("mul", log(x), exponent)), rare)
+
+
+def _by_squaring(x: Node, exponent: Node, known: np.ndarray) -> Node:
+    """A power whose exponent is one of these whole numbers."""
+    size, result = abs(exponent) if known.min() < 0 else exponent, ONE
+    for place in range(int(abs(known).max()).bit_length()):
+        is_constant = size.op == "constant"
+        is_set = (
+            number(int(size.detail) >> place & 1)
+            if is_constant
+            else apply("bit", size, detail=place)
+        )
+        factor = where(is_set, x, 1.0)
+        result, x = factor if result is ONE else apply("mul", result, factor), apply("mul", x, x)
+    return where(exponent < 0.0, apply("div", 1.0, result), result) if known.min() < 0 else result
 
 
 def _wave(name: str, x: Node, phase: float) -> Node:

@@ -37,14 +37,19 @@ class _Emitter:
     def steps(self, steps: list[Step], kept: dict[Node, int]) -> None:
         for step in steps:
             self.code.end_long_block()
-            if isinstance(step, LoopNest) and (loop := grouped(step)):
-                GroupedLoopEmitter(self.scalars, loop).emit()
-            elif isinstance(step, LoopNest):
-                LoopNestEmitter(self.scalars, step, kept, self.users, self.emitted).emit()
+            if isinstance(step, LoopNest):
+                self._nest(step, kept)
             elif isinstance(step, RepeatLoop):
                 self._loop(step, dict(kept))  # what a loop keeps is lost if it makes no pass
             elif step.op not in ("constant", "allocate", "table", "join"):
                 self._scalar(step)
+
+    def _nest(self, nest: LoopNest, kept: dict[Node, int]) -> None:
+        for loop in grouped(nest):
+            if isinstance(loop, LoopNest):
+                LoopNestEmitter(self.scalars, loop, kept, self.users, self.emitted).emit()
+            else:
+                GroupedLoopEmitter(self.scalars, loop).emit()
 
     def _scalar(self, node: Node) -> None:
         code, scalars = self.code, self.scalars

@@ -8,6 +8,7 @@ by size, and each slice of them is padded to its longest.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -33,22 +34,61 @@ class GroupedLoop(NamedTuple):
     bounds: np.ndarray  # where each slice's rows start, and where the last end
 
 
-def grouped(nest: LoopNest) -> GroupedLoop | None:
-    """The same sums from rearranged and perhaps fewer rows, if that is possible and faster."""
-    if (
-        len(nest.domain) > 1
-        or nest.domain[0] < _LEAST_ROWS
-        or not all(map(_accumulates, nest.sinks))
-    ):
-        return None
-    nodes = in_order(nest.sinks)
-    ops = {node.op for node in nodes}
-    if "column" not in ops or ops & {"load", "running"}:
-        return None
-    rows = fewest_rows(nodes)
+def grouped(nest: LoopNest) -> list[GroupedLoop | LoopNest]:
+    """Loops for the same sinks, on rearranged and perhaps fewer rows where that is faster."""
+    if len(nest.domain) > 1 or nest.domain[0] < _LEAST_ROWS:
+        return [nest]
+    nodes, loops = in_order(nest.sinks), list[GroupedLoop | LoopNest]()
+    rows = _rows(nodes)
+    if not rows or rows.weights is None:  # a part may still merge, as lgamma(r + y) does
+        parts, merged = _unrelated_parts(nodes), set[Node]()
+        for sinks in parts if len(parts) > 1 else ():
+            if (own := _rows(part := in_order(sinks))) and own.weights is not None:
+                loops.append(_rearranged(part, own, *_best_groups(part, own)))
+                merged.update(sinks)
+        if merged:
+            rest = [sink for sink in nest.sinks if sink not in merged]
+            return loops + (grouped(nest._replace(sinks=rest)) if rest else [])
+    if not rows:
+        return [nest]
     labels, constant = _best_groups(nodes, rows)
-    if not constant and rows.weights is None:
+    pays = constant or rows.weights is not None
+    return [_rearranged(nodes, rows, labels, constant) if pays else nest]
+
+
+def _rows(nodes: Sequence[Node]) -> Rows | None:
+    """The fewest rows for some sinks and what they need, if the order of rows is free."""
+    ops = {node.op for node in nodes}
+    if "column" not in ops or ops & {"load", "running", "store"}:
         return None
+    combiners = {combiner(node) for node in nodes if not node.domain}
+    return fewest_rows(nodes) if combiners <= {"add", "log1p", "max", "min"} else None
+
+
+def _unrelated_parts(nodes: Sequence[Node]) -> list[list[Node]]:
+    """The sinks, in parts that share no arithmetic."""
+    parents = {node: node for node in nodes if node.op != "column"}
+
+    def root(node: Node) -> Node:
+        while parents[node] is not node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
+        return node
+
+    for node in parents:
+        for arg in node.args:
+            if arg in parents:
+                parents[root(arg)] = node
+    parts = defaultdict(list)
+    for node in nodes:
+        if not node.domain:
+            parts[root(node)].append(node)
+    return list(parts.values())
+
+
+def _rearranged(
+    nodes: Sequence[Node], rows: Rows, labels: np.ndarray, constant: list[Node]
+) -> GroupedLoop:
     order, is_real, bounds = _slices(labels)
     leaders = order[bounds[:-1, None] + np.arange(LANES)].ravel()
     copies = {
@@ -60,7 +100,8 @@ def grouped(nest: LoopNest) -> GroupedLoop | None:
         if node.op != "column":
             args = tuple([copies.get(arg, arg) for arg in node.args])
             copies[node] = Node(node.op, args, node.detail, node.domain)
-    sinks = {_weighted(copies[s], weights, rows.weights is not None): s for s in nest.sinks}
+    has_repeats = rows.weights is not None
+    sinks = {_weighted(copies[n], weights, has_repeats): n for n in nodes if not n.domain}
     return GroupedLoop(sinks, {copies[node] for node in constant}, bounds)
 
 
@@ -72,10 +113,6 @@ def invariants(nodes: Iterable[Node], columns: Collection[Node]) -> set[Node]:
         if node.op not in ("column", "reduce") and all(x in found or not x.domain for x in args):
             found.add(node)
     return found
-
-
-def _accumulates(sink: Node) -> bool:
-    return sink.op != "store" and combiner(sink) in ("add", "log1p", "max", "min")
 
 
 def _column(values: np.ndarray) -> Node:

@@ -65,6 +65,11 @@ class Scalars:
             self.flags[node] = let(
                 f"icmp eq {self.boolean} {self.flag(node.args[0])}, zeroinitializer"
             )
+        elif op == "bit":  # of a whole number, moved to the sign, which a blend reads
+            whole = self.compute("add", self.value(node.args[0]), self.constant(_TWO_52))
+            bits = let(f"bitcast {self.real} {whole} to {self.integer}")
+            moved = let(f"shl {self.integer} {bits}, {self.constant(63 - node.detail)}")
+            self.flags[node] = let(f"icmp slt {self.integer} {moved}, zeroinitializer")
         elif op == "select":
             self.values[node] = self.select(
                 self.flag(node.args[0]), *map(self.value, node.args[1:])

@@ -86,6 +86,14 @@ def table(values: np.ndarray) -> Node:
     return shared("table", (), values.astype(np.float64, copy=False).tobytes())
 
 
+def data_behind(node: Node) -> np.ndarray | None:
+    """An array that has every value of a node, if the node is data."""
+    if node.op == "constant":
+        return np.array([node.detail])
+    holder = node.args[0] if node.op == "load" else node
+    return np.frombuffer(holder.detail) if holder.op in ("column", "table") else None
+
+
 def load(memory: Node, window: Window) -> Node:
     return shared("load", (memory,), window, window.domain)
 

@@ -6,6 +6,7 @@ the same for any number of rows. A sum of logarithms becomes the logarithm of a 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,11 +14,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .elementary import Logarithm
-from .nodes import ONE, ZERO, Node, column, column_values, factor, shared, where
+from .memory import data_behind
+from .nodes import ONE, ZERO, Node, apply, column, column_values, factor, shared, where
 
 Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
 
 _MAX_SPLITS = 6  # each split of a sum may cost the loop a register
+_MAX_DEPTH = 6  # of the search for logarithms
 _MAX_TERMS = 256
 _TERMS_FOR_LANES = 12  # shorter forms are faster as scalars
 _ROWS_FOR_ONE_LOGARITHM = 64
@@ -45,9 +48,17 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
     if part.op == "select" and not part.args[0].domain and splits:
         branches = (total(arg, rows, splits - 1) for arg in part.args[1:])
         return scale * where(part.args[0], *branches)
-    if isinstance(part.detail, Logarithm) and rows >= _ROWS_FOR_ONE_LOGARITHM:
-        rest, excess, _ = part.detail
-        return scale * (total(rest, rows, 0) + shared("reduce", (excess,), "log1p"))
+    rest, logarithms = _logarithms(part) if rows >= _ROWS_FOR_ONE_LOGARITHM else (part, [])
+    if logarithms:
+        products = [shared("reduce", (excess,), "log1p") * times for times, excess in logarithms]
+        return scale * (_plain_total(rest, rows) + add_all(products))
+    return scale * _plain_total(part, rows)
+
+
+def _plain_total(node: Node, rows: int) -> Node:
+    scale, part = factor(node)
+    if part is ONE:
+        return scale * rows
     with np.errstate(all="ignore"):
         folded = _fold(part, rows)
     return scale * (folded or shared("reduce", (part,), "add"))
@@ -60,6 +71,39 @@ def add_all(nodes: Iterable[Node]) -> Node:
         pairs = zip(terms[::2], [*terms[1::2], ZERO], strict=False)
         terms = [left + right for left, right in pairs]
     return terms[0]
+
+
+def _logarithms(node: Node, depth: int = _MAX_DEPTH) -> tuple[Node, list[tuple[float, Node]]]:
+    """Split a node into a rest and terms c·log(1 + excess), as pairs of c and the excess.
+
+    It looks through sums, masks, and factors that are constant or data of zeros and ones.
+    """
+    if isinstance(node.detail, Logarithm) and node.domain:
+        rest, more = _logarithms(node.detail.rest, depth)
+        return rest, [(1.0, node.detail.excess), *more]
+    if not node.domain or not depth or node.op not in ("add", "sub", "select", "mul"):
+        return node, []
+    if node.op == "mul":
+        for weight, other in node.args, node.args[::-1]:
+            known = data_behind(weight)
+            rest, terms = (other, []) if known is None else _logarithms(other, depth - 1)
+            if terms and not weight.domain and math.isfinite(weight.detail):
+                return weight * rest, [(c * weight.detail, excess) for c, excess in terms]
+            if terms and known is not None and ((known == 0) | (known == 1)).all():
+                return weight * rest, [(c, weight * excess) for c, excess in terms]
+        return node, []
+    (left, first), (right, second) = (_logarithms(arg, depth - 1) for arg in node.args[-2:])
+    if node.op == "select" and [c for c, _ in first] == [c for c, _ in second]:
+        pairs = zip(first, second, strict=True)
+        first, second = [(c, where(node.args[0], x, y)) for (c, x), (_, y) in pairs], []
+    elif node.op == "select":
+        first = [(c, where(node.args[0], excess, 0.0)) for c, excess in first]
+        second = [(c, where(node.args[0], 0.0, excess)) for c, excess in second]
+    elif node.op == "sub":
+        second = [(-c, excess) for c, excess in second]
+    if not 0 < len(first + second) <= _MAX_SPLITS:
+        return node, []
+    return apply(node.op, *node.args[:-2], left, right), first + second
 
 
 def _fold(node: Node, rows: int) -> Node | None:

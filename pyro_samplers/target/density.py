@@ -166,7 +166,7 @@ def _value_conditions(fn: Any, value: Tensor, path: str) -> Iterator[tuple[str, 
 def _parameter_tests(fn: Any, guard: Guard, path: str) -> Iterator[Tensor]:
     """Test the parameters of ``fn`` and of the distributions that it is built from."""
     tests = [
-        contains(constraint, value, only_bounds=True)
+        _within_bounds(constraint, value)
         for name, value, constraint in ranged_parameters(fn)
         if guard(path + name, value, constraint)
     ]
@@ -177,6 +177,13 @@ def _parameter_tests(fn: Any, guard: Guard, path: str) -> Iterator[Tensor]:
     for test in tests:
         aligned = test.shape[: len(batch_shape)] == batch_shape
         yield _all_beyond(test, len(batch_shape) if aligned else 0)
+
+
+def _within_bounds(constraint: Any, value: Tensor) -> Tensor:
+    if constraint is not constraints.simplex:
+        return contains(constraint, value, only_bounds=True)
+    distinct = value[tuple(slice(None if step else 1) for step in value.stride())]  # if expanded
+    return contains(constraint, distinct, only_bounds=True).all(-1).expand(value.shape[:-1])
 
 
 def _all_beyond(test: Tensor, dims: int) -> Tensor:

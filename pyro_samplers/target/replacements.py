@@ -1,11 +1,14 @@
-"""Functions of torch and Pyro that round too much, and what replaces them while a model runs.
+"""Functions of torch and Pyro that round or cost too much, and what replaces them in a model.
 
 Torch clamps a probability at the rounding error of its dtype, so that in float32 a chance of 1e-9
 counts as one of 1e-7. And n + 1 is n for a large total count.
 """
 
+import inspect
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -13,9 +16,13 @@ import torch
 from pyro.distributions import GaussianHMM, InverseGamma
 from pyro.ops.special import log_binomial
 from torch import Tensor
-from torch.distributions.utils import probs_to_logits
+from torch.distributions import Bernoulli, Categorical
+from torch.distributions.utils import clamp_probs, probs_to_logits
 
 from . import kalman
+
+_DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
+_torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
 
 
 def _logits(probs: Tensor, is_binary: bool = False) -> Tensor:
@@ -41,6 +48,48 @@ def _inverse_gamma(fn: InverseGamma, value: Tensor) -> Tensor:
     return shape * rate.log() - shape.lgamma() - (shape + 1) * value.log() - rate / value
 
 
+@wraps(Bernoulli.log_prob)  # or it would pass for a user's own
+def _bernoulli(fn: Bernoulli, value: Tensor) -> Tensor:
+    """Torch turns probabilities into logits and back, at twice the cost."""
+    if not _has_only_probs(fn):
+        return _torch_bernoulli(fn, value)
+    probs = clamp_probs(fn.probs.double())
+    terms = value * probs.log() + (1 - value.double()) * (-probs).log1p()
+    return terms.to(torch.promote_types(torch.result_type(fn.probs, 1.0), value.dtype))
+
+
+def _expand_categorical(fn: Categorical, batch_shape: Any, _instance: Any = None) -> Categorical:
+    new = _torch_expand_categorical(fn, batch_shape, _instance)
+    for name in {"probs", "logits"} & vars(new).keys():
+        vars(new)[name]._unexpanded = _unexpanded(getattr(fn, name))
+    return new
+
+
+@wraps(Categorical.log_prob)
+def _categorical(fn: Categorical, value: Tensor) -> Tensor:
+    """Torch scores every category for every row before it picks one."""
+    from_probs = _has_only_probs(fn)
+    table = _unexpanded(fn.probs if from_probs else fn.logits)
+    *batch, size = table.shape
+    value = value.long().expand(torch.broadcast_shapes(value.shape, fn.batch_shape))
+    if value.shape == tuple(batch):
+        picked = table.gather(-1, value.unsqueeze(-1)).squeeze(-1)
+    else:
+        rows = torch.arange(math.prod(batch), device=table.device).reshape(batch)
+        columns = torch.where(value < 0, size, value)  # to be refused, and not to wrap around
+        picked = table.reshape(-1, size)[rows, columns]
+    return _logits(picked) if from_probs else picked
+
+
+def _unexpanded(table: Tensor) -> Tensor:
+    return getattr(table, "_unexpanded", table)
+
+
+def _has_only_probs(fn: Any) -> bool:
+    """Whether the logits have yet to be derived from the probabilities, and in torch's way."""
+    return "logits" not in vars(fn) and inspect.getattr_static(fn, "logits") in _DERIVED_LOGITS
+
+
 _FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_bernoulli".split()
 _BY_MODULE = [
     *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
@@ -55,6 +104,9 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
     (InverseGamma, "log_prob", _inverse_gamma),
+    (Bernoulli, "log_prob", _bernoulli),
+    (Categorical, "log_prob", _categorical),
+    (Categorical, "expand", _expand_categorical),
 ]
 
 

@@ -10,6 +10,8 @@ from scipy import special
 
 from pyro_samplers.compiler import compile_function
 
+from .agreement import assert_same, normals, with_gradients
+
 RANDOM = np.random.default_rng(0)
 MAGNITUDES = np.concatenate([10 ** RANDOM.uniform(-320, 308, 5000), RANDOM.uniform(0, 3, 20_000)])
 EXPONENTS = np.concatenate([RANDOM.uniform(-750, 709.7, 20_000), MAGNITUDES[MAGNITUDES < 700]])
@@ -64,3 +66,40 @@ def test_powers():
     errors = abs(native_values(lambda x: x**2.7, bases) / bases**2.7 - 1)
     assert (errors <= 4 * np.spacing(1.0) * (1 + abs(np.log(bases**2.7)))).all()
     assert (native_values(lambda x: 3**x, np.arange(30.0)) == 3 ** np.arange(30)).all()
+
+
+ODD = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e100, 1e-100, math.inf, -math.inf, math.nan]
+
+
+@pytest.mark.parametrize(
+    "exponents",
+    [
+        [0, 1, 2, 5, 24, 255],
+        [-3, -2, -1, 0, 1, 2],
+        [0, 1, 2, 3, 256, 1001],
+        [0, 1, 0.5, -2, -1.5, 3],
+        [0, 2, math.inf, -math.inf, math.nan, 1],
+        [13] * 6,
+        [-6] * 6,
+    ],
+)
+@pytest.mark.parametrize("shape", [(72,), (72, 1), (1,)])
+def test_powers_whose_exponents_are_data(exponents, shape):
+    exponent = torch.tensor(exponents, dtype=torch.float64).repeat(12)
+    function = with_gradients(lambda x: ((x**exponent).detach(), (x**exponent).sum()))
+    x = torch.tensor(ODD).repeat_interleave(6)
+    native = compile_function(function, (normals(*shape),))
+    for point in x.reshape(-1, *shape):
+        assert_same(native(point), function(point), tolerance=1e-12)
+
+
+def test_powers_of_integers_by_data_are_exact():
+    exponent, x = torch.arange(30), torch.tensor([3, -3, 2]).repeat(10)
+    assert_same(compile_function(lambda x: x**exponent, (x + 1,))(x), x**exponent, tolerance=0)
+
+
+@pytest.mark.parametrize("exposures", [[0.0, 0.5, 3e5], [-1.0, 2.0, 1.0], [1.0, 2.0, math.inf]])
+def test_the_logarithm_of_a_rate_with_an_exposure(exposures):
+    exposure, x = torch.tensor(exposures).repeat(12), torch.tensor(ODD).repeat_interleave(3)
+    function = with_gradients(lambda x: (exposure * x.exp()).log())
+    assert_same(compile_function(function, (normals(36),))(x), function(x))

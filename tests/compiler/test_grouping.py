@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from pyro_samplers.compiler import compile_function, emit, repeat
-from pyro_samplers.compiler.grouping import grouped
+from pyro_samplers.compiler.grouping import GroupedLoop, grouped
 
 from .agreement import assert_agrees, assert_same, normals, with_gradients
 
@@ -56,9 +56,9 @@ def loops(monkeypatch):
     found = []
 
     def watched(nest):
-        loop = grouped(nest)
-        found.extend([loop] if loop else [])
-        return loop
+        loops = grouped(nest)
+        found.extend(loop for loop in loops if isinstance(loop, GroupedLoop))
+        return loops
 
     monkeypatch.setattr(emit, "grouped", watched)
     return found
@@ -119,6 +119,14 @@ def test_sums_of_whole_numbers_stay_exact():
 
     args = integers(9, 5)[:GROUPS], normals(GROUPS)
     assert_same(compile_function(function, (args[0] + 1, args[1]))(*args), function(*args))
+
+
+def test_a_part_of_a_loop_merges_alone(loops):
+    def function(r, x):
+        return ((r.exp() + COUNT).lgamma() + x.sin() * x).sum()
+
+    assert_agrees(function, (), (ROWS,))
+    assert [loop.bounds[-1] < 20 for loop in loops] == [True]
 
 
 def test_a_full_table_in_a_loop():

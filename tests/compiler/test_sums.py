@@ -79,6 +79,28 @@ def test_sums_of_logarithms_with_one_odd_term(odd):
     assert_same(native(x), function(x))
 
 
+@pytest.mark.parametrize("shape", [(203,), (19, 70)])
+@pytest.mark.parametrize("odd", [0.3, 0.0, 1.0, -1.0, math.inf, math.nan])
+def test_masked_sums_of_logarithms(shape, odd):
+    mask = normals(*shape) > 0
+
+    def function(x):
+        return (
+            torch.where(mask, -2 * x.log() + x, 1.0).sum(),
+            torch.where(mask, x.log(), (-x).log1p()).sum(),
+            torch.where(x > 0.2, F.logsigmoid(x) - x.log(), 0.0).sum(),
+            (mask * x.log() - ~mask * (-x).log1p()).sum(),
+            (2.0 * mask * x.log()).sum(),
+        )
+
+    for each in function, with_gradients(function):
+        native = compile_function(each, (normals(*shape, seed=1).sigmoid(),))
+        for place in mask.flatten().int().argmax(), mask.flatten().int().argmin():
+            x = normals(*shape, seed=2).sigmoid()
+            x.view(-1)[place] = odd
+            assert_same(native(x), each(x))
+
+
 def test_a_sum_of_tiny_log_probabilities_keeps_its_digits():
     x = normals(300) + 50
     total = compile_function(lambda x: F.logsigmoid(x).sum(), (x,))(x)
