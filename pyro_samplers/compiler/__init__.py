@@ -10,6 +10,7 @@ from .forecast import Forecast
 from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .precise import precisely
+from .progress import reporting_to
 from .pytrees import map_leaves
 from .sparse import multiply_sparse_triangular, solve_sparse_triangular
 from .strong_zeros import StrongZeros
@@ -35,6 +36,7 @@ __all__ = [
     "multiply_sparse_triangular",
     "precisely",
     "repeat",
+    "reporting_to",
     "resolution",
     "run_compiled",
     "scan",

@@ -20,9 +20,11 @@ import numpy as np
 
 from .memory import LANES
 from .nodes import Node
+from .partition import partition
 from .stack import ATTRIBUTES
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
+_PARAMETERS = "ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link"
 _MAX_BLOCK_LINES = 400  # LLVM orders a block and gives it registers in quadratic time or worse
 
 
@@ -82,18 +84,34 @@ class Assembly:
         self._tables: dict[Node, int] = {}  # their places among the constants
         self._declarations: dict[str, str] = {}
         self._block_start = 0
+        self._steps: list[int] = []  # their first lines
         self._names = itertools.count()
         self._buffers: dict[Node, str | int | Node] = {interface: "%io"}
 
-    def text(self) -> str:
+    def modules(self) -> list[str]:
+        """The finished text: a module with ``run``, and one for each part if it is long."""
+        steps = [self.lines[a:b] for a, b in itertools.pairwise([*self._steps, len(self.lines)])]
+        parts = partition(steps, self.reserve)
+        if len(parts) == 1:
+            return [self._module("run", parts[0])]
+        names = [f"part{number}" for number in range(len(parts))]
+        calls = [f"call void @{name}({_PARAMETERS})" for name in names]
+        declarations = "".join(f"declare void @{name}({_PARAMETERS})\n" for name in names)
+        return [declarations + self._module("run", calls), *map(self._module, names, parts)]
+
+    def _module(self, name: str, lines: list[str]) -> str:
         head = (
-            "define void @run(ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link) "
-            f"{ATTRIBUTES} {{\n%rest = getelementptr double, ptr %frame, i64 {self.frame_size}\n"
+            f"define void @{name}({_PARAMETERS}) {ATTRIBUTES} {{\n"
+            f"%rest = getelementptr double, ptr %frame, i64 {self.frame_size}\n"
             "%pool.at = getelementptr ptr, ptr %link, i64 1\n"
             "%pool = load ptr, ptr %pool.at, !invariant.load !{}, !align !{i64 8}, "
             f"!dereferenceable !{{i64 {8 * len(self.constants) + 8}}}"
         )
-        return "\n".join([*self._declarations.values(), head, *self.lines, "ret void", "}"])
+        return "\n".join([*self._declarations.values(), head, *lines, "ret void", "}"])
+
+    def start_step(self) -> None:
+        """Mark a place outside all loops, at which the function may be cut."""
+        self._steps.append(len(self.lines))
 
     def name(self) -> str:
         return f"%v{next(self._names)}"

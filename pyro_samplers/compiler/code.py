@@ -40,7 +40,7 @@ class Code:
     def __init__(self, tape: Tape) -> None:
         try:
             assembly = emit(translate(tape))
-            self.machine = machine_code(assembly.text())
+            self.machine = machine_code(*assembly.modules())
         except NotCompilable:
             raise
         except Exception as error:

@@ -23,7 +23,10 @@ _SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
 def emit(program: Graph) -> Assembly:
     schedule = Schedule(program.roots)
     emitter = _Emitter(schedule, Assembly(program.interface))
-    emitter.steps(schedule.steps, kept={})
+    kept: dict[Node, int] = {}
+    for step in schedule.steps:
+        emitter.code.start_step()
+        emitter.steps([step], kept)
     return emitter.code
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import pickle
 import weakref
 from functools import cache
 from typing import Any
@@ -13,9 +14,10 @@ import llvmlite.binding as llvm
 from . import symbols
 from .assembly import Context
 from .cache import DiskEntry, MemoryCache
+from .progress import report
 from .stack import ENTRY
 
-# Careful code generation takes more than linear time, so the longest programs go without.
+# Careful code generation takes more than linear time, so the longest functions go without.
 _MAX_OPTIMISED_LINES = 30_000
 _ENGINE_BYTES = 2**19  # roughly what LLVM holds beside the code
 # The type of ``stack.ENTRY``. A call releases the GIL.
@@ -26,40 +28,40 @@ _loaded: MemoryCache[MachineCode] = MemoryCache(2**26)
 
 
 class MachineCode:
-    """An object file in executable memory, where it stays as long as this object lives.
+    """Object files in executable memory, where they stay as long as this object lives.
 
     Python calls ``enter``, which changes stacks. Other native code calls ``address``.
     """
 
-    def __init__(self, content: bytes, externals: list[str]) -> None:
-        self._content, self._externals = content, externals
-        self.nbytes = 3 * len(content) + _ENGINE_BYTES
+    def __init__(self, files: list[bytes], externals: list[str]) -> None:
+        self._files, self._externals = files, externals
+        self.nbytes = 3 * sum(map(len, files)) + _ENGINE_BYTES
         target, context = _target_machine(0), llvm.create_context()
         for name in externals:
             llvm.add_symbol(name, symbols.address(name))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), target)
         # The cycle collector would free the two in any order, and the wrong one crashes.
         weakref.finalize(self, _free, engine, context).atexit = False
-        engine.add_object_file(llvm.ObjectFileRef.from_data(content))
+        for file in files:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(file))
         engine.finalize_object()
         self.address: int = engine.get_function_address("run")
         self.enter = _Entry(engine.get_function_address("enter"))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MachineCode, (self._content, self._externals)
+        return MachineCode, (self._files, self._externals)
 
 
-def machine_code(text: str) -> MachineCode:
-    """The machine code of IR that defines ``run``, and holds neither data nor addresses."""
-    externals, level = symbols.named_in(text), int(text.count("\n") <= _MAX_OPTIMISED_LINES)
-    text = "".join([*[f"declare void @{name}()\n" for name in externals], text, ENTRY])
-    entry = DiskEntry("object", repr([processor(), level]).encode() + text.encode())
+def machine_code(main: str, *parts: str) -> MachineCode:
+    """The machine code of modules of IR with no data or addresses. The first defines ``run``."""
+    modules = main + ENTRY, *parts
+    entry = DiskEntry("object", "\0".join([repr(processor()), *modules]).encode())
     code = _loaded.get(entry.digest)
     if code is None:
         content = entry.read()
         if content is None:
-            entry.write(content := _object_file(text, level))
-        code = MachineCode(content, externals)
+            entry.write(content := pickle.dumps([_object_file(text) for text in modules]))
+        code = MachineCode(pickle.loads(content), symbols.named_in("\n".join(modules)))
         _loaded.put(entry.digest, code, code.nbytes)
     return code
 
@@ -83,7 +85,10 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, jit=True)
 
 
-def _object_file(text: str, level: int) -> bytes:
+def _object_file(text: str) -> bytes:
+    report("generating code")
+    level = int(text.count("\n") <= _MAX_OPTIMISED_LINES)
+    text = "".join([*[f"declare void @{name}()\n" for name in symbols.named_in(text)], text])
     with _target_machine(level) as target, llvm.create_context() as context:
         with llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = target.triple, str(target.target_data)

@@ -61,6 +61,11 @@ class Stream:
         """End the loops that run on this stream. It may be called from any thread."""
         self.context.stop = 1
 
+    def interrupt_if_stopped(self) -> None:
+        """Raise what no ``except Exception`` in a model or in the compiler will catch."""
+        if self.context.stop:
+            raise KeyboardInterrupt
+
 
 class Native:
     """A compiled function: machine code, linked to the compiled functions that it calls.

@@ -24,6 +24,7 @@ from .collector import collector_paused
 from .dispatch import DispatchMode
 from .graph_breaks import GraphBreakWatch
 from .operators import RULES
+from .progress import report
 from .rng import call_with
 from .tape import Data, Entry, NeverTies, NotCompilable, Operation, Tape, View, comparable
 from .ties import marks_going_to, ties
@@ -189,6 +190,8 @@ class Recorder(DispatchMode):
         outputs = tuple([None if tensor is None else self.track(tensor) for tensor in tensors])
         minds_ties = not (is_random or ties.are_ignored)
         self.entries.append(Operation(name, described, keywords, outputs, minds_ties))
+        if self._operation_count % 64 == 0:
+            report("recording")
         self._operation_count += 1
         if self._operation_count > MAX_OPERATIONS:
             self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")

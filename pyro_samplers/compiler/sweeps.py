@@ -18,6 +18,7 @@ from .nodes import Node
 from .schedule import LoopNest, combiner, in_order
 
 _COSTS = {"div": 4, "sqrt": 6, "gather": 8, "running": 9, "function": 50, "rarely": 50}
+_LONG_BODY = 2000  # with more nodes, one block would take LLVM far longer than several
 _WORTH_KEEPING = 8  # a costlier value is stored for later sweeps, a cheaper one computed again
 _WORTH_A_TAIL = 500  # with this many elements, the last pass gets code of its own and the only mask
 
@@ -102,6 +103,8 @@ class LoopNestEmitter:
         access = Access(vectors, counters, self.length, masked)
         self.columns.enter(access)
         for node in self.nodes:
+            if len(self.nodes) > _LONG_BODY:
+                self.code.end_long_block()
             if node in self.kept:
                 vectors.values[node] = access.load_vector(self._place(access, self.kept[node]))
             elif node.domain:

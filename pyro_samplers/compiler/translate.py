@@ -17,6 +17,7 @@ from .decisions import Decisions, dtype_of
 from .exact import exact_rule, rounded
 from .nodes import ZERO, Node, apply, number, truth, where
 from .operators import RULES, Effects
+from .progress import report
 from .storage import Storage
 from .tape import Call, Data, Entry, Loop, NotCompilable, Operation, Tape, View
 from .ties import rounds
@@ -103,6 +104,7 @@ class _Translator:
 
     def run(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
+            report("translating")
             if isinstance(entry, Operation):
                 self._operation(entry)
             elif isinstance(entry, Call):

@@ -6,12 +6,13 @@ import time
 from collections import deque
 from collections.abc import Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..chains.runner import Runner
 from ..chains.state import ChainState
+from ..compiler import reporting_to
 from ..kernels.chain import sample, warmup
 from ..kernels.sampler import Sampler
 from ..target import Layout
@@ -62,6 +63,11 @@ def on_threads(
         chain, values = sample(sampler, chain, count, runner)
         return Chunk(number, chain, layout, values, (time.perf_counter() - start) / count)
 
+    def advance_until_stopped(number: int, *job: Any) -> Chunk:
+        """A window of warm-up may compile, which the end of the run must not wait for."""
+        with reporting_to(lambda stage: runners[number].stream.interrupt_if_stopped()):
+            return advance(number, *job)
+
     def following(chunk: Chunk) -> list[tuple[int, ChainState, float]]:
         is_done = chunk.chain.history.length == draws
         return [] if is_done else [(chunk.number, chunk.chain, chunk.seconds_per_draw)]
@@ -87,7 +93,7 @@ def on_threads(
                     chunks = [future.result() for future in finished if not future.exception()]
                     waiting += [job for chunk in chunks for job in following(chunk)]
                     while waiting and (is_parallel or not pending):
-                        pending.add(pool.submit(advance, *waiting.popleft()))
+                        pending.add(pool.submit(advance_until_stopped, *waiting.popleft()))
                 yield from chunks
                 if errors:
                     raise errors[0]

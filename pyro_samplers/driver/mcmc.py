@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ from .chains import Chains, RunConfig
 from .checkpoint import Checkpoint, results
 from .chunks import on_threads
 from .goal import Goal
-from .progress import Hook, with_bar
+from .progress import Hook, compiling_bar, with_bar
 from .remote import send_chains
 from .vectorised.batcher import as_a_batch
 
@@ -137,7 +137,8 @@ class MCMC(pyro.infer.MCMC):
             transforms = self.kernel.transforms if self.transforms is None else self.transforms
             config = replace(config, transforms=transforms)
         file = self._checkpoint
-        chains = file.open(config, self._any_warmup) if file else Chains(config)
+        with nullcontext() if self.sampler.disable_progbar else compiling_bar():
+            chains = file.open(config, self._any_warmup) if file else Chains(config)
         self._reach(chains, self._goal)
 
     def extend(self, num_samples: int) -> None:

@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from tqdm.auto import tqdm
 
+from ..compiler import reporting_to
 from ..kernels.buffer import as_dicts
 from ..kernels.chain import warmup_draws
 from ..target.dtypes import DrawDtypes
 from .chains import Chains
 from .chunks import Chunk, Chunks
+
+_COMPILING = "Compiling{desc} [{elapsed}]"
+
+
+@contextmanager
+def compiling_bar() -> Iterator[None]:
+    """Show the compiler's stage and the time so far, on a line that the run's bar replaces."""
+    with ExitStack() as stack:
+        line = cache(
+            lambda: stack.enter_context(tqdm(bar_format=_COMPILING, leave=False, miniters=1))
+        )
+
+        def show(stage: str) -> None:
+            line().set_description_str(f": {stage}", refresh=False)
+            line().update()
+
+        with reporting_to(show):
+            yield
 
 
 def with_bar(chunks: Chunks, chains: Chains, draws: int) -> Iterator[Chunk]:
