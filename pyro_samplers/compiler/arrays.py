@@ -101,7 +101,8 @@ class Array(NamedTuple):
         data = self.storage.data
         if data is None:
             return None
-        return as_strided(data[self.offset :], self.shape, [8 * s for s in self.strides])
+        doubles = np.asarray(data[self.offset :], np.float64)
+        return as_strided(doubles, self.shape, [8 * s for s in self.strides])
 
     def windows(self, loops: Axes | None = None) -> list[Window]:
         if not self.shape:

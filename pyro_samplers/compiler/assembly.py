@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,9 +51,9 @@ def aligned_zeros(size: int) -> tuple[np.ndarray, int]:
     return spare[skipped:], address + 8 * skipped
 
 
-def aligned_copy(values: np.ndarray) -> np.ndarray:
-    copy, _ = aligned_zeros(values.nbytes // 8)
-    copy.view(values.dtype)[: values.size].reshape(values.shape)[...] = values
+def _aligned_copy(values: np.ndarray) -> np.ndarray:
+    copy, _ = aligned_zeros(len(values))
+    copy[: len(values)] = values
     return copy
 
 
@@ -71,7 +72,7 @@ class ConstantPool:
         return (self._constants,)
 
     def __setstate__(self, state: tuple[list[float | np.ndarray]]) -> None:
-        aligned = [aligned_copy(x) if isinstance(x, np.ndarray) else x for x in state[0]]
+        aligned = [_aligned_copy(x) if isinstance(x, np.ndarray) else x for x in state[0]]
         ConstantPool.__init__(self, aligned)
 
 
@@ -185,7 +186,15 @@ class Assembly:
 
     def embed(self, values: np.ndarray) -> str:
         """A pointer to a copy of an array, loaded here."""
-        return self._pooled("ptr", self._add_constant(aligned_copy(values)))
+        pointer, copy = self.embed_zeros(values.shape, values.dtype)
+        copy[...] = values
+        return pointer
+
+    def embed_zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[str, np.ndarray]:
+        """A pointer to a new constant array, loaded here, and the array to fill."""
+        memory, _ = aligned_zeros((size := math.prod(shape)) * dtype.itemsize // 8)
+        array = memory.view(dtype)[:size].reshape(shape)
+        return self._pooled("ptr", self._add_constant(memory)), array
 
     def number(self, value: float) -> str:
         """A double, loaded here. Each use has its own place, as other data need not repeat."""
@@ -208,7 +217,7 @@ class Assembly:
             place = self._buffers[first]
         elif first.op == "table":
             place = first
-            self._tables[first] = self._add_constant(aligned_copy(np.frombuffer(first.detail)))
+            self._tables[first] = self._add_constant(_aligned_copy(first.detail.stored))
         else:
             place = self.reserve(first.detail)
         self._buffers.update(dict.fromkeys(chain, place))

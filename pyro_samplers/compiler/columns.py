@@ -10,7 +10,7 @@ import numpy as np
 from .access import Access
 from .assembly import VECTOR, Assembly
 from .memory import LANES
-from .nodes import Node, column_values
+from .nodes import Node
 
 _DTYPES = {"double": "f8", "float": "f4", "i32": "i4"}
 _CACHED_BYTES = 2**18  # beyond this, reading costs more than converting or prefetching does
@@ -25,12 +25,12 @@ class Columns:
 
     def __init__(self, code: Assembly, values: list[Node], indices: Iterable[Node]) -> None:
         self.code = code
-        self.large = sum(len(node.detail) for node in values) > _CACHED_BYTES
+        self.large = 8 * sum(node.domain[0] for node in values) > _CACHED_BYTES
         streams = defaultdict(list, {"i32": list(indices)})
         for node in values:
             streams["float" if self.large and _fits_float(node) else "double"].append(node)
         self.streams = {
-            kind: (code.embed(_interleaved(nodes, _DTYPES[kind])), nodes)
+            kind: (_interleaved(code, nodes, _DTYPES[kind]), nodes)
             for kind, nodes in streams.items()
             if nodes
         }
@@ -65,19 +65,21 @@ class Columns:
 
 
 def _fits_float(node: Node) -> bool:
-    values = column_values(node)
+    values = node.detail.stored
     with np.errstate(over="ignore"):
         return all((part.astype(np.float32) == part).all() for part in (values[:64], values))
 
 
-def _interleaved(nodes: list[Node], dtype: str) -> np.ndarray:
-    """The columns as one stream, with a vector of each for each pass.
+def _interleaved(code: Assembly, nodes: list[Node], dtype: str) -> str:
+    """Embed the columns as one stream, with a vector of each for each pass.
 
     The first value pads the last.
     """
-    length = nodes[0].domain[0]
-    data = np.empty((len(nodes), length + -length % LANES), dtype)
-    for row, node in zip(data, nodes, strict=True):
-        row[:length] = column_values(node)
-        row[length:] = row[0]
-    return data.reshape(len(nodes), -1, LANES).swapaxes(0, 1)
+    whole, rest = divmod(nodes[0].domain[0], LANES)
+    pointer, stream = code.embed_zeros((whole + (rest > 0), len(nodes), LANES), np.dtype(dtype))
+    for rank, node in enumerate(nodes):
+        values = node.detail.stored
+        stream[-1, rank] = values[0]
+        stream[:whole, rank] = values[: whole * LANES].reshape(whole, LANES)
+        stream[-1, rank, :rest] = values[whole * LANES :]
+    return pointer

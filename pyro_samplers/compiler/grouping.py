@@ -16,9 +16,9 @@ import numpy as np
 
 from .elementary import log1p
 from .memory import IDENTITIES, LANES
-from .nodes import Node, apply, column_values, where
+from .nodes import Known, Node, apply, column_values, where
 from .schedule import LoopNest, combiner, in_order
-from .sufficient import Rows, fewest_rows, ranges
+from .sufficient import Rows, bits_of, fewest_rows, ranges
 
 _LEAST_ROWS = 256
 _MOST_INDICES_TRIED = 8
@@ -116,7 +116,7 @@ def invariants(nodes: Iterable[Node], columns: Collection[Node]) -> set[Node]:
 
 
 def _column(values: np.ndarray) -> Node:
-    return Node("column", (), values.tobytes(), values.shape)
+    return Node("column", (), Known(values), values.shape)
 
 
 def _best_groups(nodes: Sequence[Node], rows: Rows) -> tuple[np.ndarray, list[Node]]:
@@ -138,7 +138,7 @@ def _best_groups(nodes: Sequence[Node], rows: Rows) -> tuple[np.ndarray, list[No
 
 
 def _is_equal_at(values: np.ndarray, places: np.ndarray) -> bool:
-    bits = values.view(np.uint64)
+    bits = bits_of(values)
     return all((bits[places[:end]] == bits[:end]).all() for end in (64, None))
 
 

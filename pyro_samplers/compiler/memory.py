@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .nodes import Domain, Node, shared
+from .nodes import Domain, Known, Node, shared
 from .symbols import Symbol
 
 LANES = 8  # elements that a loop handles at a time
@@ -83,7 +83,7 @@ def allocate(size: int, depth: int) -> Node:
 
 
 def table(values: np.ndarray) -> Node:
-    return shared("table", (), values.astype(np.float64, copy=False).tobytes())
+    return shared("table", (), Known(values.ravel()))
 
 
 def data_behind(node: Node) -> np.ndarray | None:
@@ -91,7 +91,7 @@ def data_behind(node: Node) -> np.ndarray | None:
     if node.op == "constant":
         return np.array([node.detail])
     holder = node.args[0] if node.op == "load" else node
-    return np.frombuffer(holder.detail) if holder.op in ("column", "table") else None
+    return holder.detail.doubles() if holder.op in ("column", "table") else None
 
 
 def load(memory: Node, window: Window) -> Node:

@@ -9,13 +9,15 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 Domain = tuple[int, ...]
+
+BLOCK_ROWS = 2**14  # long data are worked on so many at a time, to save memory
 
 _order = itertools.count()
 _shared: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
@@ -127,15 +129,41 @@ def number(value: Operand) -> Node:
 ZERO, ONE = number(0.0), number(1.0)
 
 
+class Known:
+    """The detail of a column or a table: float32 or float64 data, compared by value and not copied.
+
+    Arithmetic goes through ``doubles``, so that it is never done in float32.
+    """
+
+    def __init__(self, stored: np.ndarray) -> None:
+        self.stored = stored if stored.dtype == np.float32 else np.asarray(stored, np.float64)
+        self._hash = hash(tuple(map(hash, self._blocks())))
+
+    def doubles(self) -> np.ndarray:
+        return np.asarray(self.stored, np.float64)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Known) or len(self.stored) != len(other.stored):
+            return False
+        return all(map(operator.eq, self._blocks(), other._blocks()))
+
+    def _blocks(self) -> Iterator[bytes]:
+        for start in range(0, len(self.stored), BLOCK_ROWS):
+            yield self.stored[start : start + BLOCK_ROWS].astype(np.float64).tobytes()
+
+
 def column(values: np.ndarray) -> Node:
     """Data that vary along one loop."""
     if values[0] == values[-1] and (values == values[0]).all():
         return number(values[0])
-    return shared("column", (), values.astype(np.float64, copy=False).tobytes(), (len(values),))
+    return shared("column", (), Known(values), (len(values),))
 
 
 def column_values(node: Node) -> np.ndarray:
-    return np.frombuffer(node.detail)
+    return node.detail.doubles()
 
 
 def apply(op: str, *operands: Operand, detail: Any = None) -> Node:

@@ -40,7 +40,7 @@ class Storage:
 
     @property
     def data(self) -> np.ndarray | None:
-        """The values, if they are known now."""
+        """The values in float32 or float64, if they are known now."""
         untouched = not self._elements and not self._runs
         return self.base if untouched and isinstance(self.base, np.ndarray) else None
 
@@ -136,11 +136,13 @@ def _read_data(data: np.ndarray, window: Window) -> Node:
     if not window.domain:
         return number(data[window.offset])
     extents = [n if stride else 1 for n, stride in zip(window.domain, window.strides, strict=True)]
-    values = as_strided(data[window.offset :], extents, [8 * s for s in window.strides])
+    values = as_strided(data[window.offset :], extents, [data.itemsize * s for s in window.strides])
     if len(window.domain) == 1:
         return column(values)
     values = np.array(values, order="C")  # laid out as the loops will read it
     if (values == values.flat[0]).all():
         return number(values.flat[0])
-    strides = tuple(s // 8 if n > 1 else 0 for n, s in zip(extents, values.strides, strict=True))
+    strides = tuple(
+        s // data.itemsize * (n > 1) for n, s in zip(extents, values.strides, strict=True)
+    )
     return memory.load(memory.table(values), Window(0, window.domain, strides))

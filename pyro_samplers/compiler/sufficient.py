@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 def fewest_rows(nodes: Sequence[Node]) -> Rows:
     """The rows for a loop whose sinks only accumulate. Its nodes come in order."""
-    columns = {node: column_values(node) for node in nodes if node.op == "column"}
+    columns = {node: node.detail.stored for node in nodes if node.op == "column"}
     quadratic = _quadratic_columns(nodes)
     keys = [values for node, values in columns.items() if node not in quadratic]
     count = len(next(iter(columns.values())))
@@ -37,16 +37,20 @@ def fewest_rows(nodes: Sequence[Node]) -> Rows:
     if _LEAST_SHRINKAGE * kept.sum() > count:
         return Rows(columns)
     chosen = order[ranges(starts, kept)]
-    result = {node: values[chosen] for node, values in columns.items()}
+    result = {node: values[chosen].astype(np.float64) for node, values in columns.items()}
     weights, large = np.ones(len(chosen)), sizes > points
     places = (kept.cumsum() - kept)[large] + np.arange(points)[:, None]
     weights[places] = (sizes[large] + np.arange(points)[:, None]) // points
     if quadratic:
         members = order[ranges(starts[large], sizes[large])]
-        data = np.array([columns[node][members] for node in quadratic])
+        data = np.array([columns[node][members] for node in quadratic], np.float64)
         for node, values in zip(quadratic, _sigma_points(data, weights[places]), strict=True):
             result[node][places] = values
     return Rows(result, weights)
+
+
+def bits_of(values: np.ndarray) -> np.ndarray:
+    return values.view(f"u{values.itemsize}")
 
 
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -59,8 +63,9 @@ def _equal_rows(keys: list[np.ndarray], count: int) -> tuple[np.ndarray, np.ndar
 
     It leaves every row apart once too few can be equal.
     """
-    hashes, bits = np.zeros(count, np.uint64), [key.view(np.uint64) for key in keys]
+    hashes, bits = np.zeros(count, np.uint64), [bits_of(key) for key in keys]
     for seen, key in enumerate(bits, 1):
+        key = key.astype(np.uint64, copy=False)
         hashes = (hashes ^ key ^ (key >> np.uint64(32))) * _MIXER
         hashes ^= hashes >> np.uint64(29)
         is_tested = seen.bit_count() == 1 or seen == len(bits)

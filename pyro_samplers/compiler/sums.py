@@ -15,7 +15,7 @@ import numpy as np
 
 from .elementary import Logarithm
 from .memory import data_behind
-from .nodes import ONE, ZERO, Node, apply, column, column_values, factor, shared, where
+from .nodes import BLOCK_ROWS, ONE, ZERO, Node, apply, column, column_values, factor, shared, where
 
 Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
 
@@ -28,10 +28,11 @@ _ROWS_PER_TERM = 4  # with fewer rows the plain loop is as fast
 
 
 class _Shortened(NamedTuple):
-    """A linear form Xc as Rc, and each weighted column of X with its column of R."""
+    """A linear form Xc as Rc, the weights of the rows, and each column of X with that of R."""
 
     form: Node
-    columns: list[tuple[np.ndarray, Node]]
+    weights: np.ndarray
+    columns: list[tuple[Node, Node]]
 
 
 _shortened: WeakKeyDictionary[Node, _Shortened] = WeakKeyDictionary()
@@ -112,28 +113,37 @@ def _fold(node: Node, rows: int) -> Node | None:
     if not forms:
         return ONE * float(weights.sum())
     if len(forms) == 1 and (known := _shortened.get(forms[0])):  # as in the square's gradient
-        for weighted, short_column in known.columns:
-            if weighted[0] == weights[0] and np.array_equal(weighted, weights):
+        for term, short_column in known.columns:
+            if all(
+                np.array_equal(known.weights[part] * _values(term, part), weights[part])
+                for part in (slice(1), slice(None))
+            ):
                 return _short_total(known.form * short_column, len(known.columns))
     form = _linear(forms[0]) if forms in ([forms[0]], [forms[0]] * 2) else None
     if form is None or len(form) * _ROWS_PER_TERM > rows:
         return None
-    design = [np.ones(rows) if term is ONE else column_values(term) for term in form]
     if len(forms) == 1:
-        sums = [float(weights @ values) for values in design]
+        sums = [float(weights.sum() if t is ONE else weights @ column_values(t)) for t in form]
         if not np.isfinite(sums).all():
             return None
         return add_all(c * value for c, value in zip(form.values(), sums, strict=True))
-    scaled = np.sqrt(weights) * np.array(design)
-    if not np.isfinite(scaled).all():
-        return None
     # |Xc|² = |Rc|² for X = QR. Unlike c'X'Xc, it does not cancel where the fit is close.
-    columns = [column(r) for r in np.asarray(np.linalg.qr(scaled.T, mode="r")).T]
+    triangle = np.empty((0, len(form)))
+    for part in [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]:
+        roots = np.sqrt(weights[part])
+        scaled = np.array([roots * _values(term, part) for term in form])
+        if not np.isfinite(scaled).all():
+            return None
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, scaled.T]), mode="r"))
+    columns = [column(r) for r in triangle.T]
     short = add_all(c * r for c, r in zip(form.values(), columns, strict=True))
     if len(form) >= _TERMS_FOR_LANES and short.domain:
-        pairs = [(weights * x, r) for x, r in zip(design, columns, strict=True)]
-        _shortened[forms[0]] = _Shortened(short, pairs)
+        _shortened[forms[0]] = _Shortened(short, weights, list(zip(form, columns, strict=True)))
     return _short_total(short * short, len(form))
+
+
+def _values(term: Node, rows: slice) -> np.ndarray | float:
+    return 1.0 if term is ONE else np.asarray(term.detail.stored[rows], np.float64)
 
 
 def _short_total(node: Node, rows: int) -> Node:

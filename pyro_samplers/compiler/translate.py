@@ -81,7 +81,8 @@ class _Translator:
             return Array(storage, value.offset, value.shape, strides, value.dtype is torch.bool)
         if isinstance(value, Data):
             if value[:2] not in self.data:
-                values = np.frombuffer(value.content, value.dtype).astype(np.float64, copy=False)
+                values = np.frombuffer(value.content, value.dtype)
+                values = values if values.dtype == np.float32 else np.asarray(values, np.float64)
                 self.data[value[:2]] = Storage(len(values), values)
             is_mask = value.dtype in ("|b1", "|u1")
             return Array(self.data[value[:2]], 0, value.shape, value.strides, is_mask)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -165,3 +166,20 @@ def test_data_beyond_the_bound_are_let_go(monkeypatch):
         alive.append(weakref.ref(inner))
     gc.collect()
     assert [bool(ref()) for ref in alive] == [False] * 4 + [True] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("loss", [torch.square, torch.tanh])
+def test_translating_copies_long_data_once(dtype, loss):
+    x = normals(400_000, 13).to(dtype)
+    function = with_gradients(lambda b: loss(x @ b.to(dtype) - 1).sum())
+    tape = native._record_nested(function, (normals(13),)).tape
+    tracemalloc.start()
+    try:
+        code = native.Code(tape)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * x.nbytes
+    finally:
+        tracemalloc.stop()
+    exact = with_gradients(lambda b: loss(x.double() @ b - 1).sum())(normals(13))
+    found = native.Native(code, (tuple, torch.Tensor, torch.Tensor), ())(normals(13))
+    assert torch.allclose(found[1], exact[1], rtol=1e-6)
