@@ -57,11 +57,11 @@ class Evaluator:
 
     def _differentiated(self, position: Tensor) -> tuple[Tensor, Evaluation]:
         if in_batch():  # which forbids requires_grad_
-            return torch.func.grad(self._slope, has_aux=True)(position)[1]
+            return torch.func.grad(self._with_gradient, has_aux=True)(position)[1]
         with torch.inference_mode(False), torch.enable_grad():
-            return self._slope(position.detach().clone().requires_grad_())[1]
+            return self._with_gradient(position.detach().clone().requires_grad_())[1]
 
-    def _slope(self, variable: Tensor) -> tuple[Tensor, tuple[Tensor, Evaluation]]:
+    def _with_gradient(self, variable: Tensor) -> tuple[Tensor, tuple[Tensor, Evaluation]]:
         """The first result is only there for ``torch.func.grad`` to differentiate."""
         found = self.target.evaluate(variable)
         gradient = self.backward(found.log_density, variable)

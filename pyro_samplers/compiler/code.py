@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,7 @@ class Code:
             (span if shape else (span.start, ...), shape if len(shape) > 1 else None, dtype)
             for span, (shape, dtype) in zip(self.output_spans, self.signature.outputs, strict=True)
         ]
+        self._handed_on = _handed_on(tape)
 
     def write_inputs(self, leaves: list[Tensor], memory: np.ndarray) -> None:
         for leaf, span in zip(leaves, self.input_spans, strict=True):
@@ -69,11 +70,29 @@ class Code:
             else:
                 memory[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
 
-    def read_outputs(self, memory: np.ndarray) -> list[Tensor]:
+    def read_outputs(self, memory: np.ndarray, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Any of the ``inputs`` that the function hands on stays the same tensor, as in torch."""
         return [
-            torch.from_numpy((memory[at].reshape(shape) if shape else memory[at]).astype(dtype))
-            for at, shape, dtype in self._outputs
+            inputs[source]
+            if inputs and source is not None
+            else torch.from_numpy((memory[at].reshape(shape) if shape else memory[at]).astype(kind))
+            for (at, shape, kind), source in zip(self._outputs, self._handed_on, strict=True)
         ]
+
+
+def _handed_on(tape: Tape) -> list[int | None]:
+    """For each output, the number of the input that it is, if nothing writes to that."""
+    written = {view.storage for view in _results(tape.entries)}
+    numbers = {view: n for n, view in enumerate(tape.inputs) if view.storage not in written}
+    return [numbers.get(output) if isinstance(output, View) else None for output in tape.outputs]
+
+
+def _results(entries: Sequence[Any]) -> Iterator[View]:
+    for entry in entries:
+        if isinstance(entry, Loop):
+            yield from _results(entry.body)
+        elif isinstance(entry, Operation):
+            yield from filter(None, entry.outputs)
 
 
 def _spans(offsets: list[int], tensors: Sequence[View | Data]) -> list[slice]:

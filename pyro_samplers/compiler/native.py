@@ -125,7 +125,8 @@ class Native:
         memory, address = aligned_zeros(size + self.frame_size)
         return memory, (address, address + 8 * size, context, self._link_address)
 
-    def _execute(self, leaves: list[Tensor], stream: Stream | None) -> Any:
+    def _execute(self, leaves: list[Tensor], stream: Stream | None, hands_on: bool = False) -> Any:
+        """``hands_on`` saves copying the unchanged leaves, which must have the recorded dtypes."""
         code, context = self._code, stream.context if stream else self._own_context()
         memory, arguments = self._workspace(context)
         code.write_inputs(leaves, memory)
@@ -136,7 +137,7 @@ class Native:
         if context.bad_index:
             context.bad_index = 0
             raise IndexError("An index that depends on a varying value is out of range.")
-        return rebuild(self._skeleton, code.read_outputs(memory))
+        return rebuild(self._skeleton, code.read_outputs(memory, leaves if hands_on else ()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -274,7 +275,7 @@ def run_compiled(
         if not slots:
             slots.append(_compile_fixed(function, treedef, leaves, types))
         native = slots[0]
-    return native._execute(leaves, stream)
+    return native._execute(leaves, stream, hands_on=True)
 
 
 @collector_paused()

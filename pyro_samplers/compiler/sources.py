@@ -32,9 +32,14 @@ def note_sources() -> None:
         _namespaces[:] = [(vars(x), [*vars(x).values()]) for x in (*modules, *classes)]
 
 
+def release_digest() -> bytes:
+    """A hash of the package's files and its libraries' versions."""
+    return _digest.digest()
+
+
 def sources_digest() -> bytes | None:
-    """A hash of the package and its libraries' versions, or None while any of it is patched."""
+    """The ``release_digest``, or None while any of the package or of torch is patched."""
     is_intact = _torch_functions.items() <= vars(torch).items() and all(
         all(map(operator.is_, now.values(), then)) for now, then in _namespaces
     )
-    return _digest.digest() if _namespaces and is_intact else None
+    return release_digest() if _namespaces and is_intact else None

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import ndtri
 
 LEAST_DRAWS = 4  # in a chain, for any estimate
-_CHUNK_CELLS = 2**14  # so that the work stays in the processor's cache
+_CHUNK_CELLS = 2**15  # so that the work stays in the processor's cache
 _DIRECT_LAGS = 12, 40  # most series need few lags, which dot products give faster than an FFT
 _TAILS = 0.05, 0.95
 

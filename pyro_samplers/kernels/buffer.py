@@ -19,6 +19,7 @@ from .plan import Params
 from .sampler import Sampler
 
 _LONGEST_QUICK_LIST = 64
+_DOUBLED_UP_TO = 48  # draws in a block, since each has a fixed cost; later ones grow by a quarter
 
 
 def as_dicts(dtypes: DrawDtypes, values: np.ndarray) -> Iterator[Sites]:
@@ -68,8 +69,8 @@ class DrawBuffer:
             self.chain = moved._replace(history=chain.history)
             return [values]
         # The driver does not say how many draws it wants, so blocks grow with what it has taken.
-        ahead = min(self._streak, self.served) // 4 if self._runner.compiled.native else 0
-        count = min(1 + ahead, capacity(chain))
+        taken = min(self._streak, self.served) if self._runner.compiled.native else 0
+        count = min(1 + max(taken // 4, min(taken, _DOUBLED_UP_TO)), capacity(chain))
         self.chain, values = sample(self.sampler, chain, count, self._runner)
         self._dtypes.note(values)
         return [values]

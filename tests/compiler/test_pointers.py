@@ -121,3 +121,13 @@ def test_a_refit_on_new_data_compiles_only_its_density(kernel, compiled):
     mcmc = run(kernel(location, backend="native"), y, draws=200, warmup=200)
     assert compiled and all(len(tape.inputs) == 1 for tape in compiled)  # of a position
     assert abs(draws_of(mcmc, "mean").mean() - y.mean()) < len(y) ** -0.5
+
+
+def test_an_argument_is_handed_on_unless_it_is_written_to():
+    def function(kept, changed):
+        return kept, changed.mul_(2), kept[1:]
+
+    kept, changed = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0])
+    found = run_compiled(function, kept, changed, stream=Stream(0))
+    assert found[0] is kept
+    assert [x.tolist() for x in found[1:]] == [[6.0, 8.0], [2.0]]

@@ -206,7 +206,7 @@ def assert_begins_again(windows, path, run):
 
 def test_another_release_begins_again(windows, path, monkeypatch):
     windows.stop(runs_of(), 4, checkpoint=path)
-    monkeypatch.setattr(warmup, "_source_digest", lambda: "another")
+    monkeypatch.setattr(warmup, "release_digest", lambda: b"another")
     assert_begins_again(windows, path, runs_of())
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from ...chains.state import ChainState
+from ...compiler.sources import release_digest
 from ..chains import Chains
 from .file import digest
 from .tuning import TuningMisfit, described, named_parts, rebuilt
@@ -65,10 +65,4 @@ def _schedule_digest(origin: Any, chains: Chains) -> str:
     parts = [(path, getattr(part, "func", part)) for path, part in named_parts(origin)]
     names = [(path, getattr(part, "__name__", type(part).__name__)) for path, part in parts]
     backend = chains.plan.compiled.backend
-    return digest([_source_digest(), names, backend.name, backend.remedies])
-
-
-@cache
-def _source_digest() -> str:
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return digest([file.read_text(encoding="utf-8") for file in files])
+    return digest([release_digest().hex(), names, backend.name, backend.remedies])
