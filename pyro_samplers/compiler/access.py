@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from . import totals
 from .assembly import VECTOR
 from .instructions import Scalars, Vectors
-from .memory import LANES, Window
-from .nodes import Node
+from .memory import LANES, Window, data_behind
+from .nodes import Node, column_values
 
 _INDICES = f"<{LANES} x i64>"
 
@@ -62,6 +66,9 @@ class Access:
         address, stride = self.address(memory, window), window.strides[-1]
         if stride != 1:
             return self.scatter(address, [lane * stride for lane in self.lanes], value, combine)
+        self.update_vector(address, value, combine)
+
+    def update_vector(self, address: str, value: str, combine: str | None) -> None:
         if combine or self.mask:  # a masked store would be slower than writing old values back
             old = self.load_vector(address)
             value = self.within(
@@ -85,6 +92,18 @@ class Access:
             address = self._element(base, index, lane, spare)
             store_scalar(self.vectors.scalars, address, self.vectors.lane(value, lane), combine)
 
+    def add_to_runs(self, base: str, indices: Sequence[str], value: str) -> None:
+        """A scatter-add by a sorted index, where each lane would wait for the last one's store."""
+        code, scalars = self.code, self.vectors.scalars
+        same, mixed, after = (code.name() for _ in range(3))
+        is_same = code.let(f"icmp eq i64 {indices[0]}, {indices[-1]}")
+        code.enter(same, f"i1 {is_same}, label {same}, label {mixed}")
+        total = totals.finish(self.vectors, "add", [value])
+        store_scalar(scalars, code.offset(base, indices[0]), total, "add")
+        code.enter(mixed, f"label {after}")
+        self.scatter(base, indices, value, "add")
+        code.enter(after)
+
     def indices(self, node: Node) -> list[str]:
         indices = self.vectors.index(node)
         return [self.vectors.lane(indices, lane, _INDICES) for lane in self.lanes]
@@ -99,6 +118,25 @@ class Access:
 
     def _reversed(self, vector: str) -> str:
         return self.vectors.shuffle(vector, "poison", reversed(range(LANES)))
+
+
+def is_consecutive(index: Node) -> bool:
+    """Whether an index is data that count up along the innermost loop, as in whole rows."""
+    values = data_behind(index)
+    if values is None or not index.domain:
+        return False
+    if index.op == "load":
+        offset, domain, strides = index.detail
+        values = as_strided(values[offset:], domain, np.multiply(strides, values.strides[0]))
+    return all((np.diff(part) == 1).all() for part in (values[..., :2], values))
+
+
+def has_long_runs(index: Node) -> bool:
+    """Whether an index is sorted data, with one value throughout most vectors."""
+    if index.op != "column":
+        return False
+    steps = np.diff(column_values(index))
+    return bool(2 * LANES * np.count_nonzero(steps) < len(steps) and (steps >= 0).all())
 
 
 def store_scalar(scalars: Scalars, address: str, value: str, combine: str | None) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from .elementary import log1p
 from .memory import IDENTITIES, LANES
-from .nodes import Known, Node, apply, column_values, where
+from .nodes import Known, Node, apply, data_times, where
 from .schedule import LoopNest, combiner, in_order
 from .sufficient import Rows, bits_of, fewest_rows, ranges
 
@@ -172,10 +172,8 @@ def _weighted(sink: Node, weights: Node, has_repeats: bool) -> Node:
         args[0], combine, detail = log1p(args[0]), "add", "add"
 
     def weigh(value: Node) -> Node:
-        if combine == "add" and value.op == "mul":  # many sinks share a residual, and so its mask
-            for data, other in (value.args, value.args[::-1]):
-                if data.op == "column" and np.isfinite(column_values(data)).all():
-                    return apply("mul", data, weigh(other))
+        if combine == "add" and (pair := data_times(value)):  # many share a residual, and its mask
+            return apply("mul", pair[0], weigh(pair[1]))
         value = apply("mul", weights, value) if has_repeats and combine == "add" else value
         return where(weights > 0.0, value, IDENTITIES[combine])
 

@@ -219,6 +219,14 @@ def factor(node: Node) -> tuple[Node, Node]:
     return ONE, node
 
 
+def data_times(node: Node) -> tuple[Node, Node] | None:
+    """The factors of a product, if one is finite data and so keeps a zero of the other."""
+    for data, other in (node.args, node.args[::-1]) if node.op == "mul" else ():
+        if data.op == "column" and np.isfinite(column_values(data)).all():
+            return data, other
+    return None
+
+
 def _logical(op: str, left: Node, right: Node, neutral: Node) -> Node:
     for known, other in ((left, right), (right, left)):
         if known.op == "constant":

@@ -21,6 +21,7 @@ Linear = dict[Node, Node]  # data column, or ONE -> its scalar coefficient
 
 _MAX_SPLITS = 6  # each split of a sum may cost the loop a register
 _MAX_DEPTH = 6  # of the search for logarithms
+_CHAIN = 6  # longer ones would leave the processor waiting
 _MAX_TERMS = 256
 _TERMS_FOR_LANES = 12  # shorter forms are faster as scalars
 _ROWS_FOR_ONE_LOGARITHM = 64
@@ -66,8 +67,13 @@ def _plain_total(node: Node, rows: int) -> Node:
 
 
 def add_all(nodes: Iterable[Node]) -> Node:
-    """Add nodes in pairs, so that the additions need not wait for one another."""
+    """Add nodes in pairs, so that the additions need not wait for one another.
+
+    Products in a loop are first added in short chains, where each is one fused multiply-add.
+    """
     terms = list(nodes) or [ZERO]
+    if len(terms) > _CHAIN and all(term.op == "mul" and term.domain for term in terms):
+        terms = [sum(terms[i : i + _CHAIN], ZERO) for i in range(0, len(terms), _CHAIN)]
     while len(terms) > 1:
         pairs = zip(terms[::2], [*terms[1::2], ZERO], strict=False)
         terms = [left + right for left, right in pairs]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 import numpy as np
 
 from . import totals
-from .access import Access, store_scalar
+from .access import Access, has_long_runs, is_consecutive, store_scalar
 from .columns import Columns
 from .grouping import GroupedLoop, invariants
 from .instructions import Scalars, Vectors
 from .memory import IDENTITIES, LANES
-from .nodes import Node
+from .nodes import Node, data_times
 from .schedule import LoopNest, combiner, in_order
 
 _COSTS = {"div": 4, "sqrt": 6, "gather": 8, "running": 9, "function": 50, "rarely": 50}
@@ -82,7 +83,8 @@ class LoopNestEmitter:
         costs: dict[Node, int] = {}
         for node in self.nodes:
             inherited = sum(costs.get(arg, 0) for arg in node.args)
-            costs[node] = 1 if node in self.kept else min(_COSTS.get(node.op, 1) + inherited, 99)
+            is_read = node in self.kept or (node.op == "gather" and is_consecutive(node.args[-1]))
+            costs[node] = 1 if is_read else min(_COSTS.get(node.op, 1) + inherited, 99)
         return [
             node
             for node, cost in costs.items()
@@ -102,10 +104,18 @@ class LoopNestEmitter:
         vectors = Vectors(self.scalars, self.columns.values)
         access = Access(vectors, counters, self.length, masked)
         self.columns.enter(access)
+        is_short = math.prod(self.domain) < _WORTH_A_TAIL
+        products = self._summed_products() if masked and is_short else {}
         for node in self.nodes:
             if len(self.nodes) > _LONG_BODY:
                 self.code.end_long_block()
-            if node in self.kept:
+            if node in products:
+                continue
+            if node.op == "reduce" and node.args[0] in products:
+                data, other = map(vectors.value, products[node.args[0]])
+                product = vectors.compute("mul", data, access.within(other, "zeroinitializer"))
+                self.carried[node] = totals.update(vectors, "add", self.carried[node], product)
+            elif node in self.kept:
                 vectors.values[node] = access.load_vector(self._place(access, self.kept[node]))
             elif node.domain:
                 self._compute(access, node)
@@ -114,13 +124,27 @@ class LoopNestEmitter:
             if node in self.to_keep:
                 access.store_vector(self._place(access, self.to_keep[node]), vectors.value(node))
 
+    def _summed_products(self) -> dict[Node, tuple[Node, Node]]:
+        """The products that are only summed, each as finite data and another factor.
+
+        Many share that factor, so masking it leaves one fused multiply-add for each.
+        """
+        uses = Counter([*self.to_keep, *[arg for node in self.nodes for arg in node.args]])
+        sums = [sink for sink in self.sinks if sink.op == "reduce" and sink.detail == "add"]
+        terms = [sink.args[0] for sink in sums if sink.args[0] not in self.kept]
+        return {x: pair for x in terms if uses[x] == 1 and (pair := data_times(x))}
+
     def _compute(self, access: Access, node: Node) -> None:
         vectors = access.vectors
         if node.op == "load":
             vectors.values[node] = access.load(node.args[0], node.detail)
         elif node.op == "gather":
             base = self.code.address(node.args[0], node.detail)
-            vectors.values[node] = access.gather(base, self._indices(access, node))
+            indices = self._indices(access, node)
+            if is_consecutive(node.args[-1]):
+                vectors.values[node] = access.load_vector(self.code.offset(base, indices[0]))
+            else:
+                vectors.values[node] = access.gather(base, indices)
         elif node.op == "running":
             running = totals.running_in_order if node.args[1].detail else totals.running
             self.carried[node], vectors.values[node] = running(
@@ -136,11 +160,21 @@ class LoopNestEmitter:
             value = access.within(value, vectors.constant(IDENTITIES[combine]))
             self.carried[sink] = totals.update(vectors, combine, self.carried[sink], value)
         elif sink.op == "scatter":
-            access.scatter(self.code.address(sink), self._indices(access, sink), value, combine)
+            base, indices = self.code.address(sink), self._indices(access, sink)
+            # A load of a vector that overlaps one just stored would stall.
+            if is_consecutive(sink.args[-1]) and self._is_only_writer(sink):
+                access.update_vector(self.code.offset(base, indices[0]), value, combine)
+            elif combine == "add" and not access.mask and has_long_runs(sink.args[-1]):
+                access.add_to_runs(base, indices, value)
+            else:
+                access.scatter(base, indices, value, combine)
         elif sink.detail.overrun:
             access.store_vector(access.address(sink, sink.detail.window), value)
         else:
             access.store(sink, sink.detail.window, value, combine)
+
+    def _is_only_writer(self, sink: Node) -> bool:
+        return sum(n.op == "scatter" and n.args[0] is sink.args[0] for n in self.nodes) == 1
 
     def _indices(self, access: Access, node: Node) -> list[str]:
         index = node.args[-1]

@@ -161,3 +161,34 @@ def test_writing_columns_that_interleave():
         return table, table[:, 4], table[3], table.view(-1)[::4]
 
     assert_agrees(function, (70,))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        torch.arange(3, 24),
+        torch.arange(600) + 5,
+        torch.arange(600)[:, None] + torch.arange(3),
+        (H[:50, None] * 19 + torch.arange(19)),
+        (H[:50, None] * 19 + torch.arange(19)).T,
+        (H[:50, None] * 19 + torch.arange(19)).index_fill(1, torch.tensor(18), 0),
+        torch.arange(586, 605).expand(20, 19),
+        G.sort()[0],
+        G.sort()[0].index_fill(0, torch.tensor(11), 9),
+    ],
+)
+def test_indices_that_count_up_or_stay(index):
+    def function(a, x):
+        added = a.index_put((index,), x, accumulate=True)
+        return a[index] * x, added, (a[index] * x).tanh().sum()
+
+    function, a, x = with_gradients(function), normals(605), normals(*index.shape, seed=1)
+    native = compile_function(function, (-a, -x))
+    for odd in 0.5, math.inf, math.nan:
+        a[23] = x.view(-1)[-1] = x.view(-1)[9] = odd
+        assert_same(native(a, x), function(a, x))
+
+
+def test_assigning_whole_rows():
+    rows = torch.randperm(30)[:20]
+    assert_agrees(lambda a, x: a.index_put((rows,), x), (30, 19), (20, 19))

@@ -101,6 +101,18 @@ def test_masked_sums_of_logarithms(shape, odd):
             assert_same(native(x), each(x))
 
 
+@pytest.mark.parametrize("odd", [0.5, math.inf, math.nan])
+@pytest.mark.parametrize("in_data", [False, True])
+def test_a_short_product_with_data_ignores_the_lanes_past_its_end(odd, in_data):
+    data, x = normals(21, 9), normals(21, seed=1).exp()
+    (data if in_data else x)[0] = odd
+
+    def function(x):
+        return (1 / x) @ data, x @ data, (data * x[:9]).sum(1)  # 1 / x is infinite in the padding
+
+    assert_same(compile_function(function, (normals(21),))(x), function(x))
+
+
 def test_a_sum_of_tiny_log_probabilities_keeps_its_digits():
     x = normals(300) + 50
     total = compile_function(lambda x: F.logsigmoid(x).sum(), (x,))(x)
