@@ -19,7 +19,7 @@ from .stack import ENTRY
 
 # Careful code generation takes more than linear time, so the longest functions go without.
 _MAX_OPTIMISED_LINES = 30_000
-_ENGINE_BYTES = 2**19  # roughly what LLVM holds beside the code
+_ENGINE_BYTES = 2**19  # generous, so that the caches hold a few hundred functions at most
 # The type of ``stack.ENTRY``. A call releases the GIL.
 _ADDRESS = ctypes.c_void_p
 _Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
