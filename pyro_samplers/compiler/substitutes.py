@@ -73,7 +73,27 @@ def _conv1d(
     return sums.flatten(-3, -2) + (0 if bias is None else bias[:, None])
 
 
+def _product(function: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """A product, in which a sparse matrix that is data becomes a gather and a scatter-add."""
+    is_sparse = [isinstance(x, Tensor) and x.layout in _SPARSE and x.dim() == 2 for x in args]
+    if kwargs or is_sparse not in ([True, False], [False, True]):
+        return function(*args, **kwargs)
+    matrix, dense = args if is_sparse[0] else args[::-1]
+    axis = -min(dense.dim(), 2) if is_sparse[0] else -1
+    if matrix.dense_dim() or not dense.dim() or dense.shape[axis] != matrix.shape[is_sparse[0]]:
+        return function(*args)
+    entries = matrix.to_sparse_coo().coalesce()
+    rows, places = entries.indices() if is_sparse[0] else entries.indices().flip(0)
+    terms = dense.movedim(axis, -1)[..., places] * entries.values()
+    zeros = terms.new_zeros((*terms.shape[:-1], matrix.shape[is_sparse[1]]))
+    return zeros.index_add(-1, rows, terms).movedim(-1, axis)
+
+
+_SPARSE = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
+_PRODUCTS = [getattr(owner, name) for owner in (torch, Tensor) for name in ("mm", "mv", "matmul")]
+
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **{f: partial(_product, f) for f in (*_PRODUCTS, torch.sparse.mm)},
     torch.conv1d: _conv1d,
     torch.linalg.cholesky: partial(_cholesky, torch.linalg.cholesky),
     torch.linalg.cholesky_ex: partial(_cholesky, torch.linalg.cholesky_ex),

@@ -1,4 +1,4 @@
-"""Products and solves with a sparse triangular matrix, against dense ones."""
+"""Products and solves with sparse matrices, against torch."""
 
 import math
 from functools import partial
@@ -9,13 +9,15 @@ import torch
 from scipy.sparse import csc_array
 
 from pyro_samplers.compiler import (
+    NotCompilable,
     compile_function,
     multiply_sparse_triangular,
     repeat,
     solve_sparse_triangular,
 )
+from pyro_samplers.compiler.operators import products
 
-from .agreement import assert_same, normals
+from .agreement import assert_same, normals, with_gradients
 
 FOUR = [
     partial(function, transpose=transpose)
@@ -98,3 +100,51 @@ def test_shapes_that_do_not_fit_are_refused():
     for args in (indptr[1:], indices, values, x), (indptr, indices[1:], values, x):
         with pytest.raises(ValueError, match="one entry more"):
             solve_sparse_triangular(*args)
+
+
+def mostly_zeros(density):
+    return normals(90, 70) * (normals(90, 70, seed=1).erf().abs() < density)
+
+
+@pytest.mark.parametrize("density", [0.0, 0.0003, 0.01, 0.07])
+def test_dense_data_that_are_mostly_zeros(density, monkeypatch):
+    monkeypatch.delattr(products, "_gemm")
+    matrix, x, y = mostly_zeros(density), normals(70), normals(90, seed=1)
+    function = with_gradients(lambda x, y: ((matrix @ x).tanh(), (y @ matrix) ** 2))
+    native = compile_function(function, (-x, -y))
+    assert_same(native(x, y), function(x, y))
+    for odd in math.nan, math.inf:
+        x[3] = y[5] = odd
+        assert native(x, y)[0].isnan().all()  # as in torch, in every row with a zero there
+        assert not function(x, y)[1].isfinite().any() and native(x, y)[1].isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.parametrize(
+    "product, shape",
+    [
+        (lambda a, x: a @ x, (70,)),
+        (lambda a, x: a @ x, (70, 3)),
+        (lambda a, x: x @ a, (2, 90)),
+        (lambda a, x: x @ a, (90,)),
+        (torch.mv, (70,)),
+        (torch.mm, (70, 20)),
+        (torch.sparse.mm, (70, 1)),
+    ],
+)
+def test_products_with_torchs_sparse_matrices(layout, product, shape):
+    matrix, x = mostly_zeros(0.1).to_sparse(layout=layout), normals(*shape)
+    function = with_gradients(lambda x: product(matrix, x).tanh())
+    native = compile_function(function, (-x,))
+    for odd in 0.5, math.inf, math.nan:
+        x.view(-1)[3] = odd
+        assert_same(native(x), function(x))
+
+
+def test_a_sparse_matrix_that_varies_is_refused():
+    def function(x):
+        return torch.sparse_coo_tensor([[0, 1], [1, 0]], x, (2, 2), check_invariants=True) @ x
+
+    with pytest.raises(NotCompilable):
+        compile_function(function, (normals(2),))

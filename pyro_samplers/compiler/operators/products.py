@@ -6,14 +6,18 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from .. import memory, symbols
 from ..arrays import Array, elementwise
 from . import fortran
 from .fortran import Output
+from .indexing import put, take
 from .reductions import reduce, sum_
 from .rules import rule
 
 _MAX_UNROLLED = 64
+_LEAST_SPARSITY = 12  # elements for each non-zero. With fewer, BLAS is as fast as an index.
 
 
 @rule("mm")
@@ -26,10 +30,25 @@ def mm(left: Array, right: Array) -> Array:
     if work > _MAX_UNROLLED * shape[longest]:
         if shape[1] <= memory.MAX_SCALARS:  # a few outer products
             return sum_(elementwise(operator.mul, *factors), 1)
+        if shape[2] == 1 and (product := _sparse_product(left, right)):
+            return product
+        if shape[0] == 1 and (product := _sparse_product(right.mT, left.mT)):
+            return product.mT
         return _gemm(left, right)
     loops = (longest,) if shape[longest] > memory.MAX_SCALARS and work else ()
     cells = map(operator.mul, factors[0].cells(loops), factors[1].cells(loops))
     return reduce("add", Array.from_cells(shape, cells, loops), 1, False, loops)
+
+
+def _sparse_product(matrix: Array, column: Array) -> Array | None:
+    """The product by only the entries that count, if the matrix is data and mostly zeros."""
+    data = matrix.data
+    if data is None or _LEAST_SPARSITY * np.count_nonzero(data) > data.size:
+        return None
+    rows, places = np.nonzero(data)
+    terms = elementwise(operator.mul, data[rows, places], take(column, Array.of(places)))
+    lost = sum_(elementwise(lambda x: x - x, column)).item()  # as zero times infinity is NaN
+    return put(Array.full((len(data), 1), lost), Array.of(rows), terms, accumulate=True)
 
 
 def _gemm(left: Array, right: Array) -> Array:
