@@ -16,13 +16,14 @@ from ..target import listed
 from ..transitions import Block, Conditional
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
+from ..warmup.windows import estimate_of
 from .plan import Plan
-from .unvisited_modes import LEAST_MASS, MOST_WEIGHED_WHOLE, fits_from
+from .unvisited_modes import LEAST_MASS, scouts_from
 
 _LEAST_DRAWS = 40
 _STARTS_TRIED, _RESTARTS, _SWEEPS = 48, 8, 24
 _NEGLIGIBLE_GAP = 3.0  # in log density
-_MOST_WEIGHED = 3
+_MOST_WEIGHED, _MOST_SCATTERED = 3, 32
 _MOST_LOG_WIDENING = 30.0  # from a spike to a slab, in one coordinate
 
 
@@ -103,14 +104,14 @@ def _tied_to_continuous(
             regained = 2 * slopes @ slopes + _MOST_LOG_WIDENING * len(slopes)
             if here.log_density - there.log_density > regained:
                 continue
-        fits = [
-            fits_from(plan, chain.warmup.steps, Conditional(density, block, x), block.take(x))
+        scouts = [
+            scouts_from(plan, chain.warmup.steps, Conditional(density, block, x), block.take(x))
             for x in (there.position, current_mode)
         ]
         # One standard deviation of the log density is about three standard errors of a mass.
         if all(
             other.log_mass() > own.log_mass() + math.log(LEAST_MASS) + own.log_densities.std()
-            for other, own in zip(*fits, strict=True)
+            for other, own in zip(*[map(estimate_of, x) for x in scouts], strict=True)
         ):
             tied = dict.fromkeys(chain.history.sites[block.columns])
             return [
@@ -138,5 +139,5 @@ def _one_change_away(
 def _scattered(position: Tensor, block: Block) -> Iterator[Tensor]:
     """Random changes of a block, each larger than the last. A large block is not worth trying."""
     part, random = block.take(position), np.random.default_rng(0)
-    for scale in np.geomspace(0.1, 10, _STARTS_TRIED) if len(part) <= MOST_WEIGHED_WHOLE else ():
+    for scale in np.geomspace(0.1, 10, _STARTS_TRIED) if len(part) <= _MOST_SCATTERED else ():
         yield block.put(position, part + part.new_tensor(random.normal(0, scale, len(part))))

@@ -83,10 +83,9 @@ class Tempered(Kernel):
         return raised(parts, target, plan.example, [guess], spread, self.num_temperatures)
 
     def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
-        starts = plan.target.draw_dispersed(min(max(config.steps // 2, 8), 4096))
         if config.sweeps:  # those in non-centred coordinates would blur the modes into one fit
             config = config._replace(sweeps=plan.sweeps())
-        return tempered_schedule(config, chain, starts, self.num_temperatures)
+        return tempered_schedule(config, chain, self.num_temperatures)
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         report = {

@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
-from ..transitions.modes import Mode
-from ..warmup.peaks import is_within_mode
-from .modes import find_modes
+from ..warmup.modes.search import Basin, shares_in
+from .modes import modes_around
 from .shape import fit_cloud
 from .weights import ancestors, is_uneven
 
 _PROBES, _EXPLORED = 400, 4000
 _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into a gap
-_LEAST_MODE_SHARE = 0.03
+_LEAST_MODE_SHARE, _LEAST_OF_DUE = 0.03, 0.75
 _LEAST_UNREACHED_SHARE = 0.02
 
 
@@ -34,7 +35,7 @@ class Coverage:
         weighing: Weighing,
         positions: Tensor,
         log_weights: Tensor,
-        modes: list[Mode] | None = None,
+        modes: list[Basin] | None = None,
     ) -> None:
         self._plan, self._weighing, self._modes = plan, weighing, modes
         self._draws = positions[ancestors(log_weights, _PROBES, "multinomial")]
@@ -77,34 +78,32 @@ class Coverage:
         ]
 
     @cached_property
-    def modes(self) -> list[Mode]:
+    def modes(self) -> list[Basin]:
         """None are looked for if the model has discrete latents."""
         if self._modes or self._plan.target.discrete:
             return self._modes or []
         known = fit_cloud(self._draws.numpy(force=True), self._heights.numpy(force=True))
-        return find_modes(self._plan, self._weighing.runner, known)
+        return modes_around(self._plan, self._weighing.runner, known)
 
-    def slights_a_mode(self, log_evidence: float) -> bool:
-        """Whether one of several modes holds far fewer draws than its mass would give it."""
-        shares = self._shares(log_evidence)
-        return len(shares) > 1 and any(held < due / 2 for due, held in shares)
+    def slights_a_mode(self) -> bool:
+        """Whether one of several modes holds clearly fewer draws than its mass would give it."""
+        due, held = self._shares
+        return bool(((due > _LEAST_MODE_SHARE / 3) & (held < _LEAST_OF_DUE * due)).any())
 
-    def missed_modes(self, log_evidence: float) -> list[str]:
-        if not any(
-            due > _LEAST_MODE_SHARE and not held for due, held in self._shares(log_evidence)
-        ):
+    def missed_modes(self) -> list[str]:
+        due, held = self._shares
+        if not ((due > _LEAST_MODE_SHARE) & (held == 0)).any():
             return []
         return [
             "The posterior has a mode that the particles missed, so the estimates leave it "
             "out. Use a proposal that covers it, smc with more particles, or Tempered."
         ]
 
-    def _shares(self, log_evidence: float) -> list[tuple[float, float]]:
-        """For each mode of some mass, its share if Gaussian, and that of the draws near it."""
-        draws, size, shares = self._draws.numpy(force=True), self._draws.shape[1], []
-        for mode in self.modes:
-            log_share = mode.log_mass + size / 2 * math.log(math.tau * math.e) - log_evidence
-            held = is_within_mode(draws, mode.centre, mode.metric).mean()
-            if log_share > math.log(_LEAST_MODE_SHARE / 3):
-                shares.append((math.exp(min(log_share, 0)), held))
-        return shares
+    @cached_property
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each mode's share of the mass and of the draws. A funnel's neck counts for no mass."""
+        modes, draws = self.modes, self._draws.numpy(force=True)
+        if len(modes) < 2:
+            return np.ones(1), np.ones(1)
+        due = softmax([mode.log_mass for mode in modes]) * [not mode.is_neck for mode in modes]
+        return due, shares_in(self._weighing.runner, modes, draws)

@@ -21,7 +21,7 @@ from ..target.program import Program
 from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .coverage import Coverage
 from .defence import defended
-from .modes import find_modes
+from .modes import modes_around
 from .result import Particles, particle_sites
 from .weights import is_uneven
 
@@ -57,7 +57,8 @@ def importance_sample(
     def work(plan: Plan) -> tuple[Particles, list[str]]:
         weighing = Weighing(plan, given, Fitted())
         if given is None and weighing.fit:
-            weighing = defended(plan, weighing, find_modes(plan, weighing.runner, weighing.fit))
+            basins = modes_around(plan, weighing.runner, weighing.fit)
+            weighing = defended(plan, weighing, [x.as_mode(weighing.runner) for x in basins])
         sites, log_weights, first = _draw(weighing, count)
         result = Particles(sites, log_weights, described(plan, "importance_sample"), program)
         if found := weight_warnings(result):
@@ -68,7 +69,7 @@ def importance_sample(
         too_heavy = result.log_evidence + math.log(max(count, 1000))
         found = coverage.unreached(log_weights)
         if given is not None:  # the default has a part on each mode that can be found
-            found = found or coverage.missed_modes(result.log_evidence)
+            found = found or coverage.missed_modes()
         return result, found or coverage.gaps(too_heavy)
 
     result, warnings = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)

@@ -1,4 +1,4 @@
-"""Finds a posterior's modes, and draws from a mixture that has a part on each."""
+"""The modes that particles should cover, and a mixture that has a part on each."""
 
 from __future__ import annotations
 
@@ -11,37 +11,28 @@ import torch
 from torch import Tensor
 
 from ..chains.runner import Runner
-from ..chains.state import ChainState
+from ..chains.state import ChainState, Warmup
 from ..geometry import Fit
 from ..kernels import Plan
 from ..transitions import Block, Composition, State, scalar
 from ..transitions.independent import IndependentProposal
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.student import student_noise
-from ..warmup.components import component_peaks
-from ..warmup.search import ModeSearch
+from ..warmup.explorer import start_exploring
+from ..warmup.modes.search import Basin, find_modes
+from ..warmup.modes.starts import widened
 
 _SEARCH_EFFORT = 200  # as in so many steps of warm-up
 _STARTS = 64, 8  # native, and through torch
 
 
-@np.errstate(all="ignore")
-def find_modes(plan: Plan, runner: Runner, first: Fit) -> list[Mode]:
-    """``first`` may span several, such as a cloud of particles does. It is then split up."""
-    density = plan.with_gradient or plan.compiled.density
-    count = _STARTS[not plan.compiled.native]
-    chain = ChainState(Composition(()), density(plan.example))
-    search = ModeSearch(runner, chain, density, _SEARCH_EFFORT, first)
-    peaks = component_peaks(runner, plan.example)
-    search.look_from(peaks)
-    search.look_widely(plan.target.draw_dispersed(count).numpy(force=True))
-    if len(modes := search.modes) > 1:
-        one = search.fit_from(first.positions[-1])
-        search = ModeSearch(runner, chain, density, _SEARCH_EFFORT, one)
-        # In turn, or the many starts near the highest mode could use up the search's budget.
-        for starts in peaks, np.stack([mode.centre for mode in modes]), first.positions[:count]:
-            search.look_from(starts)
-    return search.modes
+def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
+    """Search from a fit's draws and from dispersed starts. The fit may span several modes."""
+    density, count = plan.with_gradient or plan.compiled.density, _STARTS[not plan.compiled.native]
+    chain = ChainState(Composition(()), density(plan.example), warmup=Warmup(_SEARCH_EFFORT))
+    chain = start_exploring(runner, chain, density).noting(fit=fit)
+    starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
+    return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)
 
 
 class ModeProposal(NamedTuple):

@@ -35,7 +35,7 @@ from ..transitions import (
 from ..transitions.independent import Importance
 from ..transitions.path import Path, PathTerms, PriorStart, ProposalStart, at_beta
 from ..transitions.state import advance, parts_of
-from ..warmup.peaks import continuous_block
+from ..warmup.modes.peaks import continuous_block
 from .modes import ModeProposal
 from .shape import Memory, fit_cloud
 from .tails import far_moves

@@ -23,7 +23,7 @@ from ..target import ModelError, listed
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from ..transitions import scalar
-from ..transitions.modes import Mode
+from ..warmup.modes.search import Basin
 from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
@@ -80,9 +80,10 @@ def smc(
         population = _Population(plan, weighing, from_prior, count)
         result, coverage = population.tempered(program, share), population.coverage()
         warnings, modes = population.warnings(result, coverage), coverage.modes
-        if len(modes) > 1 and (warnings or coverage.slights_a_mode(result.log_evidence)):
+        if len(modes) > 1 and (warnings or coverage.slights_a_mode()):
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
-            weighing = mixture_of(plan, weighing, covering_sources(modes, plan.example))
+            sources = covering_sources([x.as_mode(weighing.runner) for x in modes], plan.example)
+            weighing = mixture_of(plan, weighing, sources)
             population = _Population(plan, weighing, False, count)
             result = population.tempered(program, share)
             warnings = population.warnings(result, population.coverage(modes))
@@ -186,7 +187,7 @@ class _Population:
             result = replace(result, log_weights=result.log_weights + shift, known_error=error)
         return result, []
 
-    def coverage(self, modes: list[Mode] | None = None) -> Coverage:
+    def coverage(self, modes: list[Basin] | None = None) -> Coverage:
         return Coverage(
             self._plan, self._weighing, self._particles.positions, self._log_weights, modes
         )
@@ -205,7 +206,7 @@ class _Population:
             )
         if not self._from_prior:
             found += coverage.gaps(too_heavy=math.inf)
-        return found or coverage.missed_modes(result.log_evidence)
+        return found or coverage.missed_modes()
 
 
 def _longest_rise(log_ratios: Tensor, left: float, share: float) -> float:

@@ -8,23 +8,23 @@ INITIAL_ACCEPTANCE, INITIAL_WALK_ACCEPTANCE = 0.8, 0.3
 WALKS_PER_DIMENSION = 2  # for each draw, if there is no gradient
 STEADY_LOG_GROWTH = -1.5, 0.8  # of any scale from one window to the next
 
-# The multi-start search for a better mode.
-STARTS, STARTS_WITHOUT_GRADIENT = 8, 4
+# The search for modes. Its rounds of optimisation:
+STARTS = 8  # in the first round, and half as many with no gradient
 STARTS_WITH_DISCRETE_SITES = 2
 MOST_DISPERSED, MOST_DISPERSED_CELLS = 128, 2**13  # positions that later starts are spread like
-CANDIDATES_PER_START, MOST_CANDIDATES_PER_START = 6, 32
+CANDIDATES = 24  # for each later start, of which the highest is taken
+EVALUATIONS = 100  # at most, for each start
+DIFFERENCE = 0.1  # for a missing gradient, in standard deviations
+PATIENCE = 24  # starts that find nothing new, for each peak that has been found
+LEAST_ROUNDS, MOST_CELLS_OF_STARTS = 4, 2**13
 SEARCH_WORK_PER_STEP = 2_000_000  # in elements that the density's operators read and write
-WORK_PER_EVALUATION, WORK_PER_COORDINATE = 2000, 100  # the same, for the search's own arithmetic
-EVALUATIONS_PER_START, EVALUATIONS_WITHOUT_GRADIENT = 100, 25
-DIFFERENCE, UNSCALED_DIFFERENCE = 0.1, 0.001  # for a gradient, with and without a mass matrix
-MOST_STARTS, MOST_CELLS_OF_STARTS = 512, 2**14  # in one round
-MOST_ITERATIONS, PATIENCE = 16, 5
+WORK_PER_COORDINATE = 100  # the same, for the search's own arithmetic
+VALLEY_DEPTH, EQUAL_HEIGHT = 1.0, 0.05  # in log density
+# Its fits, for a quick search and a thorough one:
+MOST_MODES, MOST_FITS_IN_VAIN = (3, 32), (1, 8)
+LOG_WIDENING = 2, 7  # by which a lower peak may be wider, in each coordinate
 NEGLIGIBLE_LOG_MASS = 5.0
-WIDER_PEAK = 5.0  # in log density; a peak that is this much lower may yet hold more mass
-HIGH_PEAK, EQUAL_HEIGHT = 20.0, 0.05  # in log density, below the chain's and between two peaks
-MANY_PEAKS, LEAST_SHARE_CONVERGED = 3, 0.75  # that show a rugged density
-NEARBY_PEAK = 200.0  # in log density; a lower start has most likely not converged
-OUTLYING_DISTANCE, MOST_OUTLYING = 8.0, 8  # in standard deviations, and in coordinates
+FAR = 4.0  # in standard deviations of one coordinate
 
 # Slow windows, which estimate the mass matrix.
 EXTRA_SLOW_WINDOWS = 4

@@ -24,8 +24,9 @@ from ..transitions import (
 from ..transitions.modes import Mode, ModeJump
 from .adaptation import run_window
 from .mixing import worst_autocorrelation_time
+from .modes.search import find_modes
+from .modes.starts import widened
 from .schedule import Schedule, WarmupConfig, exploration
-from .search import ModeSearch
 from .windows import estimate_of
 
 _WINDOWS = (1, 1, 2)  # the draws of each, as a multiple of the steps
@@ -34,21 +35,25 @@ _MOST_DRAWS, _MOST_UPDATES, _MOST_THINNING = 5000, 500, 16
 
 def flow_training(config: WarmupConfig, chain: ChainState, starts: Tensor) -> Schedule:
     """The stages that leave the chain with a trained flow. ``starts`` are for finding modes."""
-    train = partial(_train, config=config, transition=chain.transition, starts=starts)
+    wide = widened(config.compiled, starts, chain.state.position)
+    train = partial(_train, config=config, transition=chain.transition, starts=wide)
     return *exploration(config, chain.state), train
 
 
 def _train(
-    runner: Runner, chain: ChainState, config: WarmupConfig, transition: Transition, starts: Tensor
+    runner: Runner,
+    chain: ChainState,
+    config: WarmupConfig,
+    transition: Transition,
+    starts: np.ndarray,
 ) -> ChainState:
     """Until the flow is good, a walk and jumps between modes help the chain along."""
     explored, density, modes = estimate_of(chain), config.density, list[Mode]()
     fit, position = explored, chain.state.position
     if fit.columns is None:  # discrete sites cannot be optimised
-        search = ModeSearch(runner, chain, config.explored, config.steps, fit)
-        search.look_widely(starts.numpy(force=True))
-        chain, fit, modes = search.chain, search.current_mode, search.modes
-        position = position.new_tensor(fit.positions[-1])
+        basins = find_modes(runner, chain, starts, is_thorough=True)
+        modes, fit = [basin.as_mode(runner) for basin in basins], basins[0].fit
+        position = basins[0].chain.state.position
     cycle = Composition((hooks.fitted(transition, fit), *_aids(density, position, fit, modes)))
     chain = chain._replace(transition=cycle, state=density(position))
     count, seen = min(max(config.steps, 50), _MOST_DRAWS), []

@@ -16,7 +16,7 @@ from ..transitions import Density, Metropolis, StepSize
 from ..transitions.modes import LabelledJump, Mode, ModeJump
 from ..transitions.state import ZERO
 from ..transitions.tempering import Ladder, Reference
-from .search import continuous_block
+from .modes.peaks import continuous_block
 
 _LENGTHS = (8, 16, 32, 64)  # few, because each is compiled apart
 _WIDENING = 8.0, 30.0  # of a mode, at least and at most; a vaguer prior wastes replicas

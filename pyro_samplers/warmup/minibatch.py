@@ -18,8 +18,8 @@ from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .adaptation import Stage
 from .constants import INITIAL_DRAWS_PER_STEP
 from .explorer import start_exploring
+from .modes.peaks import Optimiser
 from .multistart import multistart
-from .peaks import maximise_from
 from .schedule import Schedule, WarmupConfig, tuning
 from .windows import InitialWindows, SlowWindows, estimate_of
 
@@ -57,8 +57,8 @@ def minibatch_schedule(
 
 def _to_all_rows(runner: Runner, chain: ChainState, whole: Density) -> ChainState:
     """The sample's posterior has about the right shape, but lies many of its widths away."""
-    position, metric = chain.state.position, estimate_of(chain).metric
-    peaks = maximise_from(runner, whole, metric, position.numpy(force=True)[None], 200)
+    position, optimiser = chain.state.position, Optimiser.of(runner, chain)
+    peaks = optimiser._replace(density=whole).maximise(position.numpy(force=True)[None], 200)
     state = whole(position.new_tensor(peaks.positions[0]))
     chain = chain._replace(transition=chain.transition._replace(density=whole), state=state)
     return chain.noting(explorer=chain.warmup.explorer._replace(density=whole))

@@ -15,23 +15,23 @@ from ..transitions import Transition, hooks
 from ..transitions.modes import Mode
 from ..transitions.tempering import Ladder
 from .adaptation import run_stages, run_window
-from .components import component_peaks
 from .ladder import raised, respaced
+from .modes.search import Basin, find_modes
+from .modes.starts import widened
 from .schedule import Schedule, WarmupConfig, exploration, tuning
-from .search import ModeSearch
 from .thinning import FinalWindows
-from .windows import estimate_of
 
 _WINDOWS = (16, 8, 8, 4)  # the ladder's, each as a divisor of the steps
+_MOST_STARTS = 4096
 _SNAPSHOTS = 4  # of the replicas, in each window
 
 
-def tempered_schedule(
-    config: WarmupConfig, chain: ChainState, starts: Tensor, length: int | None
-) -> Schedule:
-    """``starts`` are for finding modes, and ``length`` is the ladder's, if the user gave one."""
-    peaks = component_peaks(Runner(config.compiled), chain.state.position)
-    builder = _LadderBuilder(config, chain.transition, starts.numpy(force=True), peaks, length)
+def tempered_schedule(config: WarmupConfig, chain: ChainState, length: int | None) -> Schedule:
+    """``length`` is the ladder's, if the user gave one."""
+    count = min(max(config.steps // 2, 8), _MOST_STARTS)
+    dispersed = config.compiled.target.draw_dispersed(count)
+    starts = widened(config.compiled, dispersed, chain.state.position)
+    builder = _LadderBuilder(config, chain.transition, dispersed.numpy(force=True), starts, length)
     tuned = tuning(config, uses_gradient=False)  # none leads from one mode to another
     if config.is_discrete.all():
         return builder.around_the_chain, *tuned
@@ -43,8 +43,8 @@ class _LadderBuilder(NamedTuple):
 
     config: WarmupConfig
     untuned: Ladder
-    starts: np.ndarray
-    peaks: np.ndarray  # of a mixture's components
+    dispersed: np.ndarray
+    starts: np.ndarray  # of the search for modes
     length: int | None
 
     def around_the_chain(self, runner: Runner, chain: ChainState) -> ChainState:
@@ -55,21 +55,17 @@ class _LadderBuilder(NamedTuple):
 
     def among_modes(self, runner: Runner, chain: ChainState) -> ChainState:
         """Search for modes, and again from where the replicas of a first ladder go."""
-        config, fit = self.config, estimate_of(chain)
-        search = ModeSearch(runner, chain, config.explored, config.steps, fit, config.sweeps)
-        search.look_from(self.peaks)
-        search.look_widely(self.starts)
-        chain, visited = self._covering(runner, search)
-        search.chain = chain
-        if search.look_from(visited[:: len(visited) // len(self.starts) + 1]):
-            return self._covering(runner, search)[0]
-        return chain._replace(warmup=search.chain.warmup)
+        modes = find_modes(runner, chain, self.starts, is_thorough=True)
+        covering, visited = self._covering(runner, modes)
+        starts = visited[:: len(visited) // len(self.dispersed) + 1]
+        more = find_modes(runner, chain, starts, is_thorough=True, known=modes)
+        is_new = [all(mode is not old for old in modes) for mode in more]
+        return self._covering(runner, more)[0] if any(is_new) else covering
 
-    def _covering(self, runner: Runner, search: ModeSearch) -> tuple[ChainState, np.ndarray]:
-        kernel = hooks.fitted(self.untuned.kernel, search.current_mode)
-        position = search.chain.state.position.new_tensor(search.modes[0].draws[-1])
-        chain, _ = self._tuned_kernel(runner, search.chain, kernel, position)
-        return self._spaced(runner, chain, search.modes)
+    def _covering(self, runner: Runner, basins: list[Basin]) -> tuple[ChainState, np.ndarray]:
+        kernel, chain = hooks.fitted(self.untuned.kernel, basins[0].fit), basins[0].chain
+        chain, _ = self._tuned_kernel(runner, chain, kernel, chain.state.position)
+        return self._spaced(runner, chain, [basin.as_mode(runner) for basin in basins])
 
     def _tuned_kernel(
         self, runner: Runner, chain: ChainState, kernel: Transition, position: Tensor
@@ -86,7 +82,8 @@ class _LadderBuilder(NamedTuple):
     ) -> tuple[ChainState, np.ndarray]:
         """Put a ladder around the chain's kernel, and space it. Also gives where replicas went."""
         position, compiled, visited = chain.state.position, runner.compiled, []
-        spread = 2 * np.quantile(np.abs(self.starts - np.median(self.starts, 0)), 0.8, axis=0)
+        offsets = self.dispersed - np.median(self.dispersed, 0)
+        spread = 2 * np.quantile(np.abs(offsets), 0.8, axis=0)
         spread[self.config.is_discrete] = np.inf  # as no optimiser has gone further
         parts = self.untuned._replace(kernel=chain.transition)
         ladder = raised(parts, compiled.target, position, modes, spread, self.length)

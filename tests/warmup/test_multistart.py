@@ -10,7 +10,7 @@ import torch
 
 from pyro_samplers import MCMC, Langevin
 from pyro_samplers.compiler import compile_function, repeat
-from pyro_samplers.warmup import multistart
+from pyro_samplers.warmup.modes.peaks import Optimiser
 
 RANDOM = np.random.default_rng(0)
 TIMES, NOISE = torch.tensor(RANDOM.uniform(0, 300, 40)), torch.tensor(RANDOM.normal(size=40))
@@ -71,12 +71,10 @@ def test_an_unvisited_sign_among_200_coordinates_is_warned_of():
 
 
 def test_one_round_is_enough_for_one_peak(monkeypatch):
-    counts, maximise_from = [], multistart.maximise_from
-    monkeypatch.setattr(
-        multistart, "maximise_from", lambda *a: counts.append(len(a[3])) or maximise_from(*a)
-    )
+    counts, maximise = [], Optimiser.maximise
+    monkeypatch.setattr(Optimiser, "maximise", lambda *a: counts.append(len(a[1])) or maximise(*a))
     lone_chain(lambda: normals("x", 5, 2.0))
-    assert counts == [8]
+    assert counts == [1 + 8]
 
 
 def test_the_work_of_a_loop_counts_many_times():

@@ -1,4 +1,4 @@
-"""Opens the mixtures in a model, so that each component can be optimised by itself.
+"""The starts of a thorough search for modes, with one at each component of a mixture.
 
 In many dimensions a wide component's tail hides a narrow one: outside a small ball, the narrow one
 changes neither the density nor its gradient, even in the last digit. But the model computes it.
@@ -16,21 +16,38 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..chains.runner import Runner
-from ..compiler import NotCompilable
-from ..geometry import unit_metric
-from ..transitions import Density, State, scalar
-from .peaks import continuous_block, maximise_from
+from ...chains.compiled_model import CompiledModel
+from ...chains.runner import Runner
+from ...compiler import NotCompilable
+from ...geometry import unit_metric
+from ...transitions import Density, State, scalar
+from .peaks import Optimiser, continuous_block
 
 _SUMS = torch.logsumexp, Tensor.logsumexp, torch.special.logsumexp
 _PAIRS = torch.logaddexp, Tensor.logaddexp
 _MOST_CHOICES = 64
-_EVALUATIONS = 200, 30  # for each start: native, and through torch
+_ALONG_A_LINE = np.outer([1, -1], 2 ** np.arange(-2, 7, 0.5)).ravel()
 
 
-def component_peaks(runner: Runner, start: Tensor) -> np.ndarray:
+def widened(compiled: CompiledModel, dispersed: Tensor, position: Tensor) -> np.ndarray:
+    """The starts of a thorough search, from a target's ``draw_dispersed``. It may compile.
+
+    Those that are uniform are spread up to 64 times as far. As many starts again lie along the
+    diagonal and the axes, and one at the peak of each component of a mixture.
+    """
+    starts, count = dispersed.numpy(force=True).copy(), len(dispersed)
+    size, labels = len(position), starts[1::2].copy()  # only those from the prior are whole
+    starts[::2] *= 2.0 ** (np.arange(len(starts[::2])) % 13 / 2)[:, None]
+    lines = np.vstack([np.ones(size), np.eye(min(size, count), size)])
+    along = np.multiply.outer(_ALONG_A_LINE, lines[: count // len(_ALONG_A_LINE)])
+    starts = np.vstack([starts, along.reshape(-1, size)])
+    is_discrete = compiled.target.is_discrete.numpy(force=True)
+    starts = np.where(is_discrete, np.resize(labels, starts.shape), starts)
+    return np.vstack([starts, _component_peaks(compiled, position)])
+
+
+def _component_peaks(compiled: CompiledModel, start: Tensor) -> np.ndarray:
     """One in each row. There are none unless the model has a mixture and a gradient."""
-    compiled = runner.compiled
     none = np.empty((0, len(start)))
     if compiled.with_gradient is None:
         return none
@@ -43,12 +60,11 @@ def component_peaks(runner: Runner, start: Tensor) -> np.ndarray:
         density = compiled.prepare(partial(_opened, plain), (start, scalar(0)))
     except NotCompilable:
         return none
-    metric = unit_metric(np.ones(len(continuous_block(compiled.target).columns)))
-    evaluations, starts = _EVALUATIONS[not compiled.native], start.numpy(force=True)[None]
+    block, starts = continuous_block(compiled.target), start.numpy(force=True)[None]
+    metric = unit_metric(np.ones(len(block.columns)))
     components = (_Component(density, scalar(choice)) for choice in range(mixtures.choices))
-    return np.concatenate(
-        [maximise_from(runner, c, metric, starts, evaluations).positions for c in components]
-    )
+    optimisers = (Optimiser(Runner(compiled), component, block, metric) for component in components)
+    return np.concatenate([optimiser.maximise(starts).positions for optimiser in optimisers])
 
 
 class _Component(NamedTuple):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..compiler import repeat
-from ..geometry import Metric
-from ..transitions import Density, State
-from ..transitions.state import ONE, select
-from .differences import Differenced
+from ...compiler import repeat
+from ...geometry import Metric
+from ...transitions import Density, State
+from ...transitions.state import ONE, select
+from ..differences import Differenced
 
 _MEMORY = 4
 _LEAST_GAIN = 0.02  # in log density
@@ -31,7 +31,7 @@ def maximise(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Ascend until little is left to gain or the evaluations are spent.
 
-    Returns the position, its log density, and whether it is the former that ended the ascent.
+    Returns the position, its log density, and the squared length of its whitened gradient.
     Steps are held to a radius that grows with success, as one wild step can land on a far plateau.
     """
 
@@ -66,8 +66,8 @@ def maximise(
     history = (unset,) * _MEMORY
     first = _Iterate(start, state.log_density, gradient, ONE, history)
     passes = evaluations * (state.log_density > -math.inf)
-    best, _, gain = repeat(passes, attempt, (first, ONE, ONE), lambda c: ~(c[2] > _LEAST_GAIN))
-    return best.position, best.log_density, gain <= _LEAST_GAIN
+    best, _, _ = repeat(passes, attempt, (first, ONE, ONE), lambda c: ~(c[2] > _LEAST_GAIN))
+    return best.position, best.log_density, best.gradient.square().sum()
 
 
 def _direction(iterate: _Iterate) -> Tensor:

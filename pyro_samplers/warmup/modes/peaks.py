@@ -1,0 +1,102 @@
+"""Optimises from many starts, and tells whether two of the results lie on the same peak."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ...chains.rows import map_rows
+from ...chains.runner import Runner
+from ...chains.state import ChainState
+from ...geometry import Metric, as_torch
+from ...target import Target
+from ...transitions import Block, Conditional, Density, scalar
+from ...transitions.state import parts_of
+from ...transitions.within import given
+from .. import constants
+from ..differences import Differenced
+from ..windows import estimate_of
+from .lbfgs import maximise
+
+_ROWS_PER_CALL = 256
+_ALONG_A_SEGMENT = np.array([0.07, 0.29, 0.53, 0.81])  # uneven, as peaks may be evenly spaced
+
+
+class Peaks(NamedTuple):
+    """Where the optimiser stopped, with one row for each start."""
+
+    positions: np.ndarray
+    log_densities: np.ndarray
+    is_stationary: np.ndarray  #: which it is not at a wall, at a kink or in a funnel's neck
+
+    def rows(self, index: Any) -> Peaks:
+        return Peaks(*[column[index] for column in self])
+
+    def plus(self, other: Peaks) -> Peaks:
+        return Peaks(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Optimiser(NamedTuple):
+    """L-BFGS on a block of a density's coordinates. The others stay as each start has them."""
+
+    runner: Runner
+    density: Density
+    block: Block
+    metric: Metric
+    has_gradient: bool = True  #: if not, differences stand in
+
+    @staticmethod
+    def of(runner: Runner, chain: ChainState) -> Optimiser:
+        """The optimiser for the density that a chain explores, under the chain's mass matrix."""
+        explorer, metric = chain.warmup.explorer, estimate_of(chain).metric
+        return Optimiser(runner, explorer.density, explorer.block, metric, explorer.has_gradient)
+
+    def maximise(self, starts: np.ndarray, evaluations: int = constants.EVALUATIONS) -> Peaks:
+        like = self.runner.compiled.examples[0]
+        metric = as_torch(self.metric, like.device)
+        objective: Any = Conditional(self.density, self.block, like)
+        if not self.has_gradient:
+            objective = Differenced(objective, metric, scalar(constants.DIFFERENCE))
+            evaluations //= 4  # as each takes one for every coordinate
+        carry = objective, metric, scalar(evaluations)
+        found = map_rows(self.runner, _maximise, carry, like.new_tensor(starts), _ROWS_PER_CALL)[1]
+        positions, log_densities, slopes = [column.numpy(force=True) for column in found]
+        return Peaks(positions, log_densities, slopes < 1)
+
+    def log_densities(self, positions: np.ndarray) -> np.ndarray:
+        """Evaluate the rows, by code that is compiled already."""
+        rows = positions.reshape(-1, positions.shape[-1])
+        return self.maximise(rows, 0).log_densities.reshape(positions.shape[:-1])
+
+    def is_on(self, peaks: Peaks, known: Peaks) -> np.ndarray:
+        """Whether each is on a known peak: not far above it, and parted from it by no valley.
+
+        A log-concave density has no valley, however poor the metric or the convergence.
+        """
+        offsets = known.positions - peaks.positions
+        shortfall = len(self.block.columns) / 2 * ~known.is_stationary  # as among kinks
+        is_on = (
+            peaks.log_densities < known.log_densities + shortfall + constants.NEGLIGIBLE_LOG_MASS
+        )
+        is_far = is_on & (np.square(self.metric.whiten(offsets[:, self.block.columns])).sum(1) > 1)
+        if is_far.any():
+            between = peaks.positions[is_far] + np.multiply.outer(_ALONG_A_SEGMENT, offsets[is_far])
+            is_discrete = self.runner.compiled.target.is_discrete.numpy(force=True)
+            lowest = self.log_densities(np.where(is_discrete, between.round(), between)).min(0)
+            ends = np.minimum(peaks.log_densities[is_far], known.log_densities)
+            is_on[is_far] = lowest >= ends - constants.VALLEY_DEPTH
+        return is_on
+
+
+def continuous_block(target: Target) -> Block:
+    spans = target.unconstrained.spans
+    return Block.of(spans, [name for name in spans if name not in target.discrete])
+
+
+def _maximise(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, ...]]:
+    density, metric, evaluations = given(carry, start)
+    block = next(parts_of(density, Conditional)).block
+    peak, *rest = maximise(density, metric, block.take(start), evaluations)
+    return carry, (block.put(start, peak), *rest)
