@@ -32,7 +32,7 @@ def log_mass_ratio(optimiser: Optimiser, fit: Fit, base: Fit) -> float:
     here, there = base.restricted(columns), fit.restricted(columns)
     low = _log_mean_ratio(optimiser, base, columns, here, there)
     high = -_log_mean_ratio(optimiser, fit, columns, there, here)
-    return float(np.clip(gaussian, *sorted([low, high])))
+    return sorted([low, gaussian, high])[1]
 
 
 def _log_mean_ratio(
