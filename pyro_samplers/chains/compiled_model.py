@@ -220,8 +220,8 @@ class CompiledModel:
             return function
         try:
             with suppress(*FAILED_EVALUATION):  # at the second example
-                return compile_function(function, *[(x,) for x in self.examples])
-            return compile_function(function, self.examples[:1])
+                return compile_function(function, *[(x,) for x in self.examples], is_verified=True)
+            return compile_function(function, self.examples[:1], is_verified=True)
         except NotCompilable:
             raise
         except Exception as error:

@@ -25,6 +25,7 @@ FOLDER_VARIABLE = "PYRO_SAMPLERS_CACHE"
 MAX_DISK_BYTES = 2**28
 MAX_FILES = 1000  # each write lists them
 _NONCE_BYTES, _CHECK_BYTES = 16, 32
+_UNUSABLE = OSError, RuntimeError  # the second is for a user with no home
 
 
 def folder() -> Path:
@@ -48,7 +49,7 @@ class DiskEntry:
                     file.read(_CHECK_BYTES),
                     file.read(),
                 )
-        except OSError:
+        except _UNUSABLE:
             return None
         is_foreign = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o22)
         if is_foreign or check != hmac.digest(self.digest, stored, "sha256"):
@@ -61,7 +62,7 @@ class DiskEntry:
         """Replace the content in one step, so that no reader sees a part of it."""
         nonce = os.urandom(_NONCE_BYTES)
         stored = nonce + self._ciphered(nonce, content)
-        with suppress(OSError):
+        with suppress(*_UNUSABLE):
             (place := folder()).mkdir(0o700, parents=True, exist_ok=True)
             try:
                 handle, partial = tempfile.mkstemp(".partial.compiled", dir=place)

@@ -9,6 +9,7 @@ import math
 import pickle
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -31,7 +32,7 @@ from .pytrees import flatten, map_statics, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .sources import sources_digest
 from .stack import LIBRARY_BYTES, thread_stack
-from .tape import Call, NotCompilable, Tape, last_copies
+from .tape import Call, NotCompilable, Tape, last_copies, without_data
 from .ties import ties
 
 MAX_FRAME_BYTES = 2**30
@@ -41,6 +42,7 @@ _BYTES_PER_OPERATOR = 1000  # on a tape
 
 _lock = threading.RLock()
 _by_tape: MemoryCache[Native] = MemoryCache(MAX_CACHED_BYTES)
+_confirmed: deque[int] = deque(maxlen=CACHED_FUNCTIONS)  # hashes of programs, without their data
 
 DECOMPOSITIONS[torch.ops.aten.linalg_matrix_exp.default] = matrix_exp
 
@@ -173,11 +175,14 @@ def _note_call(callee: Native | _Pointer, signature: Signature, leaves: list[Ten
 
 
 @collector_paused()
-def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -> Native:
+def compile_function(
+    function: Callable[..., Any], *examples: tuple[Any, ...], is_verified: bool = False
+) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
     Unless the tape equals a recent one, data included, the function is recorded at least twice
-    more, to show that nothing varying got past the recorder.
+    more, to show that nothing varying got past the recorder. If the caller holds the results to
+    torch's, and says so by ``is_verified``, that is shown once for all data of the same shapes.
     """
     if fault := _installation_fault():
         raise NotCompilable(f"native code does not work in this installation: {fault}")
@@ -190,8 +195,11 @@ def compile_function(function: Callable[..., Any], *examples: tuple[Any, ...]) -
     if not known:
         for line in recorder.factorisations:
             _refuse_catching(function, examples[0], line)
-        for turn in range(1, max(len(examples), len(POISONS) + 1)):
-            _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
+        program = hash((without_data(tape), frozenset(recorder.authors))) if is_verified else None
+        if program not in _confirmed:
+            for turn in range(1, max(len(examples), len(POISONS) + 1)):
+                _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
+            _confirmed.extend([] if program is None else [program])
     with _lock:
         known = known or _by_tape.get(tape)  # another thread may have compiled it
         native = Native(known._code if known else Code(tape), treedef, callees)

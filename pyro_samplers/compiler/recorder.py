@@ -13,6 +13,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -75,6 +76,7 @@ class Recorder(DispatchMode):
         super().__init__()
         self.entries: list[Entry] = []
         self.callees: dict[Any, int] = {}  #: the compiled functions called, with their numbers
+        self.authors: set[CodeType] = set()  #: the user's functions seen on the stack
         self.failure: str | None = None
         self.factorisations: dict[str, None] = {}  #: the lines at which torch might have raised
         self.failing_factorisation: str | None = None  #: one of them, which is to raise
@@ -192,6 +194,7 @@ class Recorder(DispatchMode):
         self.entries.append(Operation(name, described, keywords, outputs, minds_ties))
         if self._operation_count % 64 == 0:
             report("recording")
+            self.authors.update(frame.f_code for frame, _ in _users_frames())
         self._operation_count += 1
         if self._operation_count > MAX_OPERATIONS:
             self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
@@ -250,12 +253,16 @@ class Recorder(DispatchMode):
 
 def _users_line() -> str:
     """The place that the recorded function has reached, outside the libraries that it calls."""
+    lines = (f" ({frame.f_code.co_filename}, line {line})" for frame, line in _users_frames())
+    return next(lines, "")
+
+
+def _users_frames() -> Iterator[tuple[FrameType, int]]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if frame.f_globals is globals() and frame.f_code.co_name == "record":
             break
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            return f" ({frame.f_code.co_filename}, line {line})"
-    return ""
+            yield frame, line
 
 
 def active_recorder() -> Recorder | None:

@@ -125,3 +125,12 @@ class Tape(NamedTuple):
     inputs: tuple[View, ...]
     entries: tuple[Entry, ...]
     outputs: tuple[View | Data, ...]
+
+
+def without_data(part: Any) -> Any:
+    """A tape, or a part of one, with only the type and the layout of each tensor of data."""
+    if type(part) is Data:
+        return part[1:]
+    return tuple(
+        [x if type(x) is View or not isinstance(x, tuple) else without_data(x) for x in part]
+    )

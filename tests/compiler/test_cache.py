@@ -6,10 +6,12 @@ import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 from pyro_samplers.compiler import (
+    NotCompilable,
     Stream,
     cache,
     compile_function,
@@ -28,6 +30,7 @@ def forget():
     """Leave in memory what a new process has."""
     machine._loaded.clear()
     native._by_tape.clear()
+    native._confirmed.clear()
     native._slots.cache_clear()
     native._signature_slot.cache_clear()
 
@@ -183,3 +186,23 @@ def test_translating_copies_long_data_once(dtype, loss):
     exact = with_gradients(lambda b: loss(x.double() @ b - 1).sum())(normals(13))
     found = native.Native(code, (tuple, torch.Tensor, torch.Tensor), ())(normals(13))
     assert torch.allclose(found[1], exact[1], rtol=1e-6)
+
+
+def test_a_verified_function_is_confirmed_once_for_all_data_and_another_is_not_spared(monkeypatch):
+    confirmed, confirm, b = [], native._confirm, normals(3)
+    monkeypatch.setattr(native, "_confirm", lambda *a: confirmed.append(a) or confirm(*a))
+    for y in normals(3, 3):
+        found = compile_function(lambda b, y=y: b * y, (b,), is_verified=True)
+        assert_same(found(b), b * y)
+    assert len(confirmed) == 2
+    with pytest.raises(NotCompilable, match="changes from call to call"):
+        compile_function(lambda b: b * torch.from_numpy(np.random.rand(3)), (b,), is_verified=True)
+
+
+def test_a_user_with_no_home_has_no_cache(monkeypatch):
+    def fail(*args):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.delenv(cache.FOLDER_VARIABLE)
+    monkeypatch.setattr(cache, "user_cache_path", fail)
+    check(regression(1))
