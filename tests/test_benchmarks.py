@@ -158,6 +158,18 @@ def test_a_long_run_is_the_reference_only_if_it_converged(
     assert ("z" in biased, biased["right"]) == (is_judged, not is_judged)
 
 
+def test_a_cold_run_finds_no_code_in_the_cache(monkeypatch: pytest.MonkeyPatch) -> None:
+    def look(command: list[str], env: dict[str, str], **_: object) -> None:
+        found.extend(file.suffixes[0] for file in Path(env[runner.CODE_CACHE]).iterdir())
+        raise runner.subprocess.TimeoutExpired(command, 0)
+
+    found: list[str] = []
+    runner.self_test_passes(sys.executable, None)
+    monkeypatch.setattr(runner.subprocess, "run", look)
+    runner.measure(plan.select(["reference"], ["Langevin"])[0], sys.executable)
+    assert found == [".check"]
+
+
 def test_wide_sites_are_thinned_and_fixed_elements_dropped() -> None:
     found = scored({"z": np.ones((4, 9, 500, 2)), "L_Omega": np.ones((4, 9, 2, 2))})
     assert found["z"].shape == (4, 9, MOST_ELEMENTS_SCORED) and found["L_Omega"].shape == (4, 9, 2)
