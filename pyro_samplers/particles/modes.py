@@ -12,13 +12,14 @@ from torch import Tensor
 
 from ..chains.runner import Runner
 from ..chains.state import ChainState, Warmup
-from ..geometry import Fit
+from ..geometry import Diagonal, Fit
 from ..kernels import Plan
 from ..transitions import Block, Composition, State, scalar
 from ..transitions.independent import IndependentProposal
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.student import student_noise
 from ..warmup.explorer import start_exploring
+from ..warmup.modes.peaks import Optimiser
 from ..warmup.modes.search import Basin, find_modes
 from ..warmup.modes.starts import widened
 
@@ -33,6 +34,20 @@ def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
     chain = start_exploring(runner, chain, density).noting(fit=fit)
     starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
     return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)
+
+
+def core_of(runner: Runner, basin: Basin) -> Mode:
+    """A Gaussian that falls away from the peak as the density does.
+
+    Under heavy tails, a short chain may stay so far out that its fit has no mass near the peak.
+    """
+    scale, peak, factors = basin.fit.metric.scale, basin.peak, 2.0 ** -np.arange(16)
+    offsets = np.multiply.outer(
+        factors, scale * runner.stream.generator.normal(size=(8, len(scale)))
+    )
+    around = Optimiser.of(runner, basin.chain).log_densities(peak.positions + offsets)
+    best = np.abs(peak.log_densities - np.median(around, 1) - len(scale) / 2).argmin()
+    return Mode(peak.positions[0], Diagonal(factors[best] * scale), 0.0, peak.positions)
 
 
 class ModeProposal(NamedTuple):
@@ -77,12 +92,12 @@ class _CauchyProposal(NamedTuple):
         return log_terms.logsumexp(0) - math.log(len(log_terms))
 
 
-def covering_sources(modes: Sequence[Mode], like: Tensor) -> tuple[IndependentProposal, ...]:
+def covering_sources(
+    modes: Sequence[Mode], cores: Sequence[Mode], like: Tensor
+) -> tuple[IndependentProposal, ...]:
     """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
     # Under heavy tails, the mean, variance and mass of a mode's few draws may all be far off.
-    quartiles = np.stack([np.quantile(mode.draws, [0.25, 0.5, 0.75], axis=0) for mode in modes], 1)
-    low, medians, high = quartiles
-    centred = [m._replace(centre=x, log_mass=0.0) for m, x in zip(modes, medians, strict=True)]
-    bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(centred, like, df=1)
+    low, high = np.stack([np.quantile(mode.draws, [0.25, 0.75], axis=0) for mode in modes], 1)
+    bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(cores, like, df=1)
     scales = like.new_tensor(np.maximum((high - low) / 2, 1e-100))
     return bulk, tails, _CauchyProposal(bulk.block, tails.jump.centres, scales)

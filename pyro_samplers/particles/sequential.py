@@ -28,7 +28,7 @@ from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
 from .defence import mixture_of
-from .modes import covering_sources
+from .modes import core_of, covering_sources
 from .moves import MOST_MOVES, Moves, ParticleSet
 from .result import Particles, particle_sites
 from .weights import ancestors, ancestors_by_island, effective_size
@@ -82,8 +82,9 @@ def smc(
         warnings, modes = population.warnings(result, coverage), coverage.modes
         if len(modes) > 1 and (warnings or coverage.slights_a_mode()):
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
-            sources = covering_sources([x.as_mode(weighing.runner) for x in modes], plan.example)
-            weighing = mixture_of(plan, weighing, sources)
+            fits = [mode.as_mode(weighing.runner) for mode in modes]
+            cores = [core_of(weighing.runner, mode) for mode in modes]
+            weighing = mixture_of(plan, weighing, covering_sources(fits, cores, plan.example))
             population = _Population(plan, weighing, False, count)
             result = population.tempered(program, share)
             warnings = population.warnings(result, population.coverage(modes))

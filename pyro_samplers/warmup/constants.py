@@ -20,9 +20,9 @@ LEAST_ROUNDS, MOST_CELLS_OF_STARTS = 4, 2**13
 SEARCH_WORK_PER_STEP = 2_000_000  # in elements that the density's operators read and write
 WORK_PER_COORDINATE = 100  # the same, for the search's own arithmetic
 VALLEY_DEPTH, EQUAL_HEIGHT = 1.0, 0.05  # in log density
-# Its fits, for a quick search and a thorough one:
-MOST_MODES, MOST_FITS_IN_VAIN = (3, 32), (1, 8)
-LOG_WIDENING = 2, 7  # by which a lower peak may be wider, in each coordinate
+# Its fits: the most modes, the most fits that find none, and the log of how much wider than the
+# heaviest mode a lower one may be in each coordinate.
+QUICK, THOROUGH = (3, 1, 2), (32, 8, 7)
 NEGLIGIBLE_LOG_MASS = 5.0
 FAR = 4.0  # in standard deviations of one coordinate
 

@@ -107,6 +107,15 @@ def test_far_modes_get_their_weights(size, persistent):
     assert_right_weights(energy, data)
 
 
+@pytest.mark.filterwarnings("error::pyro_samplers.SamplingWarning")
+def test_a_rare_mode_gets_its_weight():
+    energy, noise, share = TwoWells(), torch.randn(4000, 2), 0.007
+    is_rare = torch.randperm(len(noise))[:, None] < share * len(noise)
+    train(energy, torch.where(is_rare, noise + 6, noise / 2 - 6), num_iterations=400, num_steps=1)
+    error = math.sqrt(share / len(noise))
+    assert abs(1 - energy.logit.sigmoid().item() - share) < MAX_STANDARD_ERRORS * error
+
+
 @pytest.mark.parametrize("size", [60, 200])
 def test_each_far_mode_gets_a_cluster_and_the_jumps_fit_it(size):
     centres = 3 * torch.randn(6, size)

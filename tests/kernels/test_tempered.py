@@ -19,7 +19,7 @@ from pyro_samplers import (
     SamplingWarning,
     Tempered,
 )
-from pyro_samplers.warmup.modes import search
+from pyro_samplers.warmup import constants
 from tests.checks import assert_moments, assert_probability
 from tests.running import draws_of, run, standard_normal
 
@@ -115,7 +115,7 @@ def test_a_spike_inside_a_slab():
 
 
 def test_the_ladder_alone_weighs_a_mode_that_the_search_missed(monkeypatch):
-    monkeypatch.setattr(search, "MOST_MODES", (1, 1))
+    monkeypatch.setattr(constants, "THOROUGH", (1, 0, 0))
     arguments = torch.tensor([0.4, 0.6]), torch.tensor([[-6.0], [6.0]]), torch.tensor([0.6, 1.0])
     mcmc = run(Tempered(Langevin(mixture)), *arguments, warmup=1000)
     assert mcmc.diagnostics()["modes"]["chain 0"] == 1

@@ -109,6 +109,21 @@ def cauchy_modes(size):
     two_modes(size, dist.Cauchy, centre=10.0, prior_scale=5.0)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_multivariate_cauchys_get_half_each(seed):
+    def model():
+        prior = dist.Cauchy(torch.zeros(20), 5.0).to_event(1)
+        x = pyro.sample("x", prior)
+        a, b = (-10.5 * (x - centre).square().sum().log1p() for centre in (-10, 10))
+        log_constant = math.lgamma(10.5) - 10.5 * math.log(math.pi) - math.log(2)
+        pyro.factor("modes", torch.logaddexp(a, b) + log_constant - prior.log_prob(x))
+
+    pyro.set_rng_seed(seed)
+    result = smc(model, num_particles=1000)
+    assert_evidence(result, 0.0, most_error=0.15)
+    assert_expectation(result, lambda sites: sites["x"].mean(1) < 0, 0.5, most_error=0.05)
+
+
 def test_heavy_tails_take_few_moves(monkeypatch):
     """Steps of one length need hundreds at the first stage alone."""
     monkeypatch.setattr(moves, "MOST_MOVES", 64)
@@ -140,7 +155,9 @@ def test_the_start_from_modes_covers_heavy_tails(is_shared):
     """It is normalised, and draws from its own density, if a Cauchy's weights have mean 1."""
     noise = torch.randn(200, 4).double()
     modes = [Mode(np.full(4, x), unit_metric(np.ones(4)), 0.0, x + noise.numpy()) for x in (0, 9.0)]
-    source = MixedProposal(covering_sources(modes, noise[0]), noise.new_tensor([0.6, 0.2, 0.2]))
+    source = MixedProposal(
+        covering_sources(modes, modes, noise[0]), noise.new_tensor([0.6, 0.2, 0.2])
+    )
     state = State(noise[0], ZERO, ZERO, ZERO, ZERO)
     target = dist.Cauchy(torch.zeros(4).double(), 1.0).to_event(1)
     if is_shared:

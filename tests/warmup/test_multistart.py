@@ -62,19 +62,53 @@ def test_a_seed_repeats_a_long_search():
     assert torch.equal(lone_chain(unknown_period), lone_chain(unknown_period))
 
 
-def test_an_unvisited_sign_among_200_coordinates_is_warned_of():
+def test_lone_chains_climb_a_lattice_of_peaks():
+    centre = torch.tensor([1.9, 1.5, -2.2, 1.8, 2.0, -1.9])
+
+    def model():
+        x = normals("x", 6, 3.0) - centre
+        pyro.factor("rastrigin", 12 * (math.tau * x).cos().sum() - 8 * x.square().sum())
+
+    for seed in range(4):
+        assert (lone_chain(model, seed=seed).mean(0) - centre).abs().max() < 0.1
+
+
+@pytest.mark.parametrize("skewed", [0, 300])
+def test_an_unvisited_sign_among_many_coordinates_is_warned_of(skewed):
     def model():
         pyro.sample("y", dist.Normal(normals("x", 200, 30.0)[0].abs(), 0.1), obs=torch.tensor(2.0))
+        if skewed:
+            pyro.sample("rates", dist.Gamma(torch.full((skewed,), 2.0), 1.0).to_event(1))
 
-    with pytest.warns(UserWarning, match="another mode"):
-        lone_chain(model)
+    for seed in range(2):
+        with pytest.warns(UserWarning, match="another mode"):
+            lone_chain(model, seed=seed)
+
+
+@pytest.mark.parametrize("groups", [8, 40])
+def test_a_funnels_neck_is_no_mode(groups, recwarn):
+    random = np.random.default_rng(groups)
+    y = torch.tensor(random.normal(random.normal(1, 0.5, groups), 1, (4, groups))).float()
+
+    def model():
+        tau, sigma = pyro.sample("scales", dist.HalfNormal(torch.full((2,), 2.0)).to_event(1))
+        effects = dist.Normal(normals("x", 1, 5.0).expand(groups), tau).to_event(1)
+        pyro.sample(
+            "y",
+            dist.Normal(pyro.sample("effects", effects), sigma).to_event(1).expand([4]).to_event(1),
+            obs=y,
+        )
+
+    for seed in range(12):
+        lone_chain(model, seed=seed)
+    assert not [warning for warning in recwarn if "another mode" in str(warning.message)]
 
 
 def test_one_round_is_enough_for_one_peak(monkeypatch):
     counts, maximise = [], Optimiser.maximise
     monkeypatch.setattr(Optimiser, "maximise", lambda *a: counts.append(len(a[1])) or maximise(*a))
     lone_chain(lambda: normals("x", 5, 2.0))
-    assert counts == [1 + 8]
+    assert counts == [1 + 8, 4 * (1 + 8)]  # the starts, and the points between their peaks
 
 
 def test_the_work_of_a_loop_counts_many_times():

@@ -73,20 +73,19 @@ class Optimiser(NamedTuple):
     def is_on(self, peaks: Peaks, known: Peaks) -> np.ndarray:
         """Whether each is on a known peak: not far above it, and parted from it by no valley.
 
-        A log-concave density has no valley, however poor the metric or the convergence.
+        A log-concave density has no valley, however far the optimiser is from converging.
         """
-        offsets = known.positions - peaks.positions
         shortfall = len(self.block.columns) / 2 * ~known.is_stationary  # as among kinks
         is_on = (
             peaks.log_densities < known.log_densities + shortfall + constants.NEGLIGIBLE_LOG_MASS
         )
-        is_far = is_on & (np.square(self.metric.whiten(offsets[:, self.block.columns])).sum(1) > 1)
-        if is_far.any():
-            between = peaks.positions[is_far] + np.multiply.outer(_ALONG_A_SEGMENT, offsets[is_far])
+        if is_on.any():
+            x, log_densities, _ = peaks.rows(is_on)
+            between = x + np.multiply.outer(_ALONG_A_SEGMENT, known.positions - x)
             is_discrete = self.runner.compiled.target.is_discrete.numpy(force=True)
             lowest = self.log_densities(np.where(is_discrete, between.round(), between)).min(0)
-            ends = np.minimum(peaks.log_densities[is_far], known.log_densities)
-            is_on[is_far] = lowest >= ends - constants.VALLEY_DEPTH
+            ends = np.minimum(log_densities, known.log_densities)
+            is_on[is_on] = lowest >= ends - constants.VALLEY_DEPTH
         return is_on
 
 

@@ -13,22 +13,16 @@ from ...chains.runner import Runner
 from ...chains.state import ChainState
 from ...geometry import Fit
 from ...transitions.modes import Mode
+from .. import constants
 from ..adaptation import run_stages, run_window
-from ..constants import (
-    FAR,
-    LOG_WIDENING,
-    MOST_FITS_IN_VAIN,
-    MOST_MODES,
-    NEGLIGIBLE_LOG_MASS,
-    RESTART_DRAWS_PER_STEP,
-    STARTS,
-)
+from ..constants import NEGLIGIBLE_LOG_MASS
 from ..windows import InitialWindows, SlowWindows, estimate_of
 from .mass import log_mass_ratio
 from .peaks import Optimiser, Peaks
 from .rounds import with_more_rounds
 
-_LABEL_DRAWS, _DRAWS_TRACED = 64, (400, 32)  # the latter natively, and through torch
+_RETRIES, _LABEL_DRAWS = 3, 64
+_DRAWS_TRACED = 400, 32  # natively, and through torch
 _log_mass = attrgetter("log_mass")
 
 
@@ -44,6 +38,10 @@ class Basin(NamedTuple):
         return estimate_of(self.chain)
 
     @property
+    def height(self) -> float:
+        return self.peak.log_densities[0]
+
+    @property
     def level(self) -> float:
         """The log density of a typical draw."""
         return float(np.median(self.fit.log_densities))
@@ -54,7 +52,7 @@ class Basin(NamedTuple):
         offsets = (
             self.peak.positions[0, self.chain.warmup.explorer.block.columns] - self.fit.centre()
         )
-        return bool((np.abs(offsets) > FAR * self.fit.metric.scale).any())
+        return bool((np.abs(offsets) > constants.FAR * self.fit.metric.scale).any())
 
     def holds(self, optimiser: Optimiser, peaks: Peaks, log_densities: np.ndarray) -> np.ndarray:
         """Whether draws belong to the mode: they lead to its peak, and are as high as its own.
@@ -90,33 +88,33 @@ def find_modes(
         is_thorough: Whether to fit many modes well enough to jump between them, or a few roughly.
         known: What an earlier search from this chain found.
     """
-    optimiser, best = Optimiser.of(runner, chain), _best_draw(chain)
-    size, first = chain.warmup.explorer.size, starts[: STARTS // (2 - optimiser.has_gradient)]
-    if is_thorough:
-        first = np.vstack([-best, *chain.warmup.other_modes, starts])
-    peaks, in_vain = optimiser.maximise(np.vstack([best, first])), 0
-    modes = list(known) or [Basin(chain, peaks.rows([0]))]
-    if not is_thorough:
-        peaks = with_more_rounds(optimiser, peaks, starts, chain.warmup.steps)
+    most_modes, most_in_vain, log_widening = constants.THOROUGH if is_thorough else constants.QUICK
+    optimiser, size, in_vain = Optimiser.of(runner, chain), chain.warmup.explorer.size, 0
+    peaks = _peaks_from(optimiser, chain, starts, is_thorough)
+    own = Basin(chain, peaks.rows([0]))
+    modes = list(known) or [own]
     for mode in modes:
         peaks = peaks.rows(~optimiser.is_on(peaks, mode.peak))
     # A Gaussian's peak is d/2 above its draws. A much higher one may be a spike within the mode.
-    lead = modes[0].peak.log_densities[0] - modes[0].level
-    if not known and lead > 0.75 * size + NEGLIGIBLE_LOG_MASS:
-        peaks = peaks.plus(modes[0].peak)
+    if not known and own.height > own.level + 0.75 * size + NEGLIGIBLE_LOG_MASS:
+        peaks = peaks.plus(own.peak)
 
-    while len(modes) < MOST_MODES[is_thorough] and in_vain < MOST_FITS_IN_VAIN[is_thorough]:
+    while len(modes) < most_modes and in_vain < most_in_vain:
         heaviest = max(modes, key=_log_mass)
         # A lower peak may hold more mass if it is wider, but most that still slope are no peaks.
-        widening = LOG_WIDENING[is_thorough] * size * (peaks.is_stationary | is_thorough)
+        widening = log_widening * size * (peaks.is_stationary | is_thorough)
         peaks = peaks.rows(peaks.log_densities + widening > heaviest.level - NEGLIGIBLE_LOG_MASS)
         if not len(peaks.positions):
             break
-        if is_thorough and modes[0].chain is chain:  # whose fit may span several modes
-            modes = [heaviest := _basin_from(runner, chain, best, is_thorough)]
+        if is_thorough and modes[0] is own:  # whose fit may span several modes
+            modes = [heaviest := _basin_from(runner, chain, _best_draw(chain), is_thorough)]
+            peaks = peaks.plus(own.peak.rows(~optimiser.is_on(own.peak, heaviest.peak)))
         top = peaks.rows([peaks.log_densities.argmax()])
         new = _basin_from(runner, chain, top.positions[0], is_thorough)
-        peaks = peaks.rows(~optimiser.is_on(peaks, top) & ~optimiser.is_on(peaks, new.peak))
+        peaks = peaks.rows(~optimiser.is_on(peaks, new.peak))
+        # A chain may leave a peak by chance, so one that led to none higher gets a few more tries.
+        if new.height > top.log_densities[0] + constants.VALLEY_DEPTH or in_vain >= _RETRIES:
+            peaks = peaks.rows(~optimiser.is_on(peaks, top))
         if new.is_neck:  # in which every start stops at another depth
             peaks = peaks.rows(peaks.is_stationary)
         log_ratio = -math.inf
@@ -125,11 +123,11 @@ def find_modes(
             modes.append(new._replace(log_mass=heaviest.log_mass + log_ratio))
         in_vain += not log_ratio > -NEGLIGIBLE_LOG_MASS
 
-    own, *others = modes
+    current, *others = modes
     least = max(map(_log_mass, modes)) - NEGLIGIBLE_LOG_MASS
     others = [mode for mode in others if mode.log_mass > least - 2 * NEGLIGIBLE_LOG_MASS]
     others.sort(key=_log_mass, reverse=True)
-    return [own, *others] if own.log_mass > least else [*others, own]
+    return [current, *others] if current.log_mass > least else [*others, current]
 
 
 def fitted_from(
@@ -140,7 +138,7 @@ def fitted_from(
     chain = explorer.moved_to(chain, explorer.density(chain.state.position.new_tensor(position)))
     length = max(steps // 20, min(steps, 24 + 3 * min(explorer.size, 40)), 12)
     slow = [SlowWindows((length, 2 * length))] * is_thorough
-    initial = InitialWindows(RESTART_DRAWS_PER_STEP * steps)
+    initial = InitialWindows(constants.RESTART_DRAWS_PER_STEP * steps)
     return run_stages(runner, chain, initial, *slow)
 
 
@@ -151,6 +149,18 @@ def shares_in(runner: Runner, modes: Sequence[Basin], draws: np.ndarray) -> np.n
     optimiser = Optimiser.of(runner, modes[0].chain)
     peaks, log_densities = optimiser.maximise(draws), optimiser.log_densities(draws)
     return np.array([mode.holds(optimiser, peaks, log_densities).mean() for mode in modes])
+
+
+def _peaks_from(
+    optimiser: Optimiser, chain: ChainState, starts: np.ndarray, is_thorough: bool
+) -> Peaks:
+    """The first is the one that the chain's best draw leads to."""
+    best = _best_draw(chain)
+    if is_thorough:
+        return optimiser.maximise(np.vstack([best, -best, *chain.warmup.other_modes, starts]))
+    first = starts[: constants.STARTS if optimiser.has_gradient else constants.STARTS // 2]
+    peaks = optimiser.maximise(np.vstack([best, first]))
+    return with_more_rounds(optimiser, peaks, starts, chain.warmup.steps)
 
 
 def _basin_from(
