@@ -37,17 +37,15 @@ def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
 
 
 def core_of(runner: Runner, basin: Basin) -> Mode:
-    """A Gaussian that falls away from the peak as the density does.
+    """The peak, with its half-width at half its height along each axis.
 
     Under heavy tails, a short chain may stay so far out that its fit has no mass near the peak.
     """
-    scale, peak, factors = basin.fit.metric.scale, basin.peak, 2.0 ** -np.arange(16)
-    offsets = np.multiply.outer(
-        factors, scale * runner.stream.generator.normal(size=(8, len(scale)))
-    )
-    around = Optimiser.of(runner, basin.chain).log_densities(peak.positions + offsets)
-    best = np.abs(peak.log_densities - np.median(around, 1) - len(scale) / 2).argmin()
-    return Mode(peak.positions[0], Diagonal(factors[best] * scale), 0.0, peak.positions)
+    optimiser, peak = Optimiser.of(runner, basin.chain), basin.peak.positions
+    widths = np.outer(2.0 ** np.arange(-12, 1.5, 0.5), basin.fit.metric.scale)
+    falls = basin.height - np.stack([optimiser.log_densities(peak + np.diag(x)) for x in widths])
+    best = np.abs(falls - math.log(2)).argmin(0)
+    return Mode(peak[0], Diagonal(widths[best, np.arange(len(best))]), 0.0, peak)
 
 
 class ModeProposal(NamedTuple):
@@ -96,8 +94,8 @@ def covering_sources(
     modes: Sequence[Mode], cores: Sequence[Mode], like: Tensor
 ) -> tuple[IndependentProposal, ...]:
     """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
-    # Under heavy tails, the mean, variance and mass of a mode's few draws may all be far off.
-    low, high = np.stack([np.quantile(mode.draws, [0.25, 0.75], axis=0) for mode in modes], 1)
-    bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(cores, like, df=1)
-    scales = like.new_tensor(np.maximum((high - low) / 2, 1e-100))
-    return bulk, tails, _CauchyProposal(bulk.block, tails.jump.centres, scales)
+    centred = [core._replace(metric=mode.metric) for mode, core in zip(modes, cores, strict=True)]
+    bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(centred, like, df=1)
+    scales = like.new_tensor(np.stack([core.metric.scale for core in cores]))
+    apart = _CauchyProposal(bulk.block, tails.jump.centres, scales)
+    return bulk, tails, ModeProposal.among(cores, like, df=1), apart

@@ -156,7 +156,7 @@ def test_the_start_from_modes_covers_heavy_tails(is_shared):
     noise = torch.randn(200, 4).double()
     modes = [Mode(np.full(4, x), unit_metric(np.ones(4)), 0.0, x + noise.numpy()) for x in (0, 9.0)]
     source = MixedProposal(
-        covering_sources(modes, modes, noise[0]), noise.new_tensor([0.6, 0.2, 0.2])
+        covering_sources(modes, modes, noise[0]), noise.new_tensor([0.6, 0.1, 0.1, 0.2])
     )
     state = State(noise[0], ZERO, ZERO, ZERO, ZERO)
     target = dist.Cauchy(torch.zeros(4).double(), 1.0).to_event(1)
