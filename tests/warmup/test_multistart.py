@@ -108,7 +108,7 @@ def test_one_round_is_enough_for_one_peak(monkeypatch):
     counts, maximise = [], Optimiser.maximise
     monkeypatch.setattr(Optimiser, "maximise", lambda *a: counts.append(len(a[1])) or maximise(*a))
     lone_chain(lambda: normals("x", 5, 2.0))
-    assert counts == [1 + 8, 4 * (1 + 8)]  # the starts, and the points between their peaks
+    assert counts == [1 + 8]  # from the chain, and from the starts
 
 
 def test_the_work_of_a_loop_counts_many_times():

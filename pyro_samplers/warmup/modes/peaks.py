@@ -21,6 +21,7 @@ from ..windows import estimate_of
 from .lbfgs import maximise
 
 _ROWS_PER_CALL = 256
+_CONVERGED = 0.1  # the squared whitened distance between two results of L-BFGS at one peak
 _ALONG_A_SEGMENT = np.array([0.07, 0.29, 0.53, 0.81])  # uneven, as peaks may be evenly spaced
 
 
@@ -79,13 +80,14 @@ class Optimiser(NamedTuple):
         is_on = (
             peaks.log_densities < known.log_densities + shortfall + constants.NEGLIGIBLE_LOG_MASS
         )
-        if is_on.any():
-            x, log_densities, _ = peaks.rows(is_on)
+        offsets = self.metric.whiten((peaks.positions - known.positions)[:, self.block.columns])
+        if (is_apart := is_on & (np.square(offsets).sum(1) > _CONVERGED)).any():
+            x, log_densities, _ = peaks.rows(is_apart)
             between = x + np.multiply.outer(_ALONG_A_SEGMENT, known.positions - x)
             is_discrete = self.runner.compiled.target.is_discrete.numpy(force=True)
             lowest = self.log_densities(np.where(is_discrete, between.round(), between)).min(0)
             ends = np.minimum(log_densities, known.log_densities)
-            is_on[is_on] = lowest >= ends - constants.VALLEY_DEPTH
+            is_on[is_apart] = lowest >= ends - constants.VALLEY_DEPTH
         return is_on
 
 

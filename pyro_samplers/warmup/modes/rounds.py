@@ -43,6 +43,10 @@ def with_more_rounds(
         metric = optimiser.metric if is_scaled else unit_metric(np.ones(size))
         peaks = optimiser._replace(metric=metric).maximise(starts)
         found, left = found.plus(peaks), left - count
+        if not is_scaled:  # in which a wide, gentle slope passes for a peak
+            peaks = peaks.rows(
+                peaks.log_densities > found.log_densities.max() - constants.VALLEY_DEPTH
+            )
     return found
 
 
