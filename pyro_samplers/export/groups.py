@@ -62,7 +62,7 @@ def _vetted(likelihood: Group, in_doubt: Container[str]) -> Group:
     A factor ``in_doubt`` is kept only beside another variable, where ``az.loo`` asks which.
     """
     likelihood = {name: terms for name, terms in likelihood.items() if terms.values.size}
-    if broken := [name for name in likelihood if not np.isfinite(likelihood[name].values).all()]:
+    if broken := [name for name in likelihood if not _is_finite(likelihood[name].values)]:
         _warn(
             f"The log likelihood of {listed(broken)} is not finite at some draws. If float32 "
             "rounds a probability such as 1 - cdf to zero, give the model float64 data."
@@ -74,6 +74,11 @@ def _vetted(likelihood: Group, in_doubt: Container[str]) -> Group:
             "a prior, give log_likelihood the names of the sites that do hold data."
         )
     return likelihood if len(likelihood) > len(factors) else {}
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    """Go by the extremes, which needs no array of the same size."""
+    return bool(np.isfinite([values.min(), values.max()]).all())
 
 
 def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import continuous, precisely
+from ..particles.mapping import DrawFunction, map_over_draws
 from ..target import Layout
 from ..target.choose_bijection import bijection_for
 from ..target.density import (
@@ -21,11 +22,10 @@ from ..target.density import (
     stand_in_for,
     weighted,
 )
-from ..target.latent import float_tensors, observed_half, value_dtype
+from ..target.latent import observed_half, value_dtype
 from ..target.program import PYRO_LOCK, Program, StopModel, isolated
 from ..target.site import Site, pad_right
 from ..target.supports import has_discrete_support
-from .batching import map_over_draws
 
 MISSING_LATENT = "A latent is absent if save_params leaves it out or the kernel sums it out."
 
@@ -103,7 +103,7 @@ class Replay:
             if self.gaps.get(name) in self.data and _is_same(site.mask, self._last[name].mask):
                 in_use = pad_right(site.mask, len(site.core.event_shape))
                 data = self.data[self.gaps[name]].to(draws[name].dtype)
-                if torch.broadcast_shapes(in_use.shape, data.shape, site.shape) == site.shape:
+                if np.broadcast_shapes(in_use.shape, data.shape, site.shape) == site.shape:
                     draws[name] = torch.where(in_use, draws[name], data)
             if has_discrete_support(site.fn):
                 draws[name] = draws[name].nan_to_num().long()
@@ -154,12 +154,14 @@ class Replay:
         if not names:
             return {}
         flat = {name: value.flatten(0, 1) for name, value in self.draws.items()}
-        tensors = float_tensors([[site.core, site.value] for site in self.sites.values()])
-        results = map_over_draws(
-            functools.partial(self._evaluate_one, frozenset(names), held or {}),
-            flat,
-            elements_per_draw=sum(tensor.numel() for tensor in tensors),
-        )
+        plain = functools.partial(self._evaluate_one, frozenset(names), held or {})
+
+        def in_block(draw: Mapping[str, Tensor], _: object) -> dict[str, Tensor]:
+            return plain(draw)
+
+        # A recording cannot follow the float64 copies that rounded draws need.
+        function = DrawFunction(plain, in_block, None if self._rounded else in_block)
+        results = map_over_draws(function, flat, self.leading.numel(), "Evaluate")
         return {name: value.unflatten(0, self.leading) for name, value in results.items()}
 
     @functools.cached_property

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
 
 from pyro import poutine
 from torch import Tensor
 
-from ..particles import ancestral_sample
+from ..particles.ancestral import simulate
 from ..target.errors import listed
+from ..target.program import Program
 from .replay import MISSING_LATENT, Replay
 
 Sites = dict[str, Tensor]
@@ -18,7 +18,8 @@ def from_prior(replay: Replay, simulated: Sequence[str], count: int) -> tuple[Si
     """Draw the unobserved sites and those in ``simulated`` from the prior, as one chain."""
     groups = [*replay.draws, *replay.missing, *replay.deterministic], simulated
     wanted = [name for names in groups for name in names]
-    drawn = _forward(replay, simulated or replay.observed, num_samples=count, return_sites=wanted)
+    program = _simulating(replay, simulated or replay.observed)
+    drawn = simulate(program, {}, count, wanted, may_use_other_generators=True)
     prior, predictive = ({name: drawn[name][None] for name in names} for names in groups)
     return prior, predictive
 
@@ -31,14 +32,15 @@ def from_posterior(replay: Replay, simulated: Sequence[str]) -> Sites:
             f"it afresh, name it: posterior_predictive=[{listed(replay.observed + missing)}]."
         )
     given = {name: x.flatten(0, 1) for name, x in replay.draws.items() if name not in simulated}
-    count = replay.leading.numel()
-    drawn = _forward(replay, simulated, num_samples=count, given=given, return_sites=simulated)
+    program, count = _simulating(replay, simulated), replay.leading.numel()
+    # A model that could be fitted has the same distributions in every run.
+    drawn = simulate(program, given, count, list(simulated), may_use_other_generators=False)
     return {name: value.unflatten(0, replay.leading) for name, value in drawn.items()}
 
 
-def _forward(replay: Replay, simulated: Collection[str], **options: Any) -> Sites:
-    """Run the model forward. Observed sites that are not simulated keep their data."""
+def _simulating(replay: Replay, simulated: Collection[str]) -> Program:
+    """The model in which observed sites that are not simulated keep their data."""
     model, args, kwargs = replay.program
     kept = set(replay.observed) - set(simulated)
     hidden = poutine.block(hide_fn=lambda msg: msg["name"] in kept)
-    return ancestral_sample(hidden(partial(model, *args, **kwargs)), **options)
+    return Program(hidden(partial(model, *args, **kwargs)), (), {})

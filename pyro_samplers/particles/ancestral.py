@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
@@ -14,17 +14,16 @@ from torch import Tensor
 
 from .. import options
 from ..proposals.lkj import exact_lkj_draws
-from ..proposals.randomness import REPLAYS, draws_only_from_torch
 from ..target import PYRO_LOCK, ModelError, as_tensor, listed
 from ..target.dtypes import narrowed
 from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
-from .batched import sample_in_vmap, stack_ragged
+from .batched import sample_in_vmap
+from .mapping import DrawFunction, Named, map_over_draws
 
 Sites = dict[str, Tensor]
 _DEFAULT_COUNT = 1000
-_ELEMENTS_PER_CHUNK = 1 << 21
 
 
 def ancestral_sample(
@@ -54,24 +53,37 @@ def ancestral_sample(
         raise ValueError(f"model must be callable, not {model!r}.")
     rows, count = _rows(given, num_samples)
     wanted = [return_sites] if isinstance(return_sites, str) else return_sites
-    make = functools.partial(
-        _Forward, Program(model, args, kwargs), None if wanted is None else list(wanted)
-    )
-    doubles = {name: value for name, value in rows.items() if value.dtype == torch.float64}
-    singles = narrowed(doubles, dict.fromkeys(doubles, torch.float32), leading=1)
-    forward = make([name for name, value in singles.items() if value.dtype == torch.float64])
+    program, names = Program(model, args, kwargs), None if wanted is None else list(wanted)
+    return simulate(program, rows, count, names, may_use_other_generators=True)
+
+
+def simulate(
+    program: Program,
+    rows: Sites,
+    count: int,
+    wanted: list[str] | None,
+    may_use_other_generators: bool,
+) -> Sites:
+    """Run a model forward ``count`` times, with the latents in ``rows`` taken from there."""
+
+    def run(forward: _Forward) -> Sites:
+        forms = forward.draw, forward.draw, forward.scored
+        function = DrawFunction(*forms, True, may_use_other_generators)
+        return map_over_draws(function, rows, count, "Simulate")
+
+    forward = _Forward(program, wanted, rows)
     with PYRO_LOCK, torch.no_grad(), exact_lkj_draws():
         try:
-            draws = _in_batches(forward, rows, count) or _one_by_one(forward, rows, count)
+            draws = run(forward)
         except RuntimeError:  # as from a product of float32 data with a float64 draw
-            if not forward.wide:
+            if not forward.is_wide:
                 raise
-            forward = make(())
-            draws = _in_batches(forward, rows, count) or _one_by_one(forward, rows, count)
+            forward = _Forward(program, wanted, {})
+            draws = run(forward)
     for what, names in ("given", rows), ("return_sites", forward.wanted or ()):
-        if unknown := [name for name in names if name not in forward.sizes]:
+        if unknown := [name for name in names if name not in forward.seen]:
             raise ValueError(
-                f"{what} names {listed(unknown)}. The model's sites are {listed(forward.sizes)}."
+                f"{what} names {listed(unknown)}. The model's sites are {listed(forward.seen)}."
             )
     return draws
 
@@ -88,27 +100,48 @@ def _rows(given: Mapping[str, Any] | None, num_samples: int | None) -> tuple[Sit
     lengths = {name: len(value) if value.dim() else 0 for name, value in rows.items()}
     if len(set(lengths.values())) > 1 or not (available := max(lengths.values())):
         raise ValueError(f"given must hold equally many draws of each site, and has {lengths}.")
-    count = count or available
+    if count in (None, available):
+        return rows, available
     picked = torch.arange(count) * available // count
     return {name: value[picked] for name, value in rows.items()}, count
 
 
 class _Forward(Messenger):
-    """One run of the model. ``sizes`` gathers the number of elements of every site seen."""
+    """One run of the model. ``seen`` gathers the names of the sites, in order."""
 
-    def __init__(self, program: Program, wanted: list[str] | None, wide: Collection[str]) -> None:
+    def __init__(self, program: Program, wanted: list[str] | None, given: Sites) -> None:
         self._program, self.wanted = program, wanted
-        self.wide = wide  #: the given sites that keep float64, whatever the model's dtype
-        self.sizes: dict[str, int] = {}
+        self._given = given  # all draws of the sites that may keep float64 in a float32 model
+        self.is_wide = False  #: whether any does
+        self.seen: dict[str, None] = {}
         self._drawn: Sites = {}
         self._dtypes: dict[str, torch.dtype] = {}
 
     def draw(self, row: Sites, zero: Tensor | None = None) -> Sites:
         """Under vmap, ``zero`` is a batch of zeros."""
-        self._drawn = {}
-        self._program.run(functools.partial(self._on_site, row, zero), inner=self)
-        self.sizes |= {name: value.numel() for name, value in self._drawn.items()}
+        self._run(row, lambda site: self._sample(site, zero))
         return {name: value for name, value in self._drawn.items() if self._is_wanted(name)}
+
+    def scored(self, row: Sites, earlier: Named) -> Named:
+        """Draw the sites that ``earlier`` lacks, and also give each drawn site's log density.
+
+        That shows whether two back ends agree on the distribution, though their draws differ.
+        """
+        found: Named = {}
+
+        def sample(site: Site) -> Tensor:
+            name = site.name
+            value = found[name] = earlier[name] if earlier else self._sample(site, None)
+            found[name, "log density"] = site.core.log_prob(value).sum()
+            return value.clone()
+
+        self._run(row, sample)
+        return found | {name: x for name, x in self._drawn.items() if self._is_wanted(name)}
+
+    def _run(self, row: Sites, sample: Callable[[Site], Tensor]) -> None:
+        self._drawn = {}
+        self._program.run(functools.partial(self._on_site, row, sample), inner=self)
+        self.seen |= dict.fromkeys(self._drawn)
 
     def _is_wanted(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted
@@ -118,7 +151,7 @@ class _Forward(Messenger):
         if site_is_subsample(msg) and msg["value"] is None and fn.subsample_size is not None:
             msg["value"] = self._drawn[msg["name"]] = fn.sample()
 
-    def _on_site(self, row: Sites, zero: Tensor | None, site: Site) -> None:
+    def _on_site(self, row: Sites, sample: Callable[[Site], Tensor], site: Site) -> None:
         if site.name in self._drawn:
             raise repeated_site(site.name)
         if site.is_factor:
@@ -126,7 +159,7 @@ class _Forward(Messenger):
         if site.is_latent and site.name in row:
             site.value = self._adopt(site, row[site.name])
         elif not site.is_deterministic:
-            site.value = self._sample(site, zero)
+            site.value = sample(site)
         self._drawn[site.name] = torch.as_tensor(site.value).clone()  # the model may write to it
 
     def _adopt(self, site: Site, value: Tensor) -> Tensor:
@@ -144,8 +177,11 @@ class _Forward(Messenger):
             )
         if site.name not in self._dtypes:
             dtype = value_dtype(site, value.dtype)
-            is_kept = site.name in self.wide and dtype.is_floating_point
-            self._dtypes[site.name] = value.dtype if is_kept else dtype
+            draws = self._given.get(site.name)
+            if draws is not None and (draws.dtype, dtype) == (torch.float64, torch.float32):
+                dtype = narrowed({site.name: draws}, {site.name: dtype}, leading=1)[site.name].dtype
+                self.is_wide |= dtype == torch.float64
+            self._dtypes[site.name] = dtype
         return value.to(self._dtypes[site.name], copy=True)
 
     def _sample(self, site: Site, zero: Tensor | None) -> Tensor:
@@ -153,8 +189,9 @@ class _Forward(Messenger):
         try:
             if data is not None:
                 data_batch = data.shape[: max(data.dim() - len(fn.event_shape), 0)]
-                batch_shape = torch.broadcast_shapes(fn.batch_shape, data_batch)
-                fn = fn if batch_shape == fn.batch_shape else fn.expand(batch_shape)
+                # Torch's function of this name imports SymPy, which is slow.
+                batch_shape = np.broadcast_shapes(fn.batch_shape, data_batch)
+                fn = fn if batch_shape == fn.batch_shape else fn.expand(torch.Size(batch_shape))
             value = fn.sample() if zero is None else sample_in_vmap(fn, zero)
         except NotImplementedError:
             if data is not None and not self._is_wanted(site.name):
@@ -167,24 +204,3 @@ class _Forward(Messenger):
         # Later code may multiply the value by data of the same width.
         is_wider = data is not None and data.is_floating_point() and value.is_floating_point()
         return value.to(data.dtype) if data is not None and is_wider else value
-
-
-def _in_batches(forward: _Forward, rows: Sites, count: int) -> Sites | None:
-    first = {name: value[0] for name, value in rows.items()}
-    forward.draw(first)  # learns sizes and dtypes
-    if count <= 2 * REPLAYS or not draws_only_from_torch(lambda: forward.draw(first)):
-        return None
-    chunk = max(_ELEMENTS_PER_CHUNK // max(sum(forward.sizes.values()), 1), 1)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about operators that vmap has to loop over
-            batched = torch.vmap(forward.draw, randomness="different", chunk_size=chunk)
-            return {name: x.contiguous() for name, x in batched(rows, torch.zeros(count)).items()}
-    except Exception:  # a branch, NumPy, a write in place; a real fault recurs in the loop
-        return None
-
-
-def _one_by_one(forward: _Forward, rows: Sites, count: int) -> Sites:
-    runs = [forward.draw({name: x[row] for name, x in rows.items()}) for row in range(count)]
-    names = dict.fromkeys(name for run in runs for name in run)
-    return {name: stack_ragged([run.get(name) for run in runs]) for name in names}

@@ -14,14 +14,16 @@ from ..target import as_tensor
 REPLAYS = 64
 
 
-def draws_only_from_torch(function: Callable[[], Mapping[str, Any]]) -> bool:
+def draws_only_from_torch(
+    function: Callable[[], Mapping[str, Any]], same_draws: Callable[[], Any] = SameDraws
+) -> bool:
     """Whether all of a function's random numbers are torch's.
 
     A recording or a batch would freeze a coin tossed in Python, and two tosses may agree.
     """
     before, outcomes = _foreign_generators(), set()
     for _ in range(REPLAYS):
-        with SameDraws():
+        with same_draws():
             drawn = function().values()
         outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
     return len(outcomes) == 1 and _foreign_generators() == before

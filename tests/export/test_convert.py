@@ -17,7 +17,9 @@ from pyro.infer.mcmc.api import StreamingMCMC
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from pyro.infer.reparam import LocScaleReparam
 
-from pyro_samplers.export import batching, to_arviz
+from pyro_samplers.compiler.recorder import active_recorder
+from pyro_samplers.export import to_arviz
+from pyro_samplers.particles import mapping
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_chains")
 
@@ -133,18 +135,24 @@ def test_mask_scale_and_event_dimensions():
         (lambda mu: mu.sum(), True),
         (lambda mu: mu.abs() if mu > 0 else -mu.abs(), False),
         (lambda mu: torch.tensor(mu.numpy()), False),
-        (lambda mu: mu + torch._C._functorch.is_batchedtensor(mu), False),
+        (
+            lambda mu: mu + (torch._C._functorch.is_batchedtensor(mu) or bool(active_recorder())),
+            False,
+        ),
     ],
-    ids=["reduction", "branch", "numpy", "wrong under vmap"],
+    ids=["reduction", "branch", "numpy", "wrong in a block"],
 )
-def test_batching_is_used_only_where_it_is_right(same, is_batched, monkeypatch):
+@pytest.mark.parametrize("threshold", [0, math.inf], ids=["native", "vmap"])
+def test_batching_is_used_only_where_it_is_right(same, is_batched, threshold, monkeypatch):
     runs = []
 
     def model():
         runs.append(None)
         pyro.sample("y", dist.Normal(same(sample_mu()), 1.0), obs=Y)
 
-    monkeypatch.setattr(batching, "_MOST_DRAWS_PER_CHUNK", 16)
+    monkeypatch.setattr(mapping, "_ELEMENTS_WORTH_COMPILING", threshold)
+    monkeypatch.setattr(mapping, "_ELEMENTS_PER_NATIVE_BLOCK", 64)
+    monkeypatch.setattr(mapping, "_ELEMENTS_PER_VMAP_BLOCK", 64)
     mcmc = noise_run(model, draws=20)
     assert_allclose(to_arviz(mcmc)["log_likelihood"]["y"], normal_log_likelihood(mcmc), rtol=1e-6)
     assert (len(runs) < 40) == is_batched
