@@ -48,7 +48,7 @@ def checked_threads(given: Any) -> int:
 
 
 def starts_per_chain(params: Mapping[str, Any] | None, chains: int) -> list[Any] | None:
-    if params is None or (isinstance(params, Mapping) and not params):
+    if params is None:
         return None
     if chains == 1 or not isinstance(params, Mapping):
         return [params] * chains

@@ -40,6 +40,7 @@ class RunConfig:
     vectorize: bool | None = False  #: None to decide by the model and the number of chains
     remedies: tuple[str, ...] = ()  #: those that an earlier attempt found the model to need
     transforms: Mapping[str, Any] = field(default_factory=dict)  #: of a potential_fn's draws
+    may_sum_out: bool = True  #: False for a stored run that sampled its marked sites
 
 
 class Chains:
@@ -49,8 +50,8 @@ class Chains:
         """Torch's generator must be in the configuration's state."""
         self.config, kernel, starts = config, config.kernel, config.starts
         args = [arg.detach() if torch.is_tensor(arg) else arg for arg in config.args]
-        posterior = read_model(kernel, args, config.kwargs, starts[0])
-        whole = posterior.target.constrained
+        posterior = read_model(kernel, args, config.kwargs, starts[0], config.may_sum_out)
+        whole = posterior.target.drawn
         check_saved(config.saved, whole)
         #: Of the sites whose draws are kept.
         self.layout = whole
@@ -155,7 +156,7 @@ class Chains:
 
     def dtypes(self, count: int) -> DrawDtypes:
         """The dtypes that the first ``count`` draws call for."""
-        dtypes = DrawDtypes(self.layout, self.plan.target.discrete)
+        dtypes = DrawDtypes(self.layout, self.plan.target.drawn_discrete)
         dtypes.note(self._values(count))
         return dtypes
 

@@ -43,7 +43,7 @@ def on_threads(
     sampler: Sampler, chains: Mapping[int, ChainState], draws: int, threads: int
 ) -> Chunks:
     """Bring each chain to ``draws``. On the torch back end they take turns on this thread."""
-    compiled, layout = sampler.plan.compiled, sampler.plan.target.constrained
+    compiled, layout = sampler.plan.compiled, sampler.plan.target.drawn
     runners = {number: Runner(compiled) for number in chains}
 
     def advance(number: int, chain: ChainState, seconds_per_draw: float) -> Chunk:
@@ -58,7 +58,7 @@ def on_threads(
         fitting = int(CHUNK_SECONDS / (seconds_per_draw + 1e-9))
         if not compiled.native:
             fitting = _TORCH_DRAWS_PER_CHUNK if seconds_per_draw < np.inf else 1
-        most = min(draws - chain.history.length, _MOST_CELLS_PER_CHUNK // layout.size)
+        most = min(draws - chain.history.length, _MOST_CELLS_PER_CHUNK // (layout.size or 1))
         start, count = time.perf_counter(), max(1, min(fitting, most))
         chain, values = sample(sampler, chain, count, runner)
         return Chunk(number, chain, layout, values, (time.perf_counter() - start) / count)

@@ -66,13 +66,13 @@ class Hook:
         chains, (number, chain, layout, values, _) = self._chains, chunk
         kernel, suffix = chains.config.kernel, f" [{number}]" if len(chains.states) > 1 else ""
         if self._dtypes is None:
-            self._dtypes = DrawDtypes(layout, chains.plan.target.discrete)
+            self._dtypes = DrawDtypes(layout, chains.plan.target.drawn_discrete)
             self._dtypes.wide |= chains.dtypes(chains.shortest).wide
         first, self._steps_shown[number] = self._steps_shown[number], chain.warmup.steps_done
         if self._sees_warmup and first < chain.warmup.steps_done:
             if not chain.warmup.schedule:
-                self._dtypes.note(chain.warmup.last_values)
-            blocks = warmup_draws(chain, chain.warmup.steps_done - first)
+                self._dtypes.note(chains.plan.completed(chain.warmup.last_values))
+            blocks = warmup_draws(chains.sampler, chain, chain.warmup.steps_done - first)
             draws = (params for block in blocks for params in as_dicts(self._dtypes, block))
             for step, params in enumerate(draws, first):
                 self._function(kernel, params, "Warmup" + suffix, step)

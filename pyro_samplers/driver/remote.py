@@ -110,7 +110,7 @@ class _Job:
 
     def _draw(self, chains: Chains) -> _Result:
         sampler, state = chains.sampler, _chain(self.record, chains, self.chain)
-        spans = sampler.plan.target.constrained.spans
+        spans = sampler.plan.target.drawn.spans
         columns = np.r_[tuple(spans[name] for name in chains.layout.shapes)]
         blocks, result = [], _Result()
         try:

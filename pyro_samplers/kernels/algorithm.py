@@ -20,6 +20,8 @@ class Algorithm(ABC):
     needs_gradient = False
     #: Whether to take discrete latents. They are swept between the kernel's own transitions.
     takes_discrete = False
+    #: Whether sites that are marked for parallel enumeration are summed out, and drawn afterwards.
+    sums_out = False
     #: Whether the transition moves just ``plan.sites``, rather than all of ``plan.example``.
     picks_sites = False
     #: Whether those may be discrete.

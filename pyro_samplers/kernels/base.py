@@ -115,7 +115,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
         self._buffer = None
         warmup_steps = options.count("warmup_steps", warmup_steps, least=0)
         sampler = build_sampler(self, args, kwargs, self.given_params)
-        check_saved(self._save_params, sampler.plan.target.constrained)
+        check_saved(self._save_params, sampler.plan.target.drawn)
         buffer = DrawBuffer(sampler, self.given_params, warmup_steps)
         if self.model is not None:
             refuse_transforms(transforms_of_driver(self) or self._driver_transforms, buffer.start)

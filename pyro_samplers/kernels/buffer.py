@@ -26,7 +26,7 @@ def as_dicts(dtypes: DrawDtypes, values: np.ndarray) -> Iterator[Sites]:
     """Each row of flat values as a dict of sites."""
     sites = dtypes.split(values)
     rows = zip(*[x.to(dtypes.layout.device).unbind() for x in sites.values()], strict=True)
-    return (dict(zip(sites, row, strict=True)) for row in rows)
+    return (dict(zip(sites, row, strict=True)) for row in (rows if sites else [()] * len(values)))
 
 
 class DrawBuffer:
@@ -34,11 +34,12 @@ class DrawBuffer:
 
     def __init__(self, sampler: Sampler, initial_params: Params | None, warmup_steps: int) -> None:
         self.sampler, self.chain = sampler, init(sampler, initial_params, warmup_steps)
-        self.layout = sampler.plan.target.constrained
-        self.start = self.layout.unpack(self.chain.state.values.clone())
+        self.layout, values = sampler.plan.target.drawn, self.chain.state.values
+        first = sampler.plan.completed(values.numpy(force=True)[None])[0]
+        self.start = self.layout.unpack(values.new_tensor(first))
         self.served = -warmup_steps  # so it counts the draws after warm-up
         self._runner, self._initial_params = Runner(sampler.plan.compiled), initial_params
-        self._dtypes = DrawDtypes(self.layout, sampler.plan.target.discrete)
+        self._dtypes = DrawDtypes(self.layout, sampler.plan.target.drawn_discrete)
         self._first_values = self.chain.state.values
         self._ahead: Iterator[Sites] = iter(())
         self._streak = 0  # draws since the caller last moved the chain
@@ -49,7 +50,7 @@ class DrawBuffer:
     def after(self, params: Params) -> Sites:
         """The draw that follows ``params``."""
         if not self._is_last(params):
-            self._move_to(self.layout.checked_pack(params, "params").detach())
+            self._move_to(self._values_of(params))
         while (draw := next(self._ahead, None)) is None:
             with one_blas_thread():
                 self._ahead = (x for block in self._more() for x in as_dicts(self._dtypes, block))
@@ -63,7 +64,7 @@ class DrawBuffer:
         if chain.warmup.schedule:
             self._warm_up()
             due = self.chain.warmup.steps_done - steps - self.served  # none, soon after a restart
-            return warmup_draws(self.chain, max(due, 0))
+            return warmup_draws(self.sampler, self.chain, max(due, 0))
         if self.served < 0:  # the caller has moved the chain, and its warm-up has run ahead
             moved, values = sample(self.sampler, chain, 1, self._runner)
             self.chain = moved._replace(history=chain.history)
@@ -83,7 +84,7 @@ class DrawBuffer:
             if not self.chain.warmup.schedule:
                 # Now, since draws that Pyro has taken cannot be made again through torch.
                 compiled.verify(last_positions(self.chain).numpy(force=True))
-                self._dtypes.note(self.chain.warmup.last_values)
+                self._dtypes.note(self.sampler.plan.completed(self.chain.warmup.last_values))
         except (NotCompilable, Restart) as error:
             if not compiled.backend.can_avoid(error):
                 raise
@@ -91,6 +92,14 @@ class DrawBuffer:
             self.chain = init(self.sampler, self._initial_params, self.chain.warmup.steps)
             self._runner = Runner(self.sampler.plan.compiled)
             self._move_to(self._first_values)
+
+    def _values_of(self, params: Params) -> Tensor:
+        """The chain's values, with the sites that it shares with a draw set to ``params``."""
+        given, values = self.layout.checked_pack(params, "params").detach(), self.chain.state.values
+        spans, values = self.sampler.plan.target.constrained.spans, values.clone()
+        for name in spans.keys() & self.layout.spans.keys():
+            values[spans[name]] = given[self.layout.spans[name]]
+        return values
 
     def _move_to(self, values: Tensor) -> None:
         """A warm-up that has begun is finished first, since its windows follow from one another."""

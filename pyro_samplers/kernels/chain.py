@@ -45,16 +45,20 @@ def warmup(chain: ChainState, runner: Runner) -> ChainState:
 def sample(
     sampler: Sampler, chain: ChainState, count: int, runner: Runner
 ) -> tuple[ChainState, np.ndarray]:
-    """Make ``count`` draws after warm-up. Returns the chain, and the draws on the sites' scale."""
+    """Make ``count`` draws after warm-up. Returns the chain, and them in the layout ``drawn``."""
     runner.random_state = chain.random_state
     chain, trace = runner.run(chain, count)
-    return recorded(sampler, chain, trace, runner), trace.states.values
+    return recorded(sampler, chain, trace, runner)
 
 
-def recorded(sampler: Sampler, chain: ChainState, trace: Trace, runner: Runner) -> ChainState:
-    """The chain with the draws that it has just made in its history, if the kernel lets them be."""
+def recorded(
+    sampler: Sampler, chain: ChainState, trace: Trace, runner: Runner
+) -> tuple[ChainState, np.ndarray]:
+    """The chain with a trace in its history, and the trace's draws, if the kernel lets them be."""
     sampler.kernel.check(chain.transition)
-    return chain._replace(history=chain.history.added(trace), random_state=runner.random_state)
+    draws = sampler.plan.completed(trace.states.values, chain.history.length)
+    history = chain.history.added(trace)
+    return chain._replace(history=history, random_state=runner.random_state), draws
 
 
 def warmed_up(sampler: Sampler, chain: ChainState) -> ChainState:
@@ -65,9 +69,9 @@ def warmed_up(sampler: Sampler, chain: ChainState) -> ChainState:
     return chain.noting(values=())
 
 
-def warmup_draws(chain: ChainState, count: int) -> Iterator[np.ndarray]:
+def warmup_draws(sampler: Sampler, chain: ChainState, count: int) -> Iterator[np.ndarray]:
     """Blocks of ``count`` draws in all, picked evenly from ``chain.warmup.values``."""
     values = np.concatenate([*chain.warmup.values, chain.state.values.numpy(force=True)[None]])
     rows = np.linspace(len(values) - 1, 0, count).astype(int)[::-1]
     for start in range(0, count, capacity(chain)):
-        yield values[rows[start : start + capacity(chain)]]
+        yield sampler.plan.completed(values[rows[start : start + capacity(chain)]])

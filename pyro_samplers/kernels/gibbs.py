@@ -81,7 +81,7 @@ class Gibbs(Kernel):
                 f"blocks must map site names, or tuples of them, to their updates, not {blocks!r}."
             ) from None
         self.blocks = [(sites, self._update(sites, given)) for sites, given in named]
-        self.stretches = not self.blocks
+        self.stretches = self.sums_out = not self.blocks
 
     def describe(self, *args: Any, **kwargs: Any) -> str:
         """The plan for the model with these arguments, a line for each update."""
@@ -89,6 +89,8 @@ class Gibbs(Kernel):
             sampler = build_sampler(self, args, kwargs, self.given_params)
         plan, whole = sampler.plan, cast(Composition, sampler.transition)
         lines = [f"{self.scan} scan on the {plan.backend} back end"]
+        if marked := plan.target.enumeration:
+            lines.append(f"{listed(marked.sites)}: summed out, and drawn for each draw")
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
             lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]
             is_swept = not getattr(update, "moves_discrete", True)

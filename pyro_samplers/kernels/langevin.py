@@ -39,7 +39,7 @@ class Langevin(Kernel):
         target_accept_prob: What the step size aims at. Raise it if transitions diverge.
     """
 
-    needs_gradient = takes_discrete = True
+    needs_gradient = takes_discrete = sums_out = True
 
     def __init__(
         self,

@@ -39,6 +39,7 @@ class MetropolisHastings(Kernel):
         super().__init__(model, potential_fn, **common)
         self.proposal = _default() if proposal is None else as_proposal(proposal)
         self.moves_discrete = not self.proposal.continuous
+        self.sums_out = proposal is None  # a user's own may move marked sites, or read them
         self.stretches = isinstance(self.proposal, Mixture) and self.proposal.tailored
 
     def transition(self, plan: Plan) -> Transition:

@@ -40,7 +40,7 @@ class NUTS(Kernel):
         max_tree_depth: The most doublings, so a trajectory has under 2^max_tree_depth steps.
     """
 
-    needs_gradient = takes_discrete = interweaves = stretches = True
+    needs_gradient = takes_discrete = sums_out = interweaves = stretches = True
 
     def __init__(
         self,

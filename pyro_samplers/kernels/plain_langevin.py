@@ -28,7 +28,7 @@ class PlainLangevin(Kernel):
             keep standard deviations within 5%, and the run warns where they may not be.
     """
 
-    needs_gradient = True
+    needs_gradient = sums_out = True
 
     def __init__(
         self,

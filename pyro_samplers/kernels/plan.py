@@ -22,6 +22,7 @@ from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of
 from ..warmup.multistart import dispersed_starts
 from ..warmup.schedule import WarmupConfig
+from .completion import Completion
 
 Params = Mapping[str, Any]
 
@@ -47,6 +48,7 @@ class Posterior(NamedTuple):
         potential_fn: Any = None,
         initial_params: Params | None = None,
         allow_discrete: bool = True,
+        sums_out: bool = False,
     ) -> Posterior:
         """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
         args, kwargs = fit_for_autograd((args, kwargs))
@@ -54,7 +56,7 @@ class Posterior(NamedTuple):
         if model is None:
             target = PotentialTarget(potential_fn, initial_params)
         else:
-            target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete)
+            target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete, sums_out)
         may_widen = init_strategy is init_to_uniform
         example = find_start(target, candidate_starts(target, may_widen, initial_params))
         return Posterior(target, model, potential_fn, args, kwargs, may_widen, example)
@@ -81,6 +83,7 @@ class Plan:
     density: Density
     sweeps: Callable[[], Composition]  # gives the default ones, of all the discrete sites
     switches: Callable[[], Switches | None]  # gives the sites that discrete ones shift or scale
+    completed: Completion  # makes draws of a chain's values
     sweeps_spikes: bool = False  # whether sweeps take over the sites under a spike and a slab
 
     @staticmethod
@@ -93,12 +96,12 @@ class Plan:
             tuple(target.unconstrained.shapes),
         )
         has_gradient = compiled.with_gradient is not None and not target.discrete
-        density = compiled.density_and_gradient if needs_gradient and has_gradient else None
+        uses_gradient = needs_gradient and has_gradient
+        density: Density = compiled.density_and_gradient if uses_gradient else compiled.density
         sweeps = cache(partial(default_sweeps, compiled, list(target.discrete)))
         switches = cache(partial(_switches, target, example))
-        return Plan(
-            posterior, compiled, sites, example, density or compiled.density, sweeps, switches
-        )
+        completed = Completion(compiled, density)
+        return Plan(posterior, compiled, sites, example, density, sweeps, switches, completed)
 
     @property
     def target(self) -> Target:

@@ -20,6 +20,9 @@ def tuning_report(sampler: Sampler, chain: ChainState, is_vectorised: bool) -> d
         "back end": plan.backend,
         "vectorised": is_vectorised,
     }
+    if plan.target.enumeration or plan.target.enumeration_fault:
+        fault = plan.target.enumeration_fault
+        figures["marked sites"] = f"sampled: {fault}" if fault else "summed out"
     own = own_part(chain.transition, kernel, bool(plan.target.discrete))
     if own and (step_size := kernel.step_size_of(own)) is not None:
         figures["step size"] = step_size

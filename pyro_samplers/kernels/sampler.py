@@ -36,10 +36,14 @@ def build_sampler(
 
 
 def read_model(
-    kernel: Algorithm, args: Sequence[Any], kwargs: Params, initial_params: Params | None
+    kernel: Algorithm,
+    args: Sequence[Any],
+    kwargs: Params,
+    initial_params: Params | None,
+    may_sum_out: bool = True,
 ) -> Posterior:
     options = kernel.init_strategy, kernel.potential_fn, initial_params, kernel.takes_discrete
-    return Posterior.of(kernel.model, args, kwargs, *options)
+    return Posterior.of(kernel.model, args, kwargs, *options, may_sum_out and kernel.sums_out)
 
 
 def on_backend(kernel: Algorithm, posterior: Posterior, backend: Backend) -> Sampler:

@@ -53,6 +53,7 @@ class SIR(Kernel):
         super().__init__(model, potential_fn, **common)
         self.proposal = Fitted() if proposal is None else independent_proposal(proposal, "SIR")
         self.moves_discrete = not self.proposal.continuous
+        self.sums_out = proposal is None  # a user's own may move marked sites, or read them
         self.num_candidates = options.count("num_candidates", num_candidates)
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
         if self.local_moves is None and proposal is not None:

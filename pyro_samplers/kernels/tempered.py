@@ -61,6 +61,7 @@ class Tempered(Kernel):
             transforms=kernel.transforms or None,
         )
         self.kernel, self.takes_discrete = kernel, kernel.takes_discrete
+        self.sums_out = kernel.sums_out
         self.given_params = kernel.given_params
         self.num_temperatures = options.count_or_auto("num_temperatures", num_temperatures, least=2)
 

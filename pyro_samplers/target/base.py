@@ -1,9 +1,11 @@
 """What a sampler may ask of the distribution that it samples."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +14,12 @@ from .errors import ModelError
 from .lattice import Lattice
 from .layout import Layout
 
+if TYPE_CHECKING:
+    from .enumeration import Enumeration
+
 START_RADIUS = 2.0
+#: A standard normal latent for a target that has no continuous one to move. Draws leave it out.
+PLACEHOLDER = "(placeholder)"
 _NO_PRIOR = "A potential_fn has no prior to propose from. Pass a model, or choose another proposal."
 
 
@@ -37,6 +44,23 @@ class Target(ABC):
     constrained: Layout
     device: torch.device
     discrete: Mapping[str, Lattice] = {}
+    enumeration: Enumeration | None = None  #: of the sites that are summed out, and in no layout
+    enumeration_fault = ""  #: why sites that are marked for that are sampled instead
+
+    @cached_property
+    def drawn(self) -> Layout:
+        """The layout of a draw, which has the sites that are summed out too."""
+        layout, sites = self.constrained, self.enumeration.sites if self.enumeration else {}
+        shapes = layout.shapes | {name: site.shape for name, site in sites.items()}
+        if shapes.pop(PLACEHOLDER, None) is None and not sites:
+            return layout
+        return Layout(shapes, layout.dtypes | {n: x.dtype for n, x in sites.items()}, self.device)
+
+    @cached_property
+    def drawn_discrete(self) -> dict[str, Lattice]:
+        """The discrete sites of a draw."""
+        sites = self.enumeration.sites if self.enumeration else {}
+        return {**self.discrete, **{name: x.lattice for name, x in sites.items() if x.lattice}}
 
     @cached_property
     def is_discrete(self) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from pyro.distributions import MaskedMixture
 from torch import Tensor
@@ -62,7 +63,7 @@ def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -
         terms = _guarded_log_prob(site.core, value, guard, "", site.is_latent)
     if site.expanded:
         batch_shape = site.shape[: len(site.fn.batch_shape) + site.folded_dims]
-        terms = terms.expand(torch.broadcast_shapes(terms.shape, batch_shape))
+        terms = terms.expand(np.broadcast_shapes(terms.shape, batch_shape))
     return terms
 
 
@@ -153,7 +154,7 @@ def _value_tests(fn: Any, value: Tensor, guard: Guard, path: str) -> Iterator[Te
 
 def _value_conditions(fn: Any, value: Tensor, path: str) -> Iterator[tuple[str, Tensor, Any]]:
     if getattr(fn, "event_shape", ()) and value.dim() < len(fn.batch_shape + fn.event_shape):
-        value = value.expand(torch.broadcast_shapes(value.shape, fn.batch_shape + fn.event_shape))
+        value = value.expand(np.broadcast_shapes(value.shape, fn.batch_shape + fn.event_shape))
     yield path + VALUE, value, declared_support(fn)
     if hides_its_support(fn):
         parts = [part for whole in fn.transforms for part in getattr(whole, "parts", [whole])]

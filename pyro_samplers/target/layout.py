@@ -41,7 +41,7 @@ class Layout:
             flat = flat.to(self._shared_dtype)
         batch_shape = flat.shape[:-1]
         # One split has a gradient of linear cost, where a slice per name would be quadratic.
-        pieces = flat.split_with_sizes(self._sizes, -1) if len(self._sizes) > 1 else (flat,)
+        pieces = flat.split_with_sizes(self._sizes, -1) if len(self._sizes) != 1 else (flat,)
         tensors = {}
         for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True):
             if len(shape) != 1:

@@ -4,16 +4,18 @@ import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import pyro
 import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
-from .base import START_RADIUS, Evaluation, Target
+from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .bijections import Between, Bijection, Circle
 from .density import total
+from .enumeration import Enumeration
 from .errors import FAILED_EVALUATION, ModelError, listed
 from .explain import explain
 from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
@@ -23,11 +25,13 @@ from .piles import Piles
 from .program import Program, isolated
 from .scoring import Score, site_terms
 from .site import Site
-from .survey import inspect, survey
+from .survey import Survey, inspect, survey
 
 
 class ModelTarget(Target):
     """The posterior of ``model(*args, **kwargs)`` over its latent sites.
+
+    With ``sums_out``, those marked for parallel enumeration are summed out if they can be.
 
     Raises:
         ModelError: If the model cannot be sampled. ``evaluate`` raises it too if the latent sites
@@ -41,10 +45,16 @@ class ModelTarget(Target):
         kwargs: Mapping[str, Any] | None = None,
         init_strategy: InitStrategy = init_to_uniform,
         allow_discrete: bool = False,
+        sums_out: bool = False,
     ) -> None:
         self._init_strategy = init_strategy
-        found = survey(Program(model, tuple(args), dict(kwargs or {})), init_strategy)
-        self._latents, self._plans, self._prototypes, self._program, self._seeding, start = found
+        program = Program(model, tuple(args), dict(kwargs or {}))
+        found = self._read(program, sums_out)
+        moved = [x for x in self._latents.values() if not (self.enumeration and x.lattice)]
+        if not any(latent.free_shape.numel() for latent in moved):
+            found = self._read(program._replace(model=partial(_with_placeholder, model)), sums_out)
+        self._plans, self._seeding = found.plans, found.seeding
+        self._prototypes = {n: site for n, site in found.prototypes.items() if n in self._latents}
         latents = self._latents.values()
         self.discrete = {latent.name: latent.lattice for latent in latents if latent.lattice}
         if self.discrete and not allow_discrete:
@@ -55,8 +65,19 @@ class ModelTarget(Target):
         self.device = next(iter(latents)).device
         self._lay_out(self._latents)
         self._piles: Piles | None = None
-        if start is not None:
-            self._find_piles(self.unconstrained.pack(start).detach().to(self.device))
+        if found.may_pile:
+            self._find_piles(self.unconstrained.pack(found.free).detach().to(self.device))
+
+    def _read(self, program: Program, sums_out: bool) -> Survey:
+        found = survey(program, self._init_strategy)
+        self._latents, self._program, self.enumeration = found.latents, found.program, None
+        if sums_out and found.marked:
+            try:
+                self.enumeration = Enumeration(found)
+                self._latents, self._program = self.enumeration.latents, self.enumeration.program
+            except Exception as error:  # the model has run, so only enumeration is at fault
+                self.enumeration_fault = str(error) or repr(error)
+        return found
 
     def _lay_out(self, by_name: dict[str, Latent]) -> None:
         self._latents, latents = by_name, by_name.values()
@@ -221,6 +242,8 @@ class ModelTarget(Target):
 
     def _score(self, position: Tensor) -> Score:
         free = self.unconstrained.unpack(position)
+        if self.enumeration:
+            return self.enumeration.score(free)
         return Score(self._program, self._latents, free, self._terms_of)
 
     def _terms_of(self, site: Site) -> Tensor:
@@ -230,6 +253,11 @@ class ModelTarget(Target):
         drawn = [latent for name, latent in self._latents.items() if name not in held]
         if improper := [latent.name for latent in drawn if latent.is_improper]:
             raise _no_prior(improper)
+
+
+def _with_placeholder(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    pyro.sample(PLACEHOLDER, pyro.distributions.Normal(torch.zeros(()).double(), 1.0))
+    return model(*args, **kwargs)
 
 
 def _no_prior(names: list[str]) -> ModelError:

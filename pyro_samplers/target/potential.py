@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import continuous
-from .base import Evaluation, Target
+from .base import PLACEHOLDER, Evaluation, Target
 from .errors import FAILED_EVALUATION, ModelError
 from .explain import explain
 from .layout import Layout, as_tensor
@@ -25,11 +25,13 @@ class PotentialTarget(Target):
         potential_fn: Callable[[dict[str, Tensor]], Any],
         initial_params: Mapping[str, Any] | None,
     ) -> None:
-        if not isinstance(initial_params, Mapping) or not initial_params:
+        if not isinstance(initial_params, Mapping):
             raise ModelError(
                 "A potential_fn does not tell the names and shapes of its parameters. "
                 "Pass MCMC initial_params, a dict from names to tensors."
             )
+        if not initial_params:
+            potential_fn, initial_params = _of_placeholder, {PLACEHOLDER: torch.zeros(()).double()}
         self._potential_fn = potential_fn
         tensors = {name: _as_float_tensor(name, value) for name, value in initial_params.items()}
         self.device = next(iter(tensors.values())).device
@@ -76,6 +78,10 @@ class PotentialTarget(Target):
             return [("potential_fn", self.evaluate(position).log_density)]
 
         return explain(terms_at, self.unconstrained, position)
+
+
+def _of_placeholder(params: dict[str, Tensor]) -> Tensor:
+    return params[PLACEHOLDER].square() / 2
 
 
 def _as_float_tensor(name: str, value: Any) -> Tensor:

@@ -76,30 +76,33 @@ def running() -> Iterator[None]:
 
 
 class Program(NamedTuple):
-    """A model with its arguments."""
+    """A model with its arguments. Sites that are ``held`` at a value count as observed."""
 
     model: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
+    held: Mapping[str, torch.Tensor] = {}
 
     def run(self, on_site: Callable[[Site], None], inner: Messenger | None = None) -> None:
         """Run the model. ``on_site`` sees each site after all other handlers, ``inner`` too."""
         with running(), suppress(StopModel):
-            _PYRO_STACK.append(_SiteMessenger(on_site))
+            _PYRO_STACK.append(_SiteMessenger(on_site, self.held))
             if inner is not None:
                 _PYRO_STACK.append(inner)
             self.model(*self.args, **self.kwargs)
 
 
 class _SiteMessenger(Messenger):
-    def __init__(self, on_site: Callable[[Site], None]) -> None:
-        self._on_site = on_site
+    def __init__(self, on_site: Callable[[Site], None], held: Mapping[str, Any]) -> None:
+        self._on_site, self._held = on_site, held
 
     def _process_message(self, msg: Any) -> None:
         if msg["type"] != "sample":
             return
         fn = msg["fn"]
         if not isinstance(fn, _Subsample):
+            if msg["name"] in self._held:
+                msg["value"], msg["is_observed"] = self._held[msg["name"]], True
             self._on_site(Site(msg))
         elif msg["value"] is None and fn.subsample_size is not None and fn.subsample_size < fn.size:
             raise ModelError(

@@ -12,6 +12,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
 from pyro.distributions import GaussianHMM, InverseGamma
 from pyro.ops.special import log_binomial
@@ -71,7 +72,7 @@ def _categorical(fn: Categorical, value: Tensor) -> Tensor:
     from_probs = _has_only_probs(fn)
     table = _unexpanded(fn.probs if from_probs else fn.logits)
     *batch, size = table.shape
-    value = value.long().expand(torch.broadcast_shapes(value.shape, fn.batch_shape))
+    value = value.long().expand(np.broadcast_shapes(value.shape, fn.batch_shape))
     if value.shape == tuple(batch):
         picked = table.gather(-1, value.unsqueeze(-1)).squeeze(-1)
     else:

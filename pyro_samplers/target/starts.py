@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .base import Target
+from .base import PLACEHOLDER, Target
 from .errors import FAILED_EVALUATION
 from .lattice import Lattice
 from .model import ModelTarget
@@ -23,6 +23,13 @@ def candidate_starts(
 
     Later ones lie further out if ``may_widen``, as the data may rule out all near the origin.
     """
+    if isinstance(initial_params, Mapping):  # a site that is summed out needs no start
+        summed = target.enumeration.sites if target.enumeration else ()
+        initial_params = {n: x for n, x in initial_params.items() if n not in summed}
+        if not initial_params:
+            initial_params = None
+        elif PLACEHOLDER in target.unconstrained.shapes:
+            initial_params[PLACEHOLDER] = 0.0
     if initial_params is not None:
         yield target.unconstrained.checked_pack(initial_params, "initial_params").detach()
         return

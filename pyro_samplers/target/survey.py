@@ -34,8 +34,10 @@ class Survey(NamedTuple):
     prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
     program: Program  #: to run from now on
     seeding: Seeding
-    #: The first run's unconstrained values, if a factor or a user's likelihood may pile up mass.
-    start: dict[str, Tensor] | None
+    free: dict[str, Tensor]  #: the first run's unconstrained values
+    may_pile: bool  #: whether a factor or a user's likelihood may pile up mass
+    marked: list[str]  #: the latents marked for parallel enumeration, whose values can be listed
+    plate_dims: int  #: the most batch dimensions of any site
 
 
 Inspections = dict[str, Inspection]
@@ -44,11 +46,6 @@ Inspections = dict[str, Inspection]
 @naming_mistakes()
 def survey(program: Program, strategy: InitStrategy) -> Survey:
     latents, free, first = _first_valid_run(program, strategy)
-    if not any(latent.free_shape.numel() for latent in latents.values()):
-        raise ModelError(
-            "The model has no latent sites, so there is nothing to sample. It needs a pyro.sample "
-            "statement that is neither observed nor conditioned."
-        )
     if all(latent.dtype.itemsize >= 4 for latent in latents.values()):  # else it is by choice
         for inspection in first.values():
             refuse_half_precision(inspection.site)
@@ -71,8 +68,18 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     }
     observed = [each.site for each in first.values() if not each.site.is_latent]
     may_pile = settles and any(site.is_factor or is_users(type(site.core)) for site in observed)
-    start = free if may_pile else None
-    return Survey(_gathered(latents, first), plans, prototypes, program, seeding, start)
+    marked = [name for name in latents if name in first and _is_marked(first[name], latents[name])]
+    ranks = [weighted(x.site, x.terms).dim() - x.site.folded_dims for x in first.values()]
+    found = _gathered(latents, first), plans, prototypes, program, seeding
+    return Survey(*found, free, may_pile, marked, max(ranks, default=0))
+
+
+def _is_marked(inspection: Inspection, latent: Latent) -> bool:
+    site, lattice = inspection.site, latent.lattice
+    if not (lattice and lattice.size and site.msg["infer"].get("enumerate") == "parallel"):
+        return False
+    is_listed = not (lattice.may_grow or latent.is_checked) and latent.shape.numel() > 0
+    return is_listed and latent.free_shape == site.fn.batch_shape
 
 
 def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:

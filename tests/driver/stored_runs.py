@@ -41,6 +41,12 @@ def discrete(y):
     pyro.sample("label", dist.Categorical(torch.tensor([0.2, 0.3, 0.5])))
 
 
+def marked(y):
+    model(y)
+    chances = torch.tensor([0.2, 0.3, 0.5])
+    pyro.sample("label", dist.Categorical(chances), infer={"enumerate": "parallel"})
+
+
 def minibatched(y):
     mu = pyro.sample("mu", dist.Normal(0.0, 1.0))
     pyro.sample("rate", dist.Gamma(4.0, 2.0))
@@ -64,6 +70,8 @@ RUNS = {
         ONE,
     ),
     "gibbs": (lambda: Gibbs(discrete), ONE),
+    "marked": (lambda: Langevin(marked), ONE),  # written while marked sites were sampled
+    "summed": (lambda: Langevin(marked), ONE),
     "nuts": (lambda: Gibbs(model, blocks={"mu": NUTS}, thinning=1), ONE),
     "tempered": (lambda: Tempered(Langevin(model), num_temperatures=3), ONE),
     "plain": (lambda: PlainLangevin(model), ONE),

@@ -460,7 +460,6 @@ def repeated():
     [
         (lambda: ModelTarget(subsampled), "'rows' subsamples"),
         (lambda: ModelTarget(repeated), "'x' is sampled more than once"),
-        (lambda: ModelTarget(lambda: None), "no latent"),
         (lambda: ModelTarget(poutine.block(hierarchical, hide=["mu"])), "'theta' differs"),
         (lambda: observing(lambda x: dist.Normal(x, torch.rand(())), Y), "'y' differs"),
         (lambda: single(lambda: dist.Poisson(1.0)), "'x' is discrete"),

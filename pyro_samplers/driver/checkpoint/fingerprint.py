@@ -24,6 +24,7 @@ from ...target import FAILED_EVALUATION, isolated, listed
 from ...target.program import Program
 from ...target.site import Site
 from .constants import arithmetic, constants_of
+from .file import digest
 
 _NEAR = (0.3, 1.0)  # distances from the example, on the unconstrained scale
 _FAR = (3.0, 5.0, 8.0, 13.0, 20.0, 40.0, 1e2, 1e3, 1e6)
@@ -140,6 +141,8 @@ def _constants(plan: Plan, values: Tensor) -> dict[str, str] | None:
 def _terms(plan: Plan, values: Tensor) -> dict[str, Tensor]:
     target, posterior, terms = plan.target, plan.posterior, {}
     given = target.as_given(target.constrained.unpack(values.to(target.device, copy=True)))
+    if marked := target.enumeration:  # these take other values at each point
+        given |= marked.values(marked.any_indices(np.random.default_rng(int(digest(values), 16))))
 
     def on_site(site: Site) -> None:
         if site.is_latent:

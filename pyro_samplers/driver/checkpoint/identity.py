@@ -47,7 +47,7 @@ def misfit_of_identity(stored: Mapping[str, Any], chains: Chains) -> str:
 
 
 def _apart_from_the_kernel(chains: Chains) -> dict[str, Any]:
-    config, layout = chains.config, chains.plan.target.constrained
+    config, layout = chains.config, chains.plan.target.drawn
     settings = {
         "num_chains": len(config.starts),
         "warmup_steps": config.warmup_steps,

@@ -93,6 +93,7 @@ class Checkpoint:
         stored = file.read(self.path)
         config = replace(config, random_state=stored["random_state"], fallback=stored["fallback"])
         config = replace(config, remedies=tuple(stored["remedies"]))
+        config = replace(config, may_sum_out=stored.get("sums_out", False))
         if any_warmup:
             config = replace(config, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
         chains = Chains.replayed(config)
@@ -192,6 +193,7 @@ def _record(chains: Chains) -> dict[str, Any]:
         "random_state": chains.config.random_state,
         "fallback": chains.config.fallback,
         "remedies": list(chains.config.remedies),
+        "sums_out": plan.target.enumeration is not None,
         "chains": records,
         "warmup": [warmup_record(each, chains, chain) for chain, each in enumerate(chains.states)],
     }

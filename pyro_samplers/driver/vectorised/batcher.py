@@ -63,7 +63,7 @@ class Batcher:
         """Each chain follows its own schedule. Yields after each call, to show progress."""
         states = dict(enumerate(self.chains.states))
         states = {number: chain for number, chain in states.items() if chain.warmup.schedule}
-        numbers, layout = list(states), self.target.constrained
+        numbers, layout = list(states), self.target.drawn
         for start in range(0, len(numbers), _MOST_THREADS):
             yield from self._warm_up(states, numbers[start : start + _MOST_THREADS])
         if states and self.chains.is_vectorised:
@@ -85,8 +85,8 @@ class Batcher:
             for number, *result in zip(group, carries, on_host, strict=True):
                 chain, rows = after_block(states[number], result, count)
                 trace = trace_of(chain, rows)
-                chain = recorded(self.chains.sampler, chain, trace, self._runners[number])
-                chunks.append(Chunk(number, chain, self.target.constrained, trace.states.values))
+                chain, draws = recorded(self.chains.sampler, chain, trace, self._runners[number])
+                chunks.append(Chunk(number, chain, self.target.drawn, draws))
         return sorted(chunks, key=lambda chunk: chunk.number)
 
     def _warm_up(self, states: dict[int, ChainState], numbers: list[int]) -> Iterator[None]:

@@ -1,0 +1,259 @@
+"""Sums out the sites that are marked for enumeration, and draws them given the rest.
+
+As in Pyro, such a site takes all its values at once, along a dimension to the left of the plates,
+and ``pyro.markov`` frees dimensions for reuse. Set-up holds the result to plain runs of the model.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..compiler import ties_ignored
+from .density import weighted
+from .elimination import MOST_JOINT_VALUES, Elimination, Scope, Variable
+from .errors import ModelError, listed
+from .latent import Latent, visit
+from .program import isolated
+from .repeats import CommonSubexpressions, likeness, stacked
+from .scoring import Score, site_terms
+from .site import Site
+from .survey import Survey
+
+_LEAST_CHECKS, _MOST_CHECKS, _CHECKED_SITES = 2, 12, 1000
+
+
+class _Stack(NamedTuple):
+    """The terms of some like sites, as ``Elimination`` takes them."""
+
+    names: list[str]
+    scopes: tuple[Scope, ...]
+    terms: Tensor
+
+
+class Enumeration:
+    """The marked sites of a model, and how to sum them out.
+
+    Attributes:
+        sites: Those that are summed out.
+        latents: The others.
+        program: The model with the former held at their first values, which the latter's
+            distributions do not depend on.
+
+    Raises:
+        Exception: Of any kind, if the model does not broadcast over the sites' values.
+    """
+
+    def __init__(self, found: Survey) -> None:
+        self.sites = {name: found.latents[name] for name in found.marked}
+        self.latents = {name: x for name, x in found.latents.items() if name not in self.sites}
+        self.plans, self.plate_dims = found.plans, found.plate_dims
+        self.variables = {name: _variable(x, self.plate_dims) for name, x in self.sites.items()}
+        first = {name: np.zeros(x.free_shape, dtype=int) for name, x in self.sites.items()}
+        self.program = found.program._replace(held=self.values(first))
+        self._orders: dict[Any, Elimination] = {}
+        self.shares = True
+        with torch.no_grad():
+            with suppress(Exception):
+                self.order = self._checked(found.free).order
+                return
+            self.shares = False
+            self.order = self._checked(found.free).order
+
+    def values(self, indices: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        """The sites' values, from their places in their supports."""
+        return {name: _value(self.sites[name], x) for name, x in indices.items()}
+
+    def any_indices(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """Random places in the sites' supports, which lean to one end as far as chance has it."""
+        lean = np.exp(random.normal())
+        return {
+            name: (random.random(self.sites[name].free_shape) ** lean * size).astype(int) % size
+            for name, (size, _) in self.variables.items()
+        }
+
+    def score(self, free: Mapping[str, Tensor]) -> Score:
+        """Score the model at unconstrained values of the other latents."""
+        run = _Run(self)
+        with run.sharing():
+            score = Score(self.program, self.latents, free, None, run.add)
+        plain, stacks = run.stacks()
+        for stack in plain:
+            score.add_terms(stack.names[0], stack.terms)
+        for terms in self._elimination(stacks).marginal([stack.terms for stack in stacks]):
+            score.add_terms(f"the sum over {listed(self.sites, limit=3)}", terms)
+        return score
+
+    def sample(self, values: Mapping[str, Tensor], uniforms: Tensor) -> Tensor:
+        """Draw the sites' indices given the other latents' values, joined in ``order``."""
+        run = _Run(self)
+
+        def on_latent(latent: Latent, site: Site) -> None:
+            site.value = latent.marked(values[site.name].to(latent.value_dtype))
+            run.add(site)
+
+        with run.sharing():
+            visit(self.program, self.latents, on_latent, run.add)
+        stacks = run.stacks()[1]
+        elimination = self._elimination(stacks)
+        sizes = {name: math.prod(self.variables[name].plates) for name in elimination.order}
+        with ties_ignored():
+            drawn = elimination.sample([stack.terms for stack in stacks], uniforms)
+        if elimination.order == self.order:
+            return drawn
+        parts = dict(zip(sizes, drawn.split(list(sizes.values())), strict=True))
+        return torch.cat([parts[name] for name in self.order])
+
+    def _elimination(self, stacks: list[_Stack]) -> Elimination:
+        if (scopes := tuple(stack.scopes for stack in stacks)) not in self._orders:
+            self._orders[scopes] = Elimination(self.variables, scopes)
+        return self._orders[scopes]
+
+    def _checked(self, free: Mapping[str, Tensor]) -> Elimination:
+        """Pick entries from the enumerated terms, and compare them with those of a plain run."""
+        run, random = _Run(self), np.random.default_rng(0)
+        with run.sharing():
+            Score(self.program, self.latents, free, None, run.add)
+        plain, stacks = run.stacks()
+        elimination = self._elimination(stacks)
+        elimination.marginal([stack.terms for stack in stacks])
+        for _ in range(np.clip(_CHECKED_SITES // len(self.plans), _LEAST_CHECKS, _MOST_CHECKS)):
+            indices = self.any_indices(random)
+            expected = self._plain_terms(free, indices)
+            for name, terms in self._terms_at(plain + stacks, indices):
+                if not _agree(terms, expected.pop(name, np.zeros_like(terms))):
+                    raise ModelError(f"site {name!r} does not broadcast over their values")
+            if expected:
+                raise ModelError(f"site {listed(expected)} appears in only some runs")
+        return elimination
+
+    def _plain_terms(
+        self, free: Mapping[str, Tensor], indices: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        found = {}
+
+        def add(site: Site) -> None:
+            if site.mask is not False:
+                terms = _unfolded(site, site_terms(site, self.plans.get(site.name)))
+                found[site.name] = terms.numpy(force=True)
+
+        Score(self.program._replace(held=self.values(indices)), self.latents, free, None, add)
+        return found
+
+    def _terms_at(
+        self, stacks: list[_Stack], indices: Mapping[str, np.ndarray]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        for names, scopes, terms in stacks:
+            for name, scope, row in zip(names, scopes, terms.numpy(force=True), strict=True):
+                plates = np.indices(row.shape[len(scope) :], sparse=True)
+                places = [indices[x].reshape(self.variables[x].plates) for x in scope]
+                yield name, row[(*places, *plates)]
+
+
+class _Run:
+    """One run of the model with the marked sites enumerated."""
+
+    def __init__(self, enumeration: Enumeration) -> None:
+        self._of = enumeration
+        self._sites: list[tuple[Site, dict[int, str]]] = []  # with the owner of each dimension
+        self._latest: dict[int, str] = {}
+        self._lasting: dict[int, str] = {}  # of the sites outside any pyro.markov
+        self._in_markov: dict[str, tuple[int, int]] = {}  # a site's dimension and depth
+        self._supports: dict[Any, Tensor] = {}
+
+    def sharing(self) -> Any:
+        return CommonSubexpressions() if self._of.shares else nullcontext()
+
+    def add(self, site: Site) -> None:
+        infer, visible = site.msg["infer"], dict(self._lasting)
+        for name, depth in infer.get("_markov_scope", {}).items():
+            if name in self._in_markov and self._in_markov[name][1] == depth:
+                visible[self._in_markov[name][0]] = name
+        if site.name in self._of.sites:
+            self._enumerate(site, visible)
+        if site.mask is not False:
+            self._sites.append((site, self._latest | visible))
+
+    def _enumerate(self, site: Site, visible: dict[int, str]) -> None:
+        """Dimensions are counted leftwards from the plates."""
+        of, name = self._of, site.name
+        dim = next(dim for dim in count() if dim not in visible)
+        self._latest[dim] = visible[dim] = name
+        if math.prod(of.variables[x].size for x in visible.values()) > MOST_JOINT_VALUES:
+            raise ModelError("too many of them are in scope at once; pyro.markov ends a scope")
+        if "_markov_depth" in site.msg["infer"]:
+            self._in_markov[name] = dim, site.msg["infer"]["_markov_depth"]
+        else:
+            self._lasting[dim] = name
+        latent = of.sites[name]
+        if (key := (dim, latent.lattice, latent.shape == latent.free_shape)) not in self._supports:
+            indices = np.arange(of.variables[name].size).reshape(-1, *[1] * (dim + of.plate_dims))
+            self._supports[key] = _value(latent, indices)
+        site.value = self._supports[key]
+
+    def stacks(self) -> tuple[list[_Stack], list[_Stack]]:
+        """The terms that depend on no enumerated site, and those that do."""
+        of, alike, found = self._of, defaultdict(list), list[_Stack]()
+        with isolated():
+            for site, owners in self._sites:
+                plan = of.plans.get(site.name)
+                is_alone = not of.shares or (plan and plan.stand_in is not None)
+                kinds = tuple(of.variables[name] for name in owners.values())
+                key = site.name if is_alone else (likeness(site), tuple(owners), kinds)
+                alike[key, of.variables.get(site.name)].append((site, owners))
+            for members in alike.values():
+                found.append(self._stack(*zip(*members, strict=True)))
+        return [x for x in found if not x.scopes[0]], [x for x in found if x.scopes[0]]
+
+    def _stack(self, sites: tuple[Site, ...], owners: tuple[dict[int, str], ...]) -> _Stack:
+        of, site, width = self._of, sites[0], len(owners[0])
+        rank = width + of.plate_dims
+        if len(sites) == 1:
+            terms = _unfolded(site, site_terms(site, of.plans.get(site.name)))
+        else:
+            site = stacked(sites, rank + site.folded_dims)
+            terms = _unfolded(site, site_terms(site, None))
+        terms = terms.reshape((1,) * (1 + rank - terms.dim()) + terms.shape)
+        if terms.dim() > 1 + rank or len(terms) not in (1, len(sites)):
+            raise ModelError(f"site {site.name!r} does not broadcast over their values")
+        sizes = {width - 1 - axis: size for axis, size in enumerate(terms.shape[1 : 1 + width])}
+        dims = [dim for dim, size in sizes.items() if size > 1 or owners[0][dim] == site.name]
+        if any(sizes[dim] != of.variables[owners[0][dim]].size for dim in dims):
+            raise ModelError(f"site {site.name!r} does not broadcast over their values")
+        shape = *[sizes[dim] for dim in dims], *terms.shape[1 + width :]
+        terms = terms.reshape(len(terms), *shape).expand(len(sites), *shape)
+        scopes = tuple(tuple(each[dim] for dim in dims) for each in owners)
+        return _Stack([site.name for site in sites], scopes, terms)
+
+
+def _variable(latent: Latent, plate_dims: int) -> Variable:
+    assert latent.lattice and latent.lattice.size
+    shape = latent.free_shape
+    return Variable(latent.lattice.size, (1,) * (plate_dims - len(shape)) + tuple(shape))
+
+
+def _value(latent: Latent, indices: np.ndarray) -> Tensor:
+    assert latent.lattice
+    is_one_hot = latent.shape != latent.free_shape
+    values = np.eye(latent.shape[-1])[indices] if is_one_hot else indices + latent.lattice.low
+    return torch.tensor(values, dtype=latent.lattice.dtype, device=latent.device)
+
+
+def _unfolded(site: Site, terms: Tensor) -> Tensor:
+    """A site's weighted terms, summed over the dimensions of ``to_event``."""
+    terms = weighted(site, terms)
+    return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    found, expected = (np.fmax(x.ravel(), -math.inf) for x in (found, expected))
+    slack = 1000 * np.finfo(np.result_type(expected, np.float32)).eps
+    return found.size == expected.size and np.allclose(found, expected, slack, slack)
