@@ -40,7 +40,7 @@ def from_posterior(replay: Replay, simulated: Sequence[str]) -> Sites:
 
 def _simulating(replay: Replay, simulated: Collection[str]) -> Program:
     """The model in which observed sites that are not simulated keep their data."""
-    model, args, kwargs = replay.program
+    model, args, kwargs, _ = replay.program
     kept = set(replay.observed) - set(simulated)
     hidden = poutine.block(hide_fn=lambda msg: msg["name"] in kept)
     return Program(hidden(partial(model, *args, **kwargs)), (), {})
