@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..geometry import Fit
+from ..geometry import Coordinates, Fit
 from ..transitions import State
 from .history import History
 
@@ -19,8 +19,9 @@ class Warmup(NamedTuple):
     draws_made: int = 0
     explorer: Any = None  #: what moves the chain until its own transition has a mass matrix
     fit: Fit | None = None  #: the latest estimate of the mass matrix, with its draws
+    coordinates: Coordinates | None = None  #: learned ones, if they beat the model's own
     other_modes: tuple[np.ndarray, ...] = ()  #: positions at which there may be some
-    autocorrelation_time: float = 0.0  #: of the tuned transition
+    autocorrelation_time: float = 0.0  #: in transitions, over the last window that measured it
     transition_cost: float = 1.0  #: in evaluations, over the last window
     last_positions: np.ndarray = np.empty((0, 0))  #: a few from the last window
     last_values: np.ndarray = np.empty((0, 0))  #: the same on the sites' own scale

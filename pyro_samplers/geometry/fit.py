@@ -60,10 +60,13 @@ class Fit(NamedTuple):
         """The largest mean curvature of the log density in any direction, in the metric's units."""
         return _spreads(*self._whitened()[::-1])[0].max()
 
+    def divergence(self) -> np.ndarray:
+        """Each white coordinate's share of the Fisher divergence from the metric's Gaussian."""
+        return np.square(np.add(*self._whitened())).mean(0)
+
     def noise(self) -> float:
         """The squared error to expect of the metric: 0 for a Gaussian, however few the draws."""
-        x, g = self._whitened()
-        return np.square(x + g).sum() / len(x) ** 2
+        return self.divergence().sum() / len(self.positions)
 
     def log_mass(self) -> float:
         """The log mass of a Gaussian with the fit's covariance, up to a constant.
@@ -131,18 +134,19 @@ def fit_metric(
         change = _geometric_mean(old.whiten(x) / step, old.whiten_gradient(g) * step, floor)
         return Dense.of(step * old.factor @ change)
     unit = step * old.scale
-    scale = _diagonal(x, g, unit, mixed)
+    scale = fit_diagonal(x, g, unit, mixed)
     if count < 16:
         return Diagonal(scale)
     # A very wide or stiff direction shows in every coordinate, so the diagonal is fitted without.
     strongest = [_leading_scores(rows, min(count // 8, 8)) for rows in (x / scale, g * scale)]
     scores = np.linalg.qr(np.hstack(strongest))[0]
     rest = [rows - scores @ (scores.T @ rows) for rows in (x, g)]
-    scale = _diagonal(rest[0], rest[1], np.minimum(unit, scale), mixed)
+    scale = fit_diagonal(rest[0], rest[1], np.minimum(unit, scale), mixed)
     return _with_stretches(scale, x / scale, g * scale)
 
 
-def _diagonal(x: np.ndarray, g: np.ndarray, unit: np.ndarray, mixed: bool) -> np.ndarray:
+def fit_diagonal(x: np.ndarray, g: np.ndarray, unit: np.ndarray, mixed: bool) -> np.ndarray:
+    """The scales of a diagonal metric, from centred draws and gradients and the old ``unit``."""
     spread = np.square(x).mean(0) + _RIDGE * unit**2
     curvature = np.square(g).mean(0) + _RIDGE / unit**2
     return (spread / np.maximum(curvature, mixed / 4 / spread)) ** 0.25

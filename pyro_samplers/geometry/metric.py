@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import scipy
 import torch
+
+from ..compiler import multiply_sparse_triangular, solve_sparse_triangular
 
 Array = Any  # a tensor or a NumPy array
 MAX_DENSE_SIZE = 128
@@ -106,22 +110,90 @@ class LowRank(NamedTuple):
         return self.diagonal * (1 + (self.stretch**2 - 1) @ self.directions**2) ** 0.5
 
     def colour(self, z: Array) -> Array:
-        return self._stretched(z, self.stretch) * self.diagonal
+        return _stretched(z, self.directions, self.stretch) * self.diagonal
 
     def whiten(self, x: Array) -> Array:
-        return self._stretched(x / self.diagonal, 1 / self.stretch)
+        return _stretched(x / self.diagonal, self.directions, 1 / self.stretch)
 
     def whiten_gradient(self, g: Array) -> Array:
-        return self._stretched(g * self.diagonal, self.stretch)
+        return _stretched(g * self.diagonal, self.directions, self.stretch)
 
     def colour_gradient(self, g: Array) -> Array:
-        return self._stretched(g, 1 / self.stretch) / self.diagonal
+        return _stretched(g, self.directions, 1 / self.stretch) / self.diagonal
 
     def log_volume(self) -> float:
         return np.log(self.diagonal).sum() + np.log(self.stretch).sum()
 
-    def _stretched(self, z: Array, by: Array) -> Array:
-        return z + (z @ self.directions.T * (by - 1)) @ self.directions
+
+class Sparse(NamedTuple):
+    """The metric of a sparse mass matrix L Lᵀ, after a stretch along a few directions.
+
+    L is lower triangular, in compressed sparse columns, for the coordinates in another ``order``.
+    """
+
+    scale: Array
+    order: Array
+    places: Array  # of each coordinate in that order
+    indptr: Array
+    indices: Array
+    values: Array
+    directions: Array  # one in each row
+    stretch: Array
+    diagonal: Array
+
+    @staticmethod
+    def of(factor: Any, order: np.ndarray) -> Sparse:
+        """Room is left for more entries, so that one compiled program serves similar factors."""
+        factor, ones = scipy.sparse.tril(factor, format="csc").sorted_indices(), np.ones(len(order))
+        room = len(order) * 4 ** math.ceil(math.log(factor.nnz / len(order) + 1, 4))
+        rows, values = (np.pad(x, (0, room - factor.nnz)) for x in (factor.indices, factor.data))
+        places, none = np.argsort(order), np.zeros((0, len(order)))
+        return Sparse(ones, order, places, factor.indptr, rows, values, none, ones[:0], ones)
+
+    @property
+    def matrix(self) -> Any:
+        """L for SciPy, of a metric in NumPy."""
+        return scipy.sparse.csc_array((self.values, self.indices, self.indptr))
+
+    def colour(self, z: Array) -> Array:
+        return self._solve(_stretched(z * self.diagonal, self.directions, self.stretch), True)[
+            ..., self.places
+        ]
+
+    def whiten(self, x: Array) -> Array:
+        white = self._multiply(x[..., self.order], True)
+        return _stretched(white, self.directions, 1 / self.stretch) / self.diagonal
+
+    def whiten_gradient(self, g: Array) -> Array:
+        return (
+            _stretched(self._solve(g[..., self.order], False), self.directions, self.stretch)
+            * self.diagonal
+        )
+
+    def colour_gradient(self, g: Array) -> Array:
+        unstretched = _stretched(g / self.diagonal, self.directions, 1 / self.stretch)
+        return self._multiply(unstretched, False)[..., self.places]
+
+    def log_volume(self) -> float:
+        return (
+            np.log(self.diagonal).sum()
+            + np.log(self.stretch).sum()
+            - np.log(self.values[self.indptr[:-1]]).sum()
+        )
+
+    def _multiply(self, x: Array, transpose: bool) -> Array:
+        if isinstance(x, np.ndarray):
+            return x @ (self.matrix if transpose else self.matrix.T)
+        return multiply_sparse_triangular(*self[3:6], x, transpose=transpose)
+
+    def _solve(self, x: Array, transpose: bool) -> Array:
+        if isinstance(x, np.ndarray):
+            return scipy.sparse.linalg.splu(self.matrix, "NATURAL", 0).solve(x.T, "NT"[transpose]).T
+        return solve_sparse_triangular(*self[3:6], x, transpose=transpose)
+
+
+def _stretched(z: Array, directions: Array, by: Array) -> Array:
+    return z + (z @ directions.T * (by - 1)) @ directions if len(by) else z
 
 
 def unit_metric(scale: np.ndarray) -> Metric:

@@ -22,6 +22,7 @@ from .sampler import Sampler
 from .unvisited_modes import unvisited_mode_warnings
 
 _MOST_PROBED = 4  # chains, since each looks for gaps in its proposal alone
+_LONGEST_TIME = 8  # in draws, which leaves a default chain just over 100 effective ones
 
 
 def verify(compiled: CompiledModel, chains: Sequence[ChainState]) -> None:
@@ -52,8 +53,8 @@ def warnings_of(sampler: Sampler, chains: Sequence[ChainState], count: int) -> l
         or stuck_warnings(statistics, may_use_langevin)
     )
     found += rounding_warnings(target, histories, count)
-    is_capped = any(chain.warmup.autocorrelation_time > 2 * chain.thinning for chain in chains)
-    if kernel.thinning is None and is_capped:
+    times = [chain.warmup.autocorrelation_time / chain.thinning for chain in chains]
+    if kernel.thinning is None and max(times) > _LONGEST_TIME:
         found.append(
             "Thinning reached its cap, so the draws are correlated. Give a larger thinning, or "
             + ("use Langevin." if may_use_langevin else "reparameterise.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -139,9 +139,14 @@ class Dynamics(NamedTuple):
                 lambda c: ~c[0].is_unstable | (2 * c[1] - splits_below >= 0),
             )
 
-        there, splits = search(start, momentum, 2 * max_steps)
-        plausible = there.log_ratio > -DIVERGENT_ENERGY
-        back, _ = search(there.end, -there.momentum, splits * plausible)
+        def turn_back(carry: tuple[Any, tuple[Trajectory, Tensor]]) -> tuple[Any, Any]:
+            path, splits = last = carry[1]
+            plausible = path.log_ratio > -DIVERGENT_ENERGY
+            return last, search(path.end, -path.momentum, splits * plausible)
+
+        # Both ways are passes of one loop, so that the leapfrog step is compiled once.
+        arrival = Trajectory(start, -momentum, ZERO, ZERO, ONE > 0, ONE > 0), 2 * max_steps
+        (there, splits), (back, _) = repeat(2, turn_back, (arrival, arrival))
         log_ratio = torch.where(back.is_unstable, there.log_ratio, -math.inf)
         evaluations = there.evaluations + back.evaluations
         return there._replace(log_ratio=log_ratio, evaluations=evaluations), splits

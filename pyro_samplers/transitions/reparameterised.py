@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import repeat
-from ..geometry import Transform
+from ..geometry import LocationScale, Transform
 from .compose import draw_index
 from .state import ONE, Density, State, Stats, Terms, Transition, advance, scalar, select
 
@@ -25,23 +25,29 @@ _JOINT_SHARE, _FLIP_SHARE = 0.25, 0.3
 class TransformedDensity(NamedTuple):
     """The density p(T(z)) |det ∂T/∂z| of the coordinates z of a transform T.
 
-    A state's ``values`` end with x = T(z) and log p(x), so that going back costs no evaluation.
+    A state's ``values`` end with x = T(z), log p(x) and its gradient, so that going back costs no
+    evaluation. The state has a gradient of its own only if the transform has a ``pullback``.
     """
 
     density: Density
-    transform: Transform
+    transform: Transform | LocationScale
 
     def __call__(self, z: Tensor) -> State:
         x, log_det = self.transform.forward(z)
-        return _pulled_back(self.density(x), z, log_det)
+        return _pulled_back(self.transform, self.density(x), z, log_det)
 
 
-def _pulled_back(state: State, z: Tensor, log_det: Tensor) -> State:
-    log_density = state.log_density + log_det.sum()
+def _pulled_back(
+    transform: Transform | LocationScale, state: State, z: Tensor, log_det: Tensor
+) -> State:
+    log_density, gradient = state.log_density + log_det.sum(), state.gradient[:0]
+    if isinstance(transform, LocationScale) and len(state.gradient):
+        gradient = transform.pullback(z, state.gradient).nan_to_num(0.0, 0.0, 0.0)
     return state._replace(
         position=z,
         log_density=torch.where(log_density < math.inf, log_density, -math.inf),
-        values=torch.cat([state.values, state.position, state.log_density[None]]),
+        gradient=gradient,
+        values=torch.cat([state.values, state.position, state.log_density[None], state.gradient]),
     )
 
 
@@ -59,14 +65,15 @@ class TransformedTerms(NamedTuple):
 class Reparameterised(NamedTuple):
     """A transition in a transform's coordinates. ``inner`` is built on a ``TransformedDensity``."""
 
-    transform: Transform
+    transform: Transform | LocationScale
     inner: Transition
 
     def step(self, state: State) -> tuple[Reparameterised, State, Stats]:
-        start = _pulled_back(state, *self.transform.inverse(state.position))
+        start = _pulled_back(self.transform, state, *self.transform.inverse(state.position))
         inner, end, stats = self.inner.step(start)
-        values, x, log_density = end.values.split([len(state.values), len(state.position), 1])
-        moved = end._replace(position=x, log_density=log_density[0], values=values)
+        sizes = [len(state.values), len(state.position), 1, len(state.gradient)]
+        values, x, log_density, gradient = end.values.split(sizes)
+        moved = State(x, log_density[0], gradient, values, end.log_jacobian)
         # Where the transform fails, as at a scale of zero, the chain neither leaves nor arrives.
         moved = select(start.log_density > -math.inf, moved, state)
         return self._replace(inner=inner), moved, stats

@@ -34,10 +34,23 @@ NEGLIGIBLE_NOISE = 0.004  # of a fit that needs no second window
 LEAST_SHARE_MOVED = 0.2
 MOST_DRAWS_PER_FIT, MOST_CELLS_PER_FIT = 600, 2**21
 
+# Windows in learned coordinates.
+LEAST_STEPS_TO_LEARN = 50
+IDEAL_COST = (
+    1.8  # evaluations for an effective draw of a Gaussian, over the dimension's fourth root
+)
+EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 1e9
+UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
+FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.35  # of any one coordinate
+MOST_COORDINATE_WINDOWS = 5
+QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
+
 # Final windows, which tune the kernel's own transition and its thinning.
 MAX_THINNING = 1024
-MOST_EVALUATIONS_PER_DRAW = 8192
+WORK_PER_DRAW = 5e7
+LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
+SMALL_SITE = 4  # in elements
 
 CELLS_SHOWN_PER_WINDOW = 2**17  # of the draws, which only hooks see
 VALUES_KEPT = 128  # of the last window, which show whether float32 can hold the draws

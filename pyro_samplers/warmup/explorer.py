@@ -124,10 +124,15 @@ def start_exploring(
         within = WithinGibbs(Conditional(density, block, position), None)
         chain = chain._replace(transition=Alternating(sweeps, within))
     elif explorer.has_gradient:
-        walks = tuple(x for x in parts_of(own, Reparameterised) if isinstance(x.inner, Metropolis))
-        walks = map_parts(walks, TransformedDensity, lambda x: x._replace(density=density))
-        explorer = explorer._replace(walks=Composition(walks) if walks else None)
+        explorer = explorer._replace(walks=walks_of(own, density))
     return explorer.moved_to(chain, state).noting(explorer=explorer)
+
+
+def walks_of(own: Transition | None, density: Density) -> Composition | None:
+    """The walks in other coordinates that a kernel's transition has, on the given density."""
+    walks = tuple(x for x in parts_of(own, Reparameterised) if isinstance(x.inner, Metropolis))
+    walks = map_parts(walks, TransformedDensity, lambda x: x._replace(density=density))
+    return Composition(walks) if walks else None
 
 
 def drop_walks(runner: Runner, chain: ChainState) -> ChainState:

@@ -13,10 +13,12 @@ from ..chains.compiled_model import CompiledModel
 from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..transitions import Block, Density, State, Transition, hooks
+from ..transitions.learned import in_coordinates, takes_coordinates
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from . import constants
 from .adaptation import Stage, run_stages, run_window
+from .coordinates import start_learning
 from .explorer import drop_walks, start_exploring
 from .multistart import multistart
 from .tails import with_stretches
@@ -62,6 +64,11 @@ def default_schedule(
         return _first_window, check_arithmetic, *tuning(config, uses_gradient)
     adopt = partial(adopt_estimate, transition=chain.transition, density=config.density)
     explore = exploration(config, chain.state, chain.transition)
+    if _can_learn_coordinates(config, chain):
+        # Without a gradient, the cost of a poor fit grows faster with the dimension.
+        weight = constants.UNSEEN_COST * (1 if uses_gradient else 1 + len(chain.state.position) / 4)
+        learn = partial(start_learning, own=chain.transition, weight=weight)
+        explore = *explore[:-1], SlowWindows(weight=weight), learn
     tails = tail_moves(config) * fits_tails
     return *explore, adopt, *tails, *tuning(config, uses_gradient)
 
@@ -90,7 +97,9 @@ def tail_moves(config: WarmupConfig) -> Schedule:
 def tuning(config: WarmupConfig, uses_gradient: bool) -> Schedule:
     """The stages that tune the chain's own transition, and its thinning unless that is given."""
     length = max(config.steps // 4, min(config.steps, 100), 20)
-    windows = FinalWindows(length, config.thinning or constants.MAX_THINNING, config.is_discrete)
+    windows = FinalWindows(
+        length, config.thinning or constants.MAX_THINNING, config.is_discrete, uses_gradient
+    )
     choice = [partial(choose_thinning, uses_gradient=uses_gradient)] * (config.thinning is None)
     return windows, *choice
 
@@ -100,14 +109,18 @@ def adopt_estimate(
 ) -> ChainState:
     """Hand the chain from the explorer to its own transition."""
     state = runner.evaluate(density, chain.state.position)
-    return chain._replace(transition=hooks.fitted(transition, estimate_of(chain)), state=state)
+    fit, coordinates = estimate_of(chain), chain.warmup.coordinates
+    if coordinates is None:
+        return chain._replace(transition=hooks.fitted(transition, fit), state=state)
+    transition = in_coordinates(transition, coordinates, fit, state.position)
+    return chain._replace(transition=transition, state=state)
 
 
 def finish(runner: Runner, chain: ChainState, thinning: int | None) -> ChainState:
     """Freeze the tuning. Every schedule ends so. ``thinning`` is None to keep the chain's."""
     transition = hooks.frozen(chain.transition)
     chain = chain._replace(transition=transition, thinning=thinning or chain.thinning)
-    return check_arithmetic(runner, chain).noting(explorer=None, fit=None)
+    return check_arithmetic(runner, chain).noting(explorer=None, fit=None, coordinates=None)
 
 
 def check_arithmetic(runner: Runner, chain: ChainState) -> ChainState:
@@ -123,6 +136,12 @@ def last_positions(chain: ChainState) -> Tensor:
     """Some positions from the last window, ending where the chain now is."""
     position, earlier = chain.state.position[None], chain.warmup.last_positions
     return torch.cat([position.new_tensor(earlier), position]) if len(earlier) else position
+
+
+def _can_learn_coordinates(config: WarmupConfig, chain: ChainState) -> bool:
+    is_smooth = config.compiled.with_gradient is not None and not config.is_discrete.any()
+    is_free = takes_coordinates(chain.transition, len(chain.state.position))
+    return is_smooth and is_free and config.steps >= constants.LEAST_STEPS_TO_LEARN
 
 
 def _restart_if_misled(

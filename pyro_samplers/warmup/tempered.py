@@ -73,7 +73,7 @@ class _LadderBuilder(NamedTuple):
         """Tune it in one mode, lest a narrow one shorten its steps for all. Also returns draws."""
         length = max(self.config.steps // 4, 20)
         chain = chain._replace(transition=kernel, state=runner.compiled.density(position))
-        chain = run_stages(runner, chain, FinalWindows(length, 4, self.config.is_discrete))
+        chain = run_stages(runner, chain, FinalWindows(length, 4, self.config.is_discrete, False))
         chain, trace = run_window(runner, chain, length)
         return chain._replace(transition=hooks.frozen(chain.transition)), trace.states.position
 

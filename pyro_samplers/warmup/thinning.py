@@ -12,7 +12,8 @@ from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..transitions import hooks
 from ..transitions.state import parts_of
-from .constants import MAX_THINNING, MEASURABLE_TIME, MOST_EVALUATIONS_PER_DRAW
+from .constants import MEASURABLE_TIME, SMALL_SITE
+from .cost import affordable_thinning
 from .mixing import worst_autocorrelation_time
 
 
@@ -22,6 +23,7 @@ class FinalWindows(NamedTuple):
     length: int
     most_thinning: int
     is_discrete: np.ndarray
+    uses_gradient: bool
     window: int = 0
     is_pilot: bool = False  #: whether the window only gives the transition something to tune on
     time: float = 0.0  #: the worst autocorrelation time, in transitions
@@ -34,10 +36,10 @@ class FinalWindows(NamedTuple):
     def update(self, chain: ChainState, trace: Trace) -> tuple[FinalWindows, ChainState]:
         most = self.most_thinning
         if not self.is_pilot:
-            most = min(most, _affordable_thinning(chain))
-            in_draws = worst_autocorrelation_time(trace.states.position, self.is_discrete)
+            most = min(most, affordable_thinning(chain, self.uses_gradient))
+            in_draws = _slowest(trace.states.position, self.is_discrete, chain.history.sites)
             time = chain.thinning * in_draws
-            if time <= MEASURABLE_TIME * chain.thinning or time > MEASURABLE_TIME * most:
+            if in_draws <= MEASURABLE_TIME or chain.thinning >= most:
                 return self._replace(window=0, time=time), chain
             chain = chain._replace(thinning=min(math.ceil(time / 2), most))
         chain = chain._replace(transition=hooks.tuned(chain.transition, trace))
@@ -56,11 +58,13 @@ def choose_thinning(runner: Runner, chain: ChainState, uses_gradient: bool) -> C
     time = chain.warmup.autocorrelation_time
     margin = min(max(time / 2, 1.0), 1.5) * (1 if uses_gradient else 1.8)
     return chain._replace(
-        thinning=min(math.ceil(time * margin - 0.25), _affordable_thinning(chain))
+        thinning=min(math.ceil(time * margin - 0.25), affordable_thinning(chain, uses_gradient))
     )
 
 
-def _affordable_thinning(chain: ChainState) -> int:
-    """Long trajectories lower the cap, or a hopeless chain would run for hours."""
-    affordable = MOST_EVALUATIONS_PER_DRAW / max(chain.warmup.transition_cost, 1)
-    return min(math.ceil(affordable), MAX_THINNING)
+def _slowest(positions: np.ndarray, is_discrete: np.ndarray, sites: np.ndarray) -> float:
+    """Small sites are often the slow ones, so the noise of large ones must not hide them."""
+    _, numbers, sizes = np.unique(sites, return_inverse=True, return_counts=True)
+    is_small = sizes[numbers] <= SMALL_SITE
+    parts = [part for part in (is_small, ~is_small) if part.any()]
+    return max(worst_autocorrelation_time(positions[:, x], is_discrete[x]) for x in parts)

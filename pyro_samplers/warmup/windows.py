@@ -13,6 +13,7 @@ from ..geometry import Dense, Fit, Metric, fit_metric, unit_metric
 from ..transitions import scalar
 from ..transitions.ghmc import MAX_STEPS
 from . import constants
+from .cost import is_wasteful
 from .explorer import Explorer
 from .mixing import worst_autocorrelation_time
 
@@ -36,7 +37,7 @@ class InitialWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[InitialWindows, ChainState]:
         assert self.metric is not None
-        fit = _fit(chain, trace, self.metric, has_mixed=False)._replace(step=self.step_size)
+        fit = window_fit(chain, trace, self.metric, has_mixed=False)._replace(step=self.step_size)
         growth = np.log(fit.metric.scale / self.metric.scale)
         least, most = constants.STEADY_LOG_GROWTH
         is_level = _is_level(fit, len(chain.state.position))
@@ -61,6 +62,8 @@ class SlowWindows(NamedTuple):
     """Windows of the given lengths with long trajectories, and more while the fit changes."""
 
     lengths: tuple[int, ...] = ()  #: by default, two that follow the steps and the dimension
+    #: If given, the windows end once ``is_wasteful`` holds with this weight.
+    weight: float = 0.0
     window: int = 0
     made: int = 0
     thinning: int = 1
@@ -76,7 +79,7 @@ class SlowWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[SlowWindows, ChainState]:
         old, has_gradient = estimate_of(chain), chain.warmup.explorer.has_gradient
-        fit = _fit(chain, trace, old.metric, has_mixed=True)
+        fit = window_fit(chain, trace, old.metric, has_mixed=True)
         if self.takes_single_steps:
             chain = _with_max_steps(chain, MAX_STEPS)
         elif has_gradient and _share_moved(fit) < constants.LEAST_SHARE_MOVED:
@@ -85,14 +88,17 @@ class SlowWindows(NamedTuple):
             window, chain = _thinned(chain, self._length, constants.MOST_SLOW_THINNING)
             return self._replace(window=window, takes_single_steps=True), chain
         done = self._replace(window=0, made=self.made + 1, takes_single_steps=False)
-        chain, extra = chain.noting(fit=fit), done.made - len(self.lengths)
+        time = self.thinning * worst_autocorrelation_time(fit.positions)
+        chain = chain.noting(fit=fit, autocorrelation_time=time)
+        extra = done.made - len(self.lengths)
         growth = (fit.metric.scale / old.metric.scale).max()
         is_steady = growth < constants.STEADY_GROWTH and not _drifts(fit, len(chain.state.position))
-        if extra >= constants.EXTRA_SLOW_WINDOWS or (
-            is_steady and (extra >= 0 or fit.noise() < constants.NEGLIGIBLE_NOISE)
+        if (
+            extra >= constants.EXTRA_SLOW_WINDOWS
+            or is_wasteful(chain, self.weight)
+            or (is_steady and (extra >= 0 or fit.noise() < constants.NEGLIGIBLE_NOISE))
         ):
             return done, chain
-        time = self.thinning * worst_autocorrelation_time(fit.positions)
         most = constants.MOST_SLOW_THINNING if has_gradient else constants.MOST_SLOW_WALK_THINNING
         return done._replace(thinning=min(math.ceil(time / 3), most))._next_window(chain)
 
@@ -128,7 +134,7 @@ def _with_max_steps(chain: ChainState, steps: int) -> ChainState:
     return explorer.with_mover(chain, explorer.mover(chain)._replace(max_steps=scalar(steps)))
 
 
-def _fit(chain: ChainState, trace: Trace, metric: Metric, has_mixed: bool) -> Fit:
+def window_fit(chain: ChainState, trace: Trace, metric: Metric, has_mixed: bool) -> Fit:
     """A new mass matrix, from a window's later draws and their gradients."""
     explorer, states = chain.warmup.explorer, trace.states
     late = slice(len(states.position) // (10 if has_mixed else 3), None)

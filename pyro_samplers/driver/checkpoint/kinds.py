@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...geometry.metric import Dense, Diagonal, LowRank
+from ...geometry.location_scale import LocationScale
+from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
 from ...geometry.transform import Transform
 from ...target.minibatch import Plate
 from ...transitions.compose import Composition, RandomScan
@@ -46,7 +47,9 @@ KINDS: dict[str, type] = {
     "diagonal metric": Diagonal,
     "dense metric": Dense,
     "low-rank metric": LowRank,
+    "sparse metric": Sparse,
     "transform": Transform,
+    "location-scale transform": LocationScale,
     "plate": Plate,
     "composition": Composition,
     "mixture": RandomScan,

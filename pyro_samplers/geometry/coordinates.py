@@ -1,0 +1,149 @@
+"""Learns coordinates in which a posterior is near a standard normal.
+
+A few hyperparameters are set apart. Given them, the rest is taken for a Gaussian, whose location,
+scales and precision come of the curvature at some draws. Unlike the draws' own spread, that has
+little noise in any dimension, and does not need a chain that has mixed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+import torch
+
+from .fit import Fit, fit_diagonal, fit_metric
+from .hessian import Hessian
+from .location_scale import LocationScale
+from .locations import fit_locations
+from .metric import MAX_DENSE_SIZE, Dense, Metric, Sparse, unit_metric
+from .precision import dense_metric, sparse_metric
+from .scales import Scales, find_scales
+
+_POINTS = 8  # that the Hessian is averaged over
+_BEYOND = 3.0  # how far past the draws the transform is tried, in standard deviations
+
+
+class Coordinates(NamedTuple):
+    """A transform, or None if there are no hyperparameters, and the fit in its coordinates."""
+
+    transform: LocationScale | None
+    fit: Fit
+
+    def refitted(self, fit: Fit, has_mixed: bool) -> Coordinates:
+        """The same coordinates, with the metric corrected by other draws."""
+        moved = _moved(fit, self.transform) if self.transform else fit
+        return self._replace(fit=_corrected(moved._replace(metric=self.fit.metric), has_mixed))
+
+
+def learn_coordinates(
+    states_at: Callable[[np.ndarray], Any],
+    fit: Fit,
+    sites: np.ndarray,
+    has_mixed: bool,
+    random: np.random.Generator,
+) -> Coordinates:
+    """``sites`` has a number for each coordinate, which those of one site share.
+
+    ``states_at`` gives the ``log_density`` and ``gradient`` at each row of positions.
+    """
+
+    def gradients_at(rows: np.ndarray) -> np.ndarray:
+        return states_at(rows).gradient
+
+    x, (count, size) = fit.positions, fit.positions.shape
+    scales = find_scales(gradients_at, fit, sites, random)
+    top, rest = scales.columns, np.setdiff1d(np.arange(size), scales.columns)
+    scale = scales.at(x)[:, rest]
+    unit = np.square(fit.gradients[:, rest] * scale).mean(0) ** -0.5
+    scale, rows = (
+        scale * unit,
+        np.roll(np.linspace(0, count - 1, _POINTS).astype(int), _POINTS // 2),
+    )
+    gradients = fit.gradients[:, rest] * scale
+    hessian = Hessian(gradients_at, x[rows], fit.gradients[rows], scale[rows], rest)
+    given = (dense_metric if size <= MAX_DENSE_SIZE else sparse_metric)(hessian, gradients, random)
+    transform, moved, marginal = None, fit, np.zeros((0, 0))
+    if len(top):
+        # One Newton step from each draw finds its conditional mode, without the draw's noise.
+        modes = x[:, rest] + scale * given.colour(given.whiten_gradient(gradients))
+        moved = _moved(fit, transform := _transform(x, modes, scales, rest, unit))
+        calibrated = scales.calibrated(moved, sites)
+        if not np.allclose(calibrated.slope, scales.slope, rtol=0.1):
+            moved = _moved(fit, transform := _transform(x, modes, calibrated, rest, unit))
+        transform = _limited(transform, moved.positions, states_at).padded()
+        own = moved.positions[:, top], moved.gradients[:, top]
+        marginal = fit_metric(*own, unit_metric(scales.spread), 1.0, has_mixed)[1]
+    moved = moved._replace(metric=_joined(given, unit, rest, marginal, top), step=size**-0.25)
+    return Coordinates(transform, _corrected(moved, has_mixed))
+
+
+def _transform(
+    x: np.ndarray, modes: np.ndarray, scales: Scales, rest: np.ndarray, unit: np.ndarray
+) -> LocationScale:
+    theta, centre, count = scales.standardised(x), modes.mean(0), len(scales.slope)
+    found = fit_locations((modes - centre) / unit, scales.at(x)[:, rest], theta, count)
+    location, shift = (np.zeros((len(rows), x.shape[1])) for rows in found[:2])
+    location[:, rest], shift[:, rest] = found.location * unit, found.shift * unit
+    location[0, rest] += centre
+    is_centred = np.bincount(rest, found.is_centred, x.shape[1])
+    limits = np.outer([-math.inf, math.inf], np.ones(theta.shape[1]))
+    fields = *scales[:3], location, shift, np.r_[scales.slope, scales.bend], is_centred, limits
+    return LocationScale(*map(torch.from_numpy, fields))
+
+
+def _limited(transform: LocationScale, z: np.ndarray, states_at: Any) -> LocationScale:
+    """Hold the transform still beyond the draws of a scale, unless it proves right out there.
+
+    A funnel goes on as it began. Anything else is safer in the model's own coordinates, as a wrong
+    transform would shut the chain out of a tail.
+    """
+    limits, rows = transform.limits.clone(), z[np.linspace(0, len(z) - 1, _POINTS).astype(int)]
+    for index, side in product(range(len(transform.log_scale) // 2), (0, 1)):
+        column = int(transform.columns[index])
+        mean, spread = float(transform.mean[index]), float(transform.spread[index])
+        edge, far = ((z[:, column] - mean) / spread * (2 * side - 1)).max(), torch.tensor(rows)
+        far[:, column] = mean + spread * (edge + _BEYOND) * (2 * side - 1)
+        held = limits.clone()
+        held[side, index] = edge * (2 * side - 1)
+        heights = []
+        for candidate in limits, held:
+            x, log_det = transform._replace(limits=candidate).forward(far)
+            heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
+        limits = limits if heights[0] > heights[1] else held
+    return transform._replace(limits=limits)
+
+
+def _corrected(fit: Fit, has_mixed: bool) -> Fit:
+    """With the least Fisher divergence, since the posterior is not quite Gaussian."""
+    z, gradients, metric = fit.positions, fit.gradients, fit.metric
+    if not isinstance(metric, Sparse):
+        return fit._replace(metric=fit_metric(z, gradients, metric, 1.0, has_mixed))
+    white = metric.whiten(z - z.mean(0)), metric.whiten_gradient(gradients - gradients.mean(0))
+    change = fit_diagonal(*white, np.ones(z.shape[1]), has_mixed)
+    return fit._replace(metric=metric._replace(scale=z.std(0), diagonal=metric.diagonal * change))
+
+
+def _moved(fit: Fit, transform: LocationScale) -> Fit:
+    z, log_det = transform.inverse(torch.from_numpy(fit.positions))
+    gradients = transform.pullback(z, torch.from_numpy(fit.gradients))
+    log_densities = fit.log_densities + log_det.sum(1).numpy()
+    return Fit(z.numpy(), gradients.numpy(), log_densities, fit.metric, fit.step)
+
+
+def _joined(
+    given: Metric, unit: np.ndarray, rest: np.ndarray, marginal: np.ndarray, top: np.ndarray
+) -> Metric:
+    """The block-diagonal metric of the rest, in their units, and of the hyperparameters."""
+    if not isinstance(given, Sparse):
+        factor = scipy.linalg.block_diag(unit[:, None] * given[1], marginal)
+        return Dense.of(factor[np.argsort(np.r_[rest, top])])
+    first = scipy.sparse.diags_array(1 / unit[given.order]) @ given.matrix
+    second = np.linalg.cholesky(np.linalg.inv(marginal @ marginal.T))
+    metric = Sparse.of(scipy.sparse.block_diag([first, second]), np.r_[rest[given.order], top])
+    directions = np.pad(given.directions, ((0, 0), (0, len(top))))
+    return metric._replace(directions=directions, stretch=given.stretch)

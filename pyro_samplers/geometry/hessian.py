@@ -1,0 +1,67 @@
+"""The curvature of a log density at some of its draws, from differences of gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+#: A function from positions to the log density's gradients, with one in each row.
+Gradients = Callable[[np.ndarray], np.ndarray]
+STEP = 0.02  # in conditional standard deviations; long enough for float32
+_MOST_CELLS = 2**15  # of the positions in one call, so that they stay in the processor's cache
+
+
+class Hessian(NamedTuple):
+    """Minus the Hessian of the log density, averaged over some points, as an operator.
+
+    It is in coordinates that have been divided by ``scales`` at each point, and covers ``columns``.
+    """
+
+    gradients_at: Gradients
+    positions: np.ndarray
+    gradients: np.ndarray
+    scales: np.ndarray
+    columns: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    def at_first(self) -> Hessian:
+        """The Hessian at the first point alone, which is cheaper."""
+        positions, gradients, scales = self.positions[:1], self.gradients[:1], self.scales[:1]
+        return self._replace(positions=positions, gradients=gradients, scales=scales)
+
+    def each(self, vectors: np.ndarray) -> np.ndarray:
+        """The products at each point, of shape (vector, point, coordinate) as ``vectors`` is.
+
+        Its second axis may be 1 long, for vectors that all points share.
+        """
+        if len(vectors) > 1 and len(vectors) * self.positions.size > _MOST_CELLS:
+            return np.concatenate([self.each(half) for half in np.array_split(vectors, 2)])
+        moved = np.tile(self.positions, (len(vectors), 1, 1))
+        moved[..., self.columns] += STEP * self.scales * vectors
+        found = self.gradients_at(moved.reshape(-1, moved.shape[2])).reshape(moved.shape)
+        return (self.gradients - found).take(self.columns, 2) * (self.scales / STEP)
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """The mean product with a vector, or with each row of a matrix."""
+        return self.each(vectors.reshape(-1, 1, self.size)).mean(1).reshape(vectors.shape)
+
+
+def lanczos(
+    times: Callable[[np.ndarray], np.ndarray], start: np.ndarray, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ritz values of a symmetric operator in rising order, and their vectors as rows."""
+    basis, images = np.zeros((2, steps, len(start)))
+    for step in range(steps):
+        for _ in range(2):  # once leaves rounding errors that grow
+            start = start - basis[:step] @ start @ basis[:step]
+        basis[step] = start / np.linalg.norm(start)
+        start = images[step] = times(basis[step])
+    projected = basis @ images.T
+    values, vectors = scipy.linalg.eigh((projected + projected.T) / 2)
+    return values, vectors.T @ basis

@@ -1,0 +1,130 @@
+"""The adaptation of the coordinates, for a posterior that no constant mass matrix suits."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..chains.history import Trace
+from ..chains.runner import Runner
+from ..chains.state import ChainState
+from ..geometry import Coordinates, learn_coordinates
+from ..geometry.scales import find_scales
+from ..transitions import GeneralisedHMC, Transition
+from ..transitions.learned import in_coordinates
+from ..transitions.reparameterised import Interweaving
+from ..transitions.state import parts_of
+from . import constants
+from .cost import effective_draw_work, is_wasteful
+from .explorer import walks_of
+from .mixing import worst_autocorrelation_time
+from .windows import SlowWindows, estimate_of, window_fit
+
+
+def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: float) -> ChainState:
+    """Add windows in learned coordinates if the chain wastes work, or may be in a funnel.
+
+    They borrow the walks of the kernel's ``own`` transition. ``is_wasteful`` takes the ``weight``.
+    """
+    plain, walks = chain.transition, walks_of(own, chain.transition.density)
+    if not is_wasteful(chain, weight) and (walks or not _is_funnel(chain)):
+        return chain
+    # The slower a chain, the more of the hard parts a short window has missed.
+    unseen = min(1 + chain.warmup.autocorrelation_time / 10, constants.UNSEEN_COST)
+    mover = Interweaving(plain, walks) if walks else plain
+    windows = CoordinateWindows(plain, unseen * effective_draw_work(chain), mover)
+    return chain.noting(schedule=(windows, *chain.warmup.schedule))
+
+
+class CoordinateWindows(NamedTuple):
+    """Windows in coordinates that are learned anew from the last, until the chain mixes quickly."""
+
+    plain: GeneralisedHMC  #: that moves in the model's own coordinates
+    plain_work: float  #: for an effective draw
+    mover: Transition  #: to put into each window's coordinates
+    window: int = 0
+    made: int = 0
+    current: Coordinates | None = None
+    best: Coordinates | None = None
+    best_work: float = math.inf
+
+    def init(self, chain: ChainState) -> tuple[CoordinateWindows, ChainState]:
+        return self._next_window(chain, has_mixed=False)
+
+    def update(self, chain: ChainState, trace: Trace) -> tuple[CoordinateWindows, ChainState]:
+        old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
+        fit = window_fit(chain._replace(transition=self.plain), trace, old.metric, has_mixed=True)
+        in_draws = worst_autocorrelation_time(fit.positions)
+        chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
+        if self.current is None or not np.ptp(fit.positions, axis=0).all():
+            return done, chain.noting(fit=old)
+        work, has_mixed = effective_draw_work(chain), in_draws < constants.MEASURABLE_TIME
+        top = self.current.transform.columns.tolist() if self.current.transform else []
+        growth = fit.positions[:, top].std(0) / old.positions[:, top].std(0)
+        has_spread = growth.max(initial=0) > constants.STEADY_GROWTH
+        # Later coordinates come of better draws, and a chain that saw less had it easier.
+        if has_spread or work < constants.STEADY_GROWTH * self.best_work:
+            step = next(parts_of(chain.transition, GeneralisedHMC)).epsilon.value.item()
+            best = self.current.refitted(fit._replace(step=step), has_mixed)
+            done = done._replace(best=best, best_work=work)
+        is_quick = chain.warmup.autocorrelation_time < constants.QUICK_TIME
+        is_stalled = self.made > 1 and work > self.best_work / constants.STEADY_GROWTH
+        is_over = (is_quick or is_stalled) and not has_spread
+        if is_over or done.made == constants.MOST_COORDINATE_WINDOWS:
+            return done, chain
+        return done._next_window(chain, has_mixed)
+
+    def final(self, chain: ChainState) -> ChainState:
+        chain = chain._replace(transition=self.plain).noting(coordinates=self.best)
+        if self.best_work < self.plain_work:
+            return chain
+        return chain.noting(
+            schedule=(SlowWindows(), _Choice(self.best_work), *chain.warmup.schedule)
+        )
+
+    def _next_window(
+        self, chain: ChainState, has_mixed: bool
+    ) -> tuple[CoordinateWindows, ChainState]:
+        fit, position, density = estimate_of(chain), chain.state.position, self.plain.density
+        try:
+            found = learn_coordinates(density.each, fit, _sites(chain), has_mixed, _random(chain))  # type: ignore[attr-defined]
+            transition = in_coordinates(self.mover, found, fit, position)
+        except (ValueError, RuntimeError):  # SciPy's and NumPy's, for a curvature that is no use
+            found, transition = None, self.plain
+        most = constants.MOST_CELLS_PER_FIT // len(position)
+        length = max(min(chain.warmup.steps // 6, most, constants.MOST_DRAWS_PER_FIT), 48)
+        thinning = math.ceil(chain.warmup.autocorrelation_time / 5) if self.made else 1
+        thinning = min(thinning, constants.MOST_SLOW_THINNING)
+        chain = chain._replace(transition=transition, thinning=thinning)
+        return self._replace(window=length, current=found), chain
+
+
+class _Choice(NamedTuple):
+    """The stage that drops the learned coordinates if the model's own have just cost less."""
+
+    work: float
+
+    def __call__(self, runner: Runner, chain: ChainState) -> ChainState:
+        return chain.noting(coordinates=None) if effective_draw_work(chain) < self.work else chain
+
+
+def _is_funnel(chain: ChainState) -> bool:
+    """However cheap it is, a funnel needs other coordinates, or the chain would miss its neck."""
+    fit: Any = estimate_of(chain)
+    if fit.divergence().max() < constants.FUNNEL_DIVERGENCE:
+        return False
+    states_at = chain.transition.density.each
+    scales = find_scales(lambda x: states_at(x).gradient, fit, _sites(chain), _random(chain))
+    return scales.slope.max(initial=0) - scales.slope.min(initial=0) > constants.FUNNEL_SLOPE
+
+
+def _sites(chain: ChainState) -> np.ndarray:
+    """A number for each coordinate, which those of one site share."""
+    names = chain.history.sites
+    return np.cumsum(np.r_[False, names[1:] != names[:-1]])
+
+
+def _random(chain: ChainState) -> np.random.Generator:
+    return np.random.default_rng([*chain.random_state["sfc64"], chain.warmup.draws_made])

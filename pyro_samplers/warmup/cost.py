@@ -1,0 +1,63 @@
+"""What a chain's draws cost, in work: the elements that operators read and write.
+
+A unit takes about a tenth of a nanosecond. Unlike the clock, work is the same in every run.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..chains.state import ChainState
+from ..compiler import Native
+from ..geometry import Dense, LocationScale, LowRank, Sparse
+from ..transitions.state import parts_of
+from . import constants
+
+_TORCH_WORK = 5e6  # of an evaluation that is not native
+_PER_COORDINATE, _PER_NONZERO, _PER_ELEMENT = 35, 22, 3  # of a step, a sparse solve and a product
+
+
+def step_work(chain: ChainState) -> float:
+    """The work of one evaluation by the chain's transition, with its metric and transform."""
+    transition, size = chain.transition, len(chain.state.position)
+    density: Any = next(parts_of(transition, Native), None)
+    work = (density.work if density else _TORCH_WORK) + _PER_COORDINATE * size
+    work += _PER_ELEMENT * sum(x.numel() for x in next(parts_of(transition, LocationScale), ()))
+    match next(parts_of(transition, Dense | LowRank | Sparse), None):
+        case Dense():
+            work += _PER_ELEMENT * size**2
+        case LowRank(directions=directions):
+            work += 2 * _PER_ELEMENT * directions.numel()
+        case Sparse(directions=directions, indptr=indptr):
+            work += 2 * _PER_ELEMENT * directions.numel() + _PER_NONZERO * int(indptr[-1])
+    return work
+
+
+def effective_draw_work(chain: ChainState) -> float:
+    """The work for one effective draw, as the last window showed it."""
+    return chain.warmup.autocorrelation_time * chain.warmup.transition_cost * step_work(chain)
+
+
+def is_wasteful(chain: ChainState, weight: float) -> bool:
+    """Whether better coordinates could save more than it costs to learn and compile them.
+
+    ``weight`` is how many times the waste of the last window the run is likely to have.
+    """
+    warmup, ideal = chain.warmup, constants.IDEAL_COST * len(chain.state.position) ** 0.25
+    waste = warmup.transition_cost * warmup.autocorrelation_time - ideal
+    price = constants.EVALUATIONS_TO_LEARN + constants.WORK_TO_COMPILE / step_work(chain)
+    return weight * waste * warmup.steps > price
+
+
+def affordable_thinning(chain: ChainState, uses_gradient: bool) -> int:
+    """The most transitions for a draw, so that a chain that mixes badly ends, and warns.
+
+    However dear they are, a draw may have as many evaluations as NUTS commonly gives one.
+    """
+    least = constants.LEAST_EVALUATIONS if uses_gradient else constants.LEAST_WALK_EVALUATIONS
+    evaluations = max(constants.WORK_PER_DRAW / step_work(chain), least)
+    evaluations = min(evaluations, constants.MOST_EVALUATIONS)
+    return min(
+        math.ceil(evaluations / max(chain.warmup.transition_cost, 1)), constants.MAX_THINNING
+    )
