@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from ..compiler import Stream, repeat, scan
+from ..compiler import Stream, repeat, scan, spare_threads
 from ..target import PYRO_LOCK
 from ..transitions import Density, State, Stats, scalar
 from ..transitions.state import advance
@@ -23,6 +24,8 @@ from .state import ChainState
 _MOST_DRAWS_PER_CALL = 256
 _MOST_CELLS_PER_CALL = 2**17
 _SCALARS = 2 + len(Stats._fields)
+_BLAS_LOCK = threading.Lock()
+_limits: list[tuple[int, Any]] = []  # for each open context, BLAS's former threads and its limit
 
 
 class Runner:
@@ -104,12 +107,31 @@ def trace_of(chain: ChainState, rows: np.ndarray) -> Trace:
     return Trace(State._make(states), Stats._make(stats))
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """A context for running chains, whose products are small and which have a core each."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread(cores: int | None = None) -> Iterator[None]:
+    """A context for running chains, in which BLAS starts no threads of its own.
+
+    Native code shares its large products between the ``cores`` of each chain instead. They are at
+    most as many as BLAS would have used, so that ``OMP_NUM_THREADS`` and its like still hold.
+    """
+    with _BLAS_LOCK:  # runs on several threads may leave in any order, so the last one restores
+        blas = _blas_libraries()
+        most = min([library.num_threads for library in blas.lib_controllers], default=1)
+        _limits.append(_limits[0] if _limits else (most, blas.limit(limits=1)))
+        most = _limits[0][0]
+    try:
+        with spare_threads(min(most, cores or most) - 1):
+            yield
+    finally:
+        with _BLAS_LOCK:
+            _, limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
 
 
-_thread_pools = cache(ThreadpoolController)
+@cache
+def _blas_libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _evaluate(density: Density, position: Tensor) -> State:

@@ -15,6 +15,7 @@ from .pytrees import map_leaves
 from .sparse import multiply_sparse_triangular, solve_sparse_triangular
 from .strong_zeros import StrongZeros
 from .tape import CompilerFault, NotCompilable
+from .threads import spare_threads
 from .ties import as_if_precise, continuous, resolution, ties_ignored
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "scan_rows",
     "signature",
     "solve_sparse_triangular",
+    "spare_threads",
     "ties_ignored",
     "when",
 ]

@@ -9,6 +9,7 @@ import ctypes
 import importlib
 import re
 import sys
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -21,6 +22,9 @@ _SYMBOL = re.compile(r"@(extern\.\w+\.\w+)")
 _NUMPY_RANDOM: str = np.random._generator.__file__  # type: ignore[attr-defined]
 # Outside Windows, a look-up in a library goes on to those that it is linked to.
 _LIBM = "ucrtbase" if sys.platform == "win32" else _NUMPY_RANDOM
+
+#: For each library that this package defines, the function from a name to its address.
+OWN_LIBRARIES: dict[str, Callable[[str], int]] = {}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -59,6 +63,10 @@ def named_in(text: str) -> list[str]:
 def address(symbol: str) -> int:
     _, library, name = symbol.split(".")
     try:
+        if library in OWN_LIBRARIES:
+            return OWN_LIBRARIES[library](name)
+        if library == "process":
+            return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
         if library in ("blas", "lapack"):
             return _from_cython(f"scipy.linalg.cython_{library}", name)
         if library == "special":

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..chains.backend import Backend, Restart
+from ..chains.runner import one_blas_thread
 from ..compiler import NotCompilable, precisely
 from ..kernels import Kernel, Plan
 from ..kernels.base import check_saved
@@ -46,6 +47,7 @@ class RunConfig:
 class Chains:
     """The latest state of each chain of a run, and its draws up to that state."""
 
+    @one_blas_thread(1)
     def __init__(self, config: RunConfig) -> None:
         """Torch's generator must be in the configuration's state."""
         self.config, kernel, starts = config, config.kernel, config.starts
@@ -134,12 +136,14 @@ class Chains:
         # Last, so that Ctrl-C takes all of a chunk or none.
         self.states[chunk.number] = chunk.chain.noting(values=())
 
+    @one_blas_thread(1)
     def verify(self) -> None:
         """Hold native code to torch at the draws so far, or raise ``CompilerFault``."""
         if self.verified != self.counts:
             verify(self.plan.compiled, self.states)
             self.verified = self.counts
 
+    @one_blas_thread(1)
     def warnings(self, count: int) -> list[str]:
         """What to warn of, given the first ``count`` draws of each chain."""
         found = warnings_of(self.sampler, self.states, count)

@@ -56,7 +56,8 @@ class MCMC(pyro.infer.MCMC):
     torch.Size([4, 750])
 
     Args:
-        num_threads: How many native chains run at once. The default is one for each core.
+        num_threads: How many threads native code uses, by default one for each core. Those that
+            the chains leave over share their large matrix products.
         vectorize: Whether to move all chains as one batch on the torch back end, if ``torch.vmap``
             can run the model. "auto" does so for many chains, unless native code is faster.
         executor: A ``concurrent.futures.Executor`` to send whole chains to. Only then are the
@@ -231,7 +232,7 @@ class MCMC(pyro.infer.MCMC):
                 chains.sampler, dict(enumerate(chains.states)), draws, self.num_threads
             )
         is_quiet = self.sampler.disable_progbar
-        with one_blas_thread(), closing(chunks):
+        with one_blas_thread(max(self.num_threads // len(chains.states), 1)), closing(chunks):
             for chunk in filter(None, chunks) if is_quiet else with_bar(chunks, chains, draws):
                 chains.accept(chunk)
                 if self._checkpoint:

@@ -99,7 +99,7 @@ class _Job:
     settings: Globals  # last, so that it is unpickled after the kernel
 
     def run(self) -> _Result:
-        with self.settings.applied(), one_blas_thread():
+        with self.settings.applied(), one_blas_thread(1):
             chains = Chains.replayed(self.config)
             if misfit := misfit_of_fingerprint(self.fingerprint, chains.plan):
                 raise ModelError(

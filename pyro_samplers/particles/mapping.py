@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..chains.runner import one_blas_thread
 from ..compiler import CompilerFault, Stream, compile_function, reporting_to, scan_rows
 from ..compiler.dispatch import DispatchMode
 from ..proposals.randomness import REPLAYS, draws_only_from_torch
@@ -124,7 +125,8 @@ def _native_blocks(
         loop = partial(scan_rows, body, ())
         native = compile_function(loop, arguments(0), is_verified=True)
     for start in range(0, count, rows):
-        results = native(*arguments(start), stream=stream)[1]
+        with one_blas_thread():
+            results = native(*arguments(start), stream=stream)[1]
         block = _select(dict(zip(names, results, strict=True)), slice(count - start))
         if any(np.isnan(x.numpy()).any() for x in block.values()):
             raise CompilerFault("it gave NaN, where torch may raise")

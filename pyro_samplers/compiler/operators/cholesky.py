@@ -20,6 +20,7 @@ from .rules import rule
 
 _MAX_UNROLLED = 12  # smaller matrices are spelled out, and a batch of them fills the lanes
 _MIN_BLOCK, _MAX_BLOCKS = 32, 6
+_BLOCK, _MAX_WHOLE = 96, 512  # a larger matrix goes in blocks, which threads can share
 
 
 @rule("linalg_cholesky_ex")
@@ -51,9 +52,24 @@ def _unrolled_cholesky(x: Array) -> list[Array]:
 
 def _lapack_cholesky(x: Array) -> list[Array]:
     n = x.shape[0]
-    buffer = fortran.writable(x, spare=1)
-    buffer = fortran.call(symbols.lapack("dpotrf"), buffer, "U", n, Output(), n, Output(n * n))
-    return [Array.in_memory(x.shape, buffer), Array.of(fortran.integer(buffer, n * n))]
+    starts = range(0, n, n if n <= _MAX_WHOLE else _BLOCK)
+    buffer = fortran.writable(x, spare=len(starts))
+    for number, j in enumerate(starts):
+        width = min(starts.step, n - j)
+        left, block, below = ((Output(at), n) for at in (j * n, j * n + j, (j + width) * n + j))
+        if j:
+            arguments = *"TN", width, n - j, j, -1.0, *left, *left, 1.0, *block
+            buffer = fortran.call(symbols.blas("dgemm"), buffer, *arguments)
+        arguments = "U", width, *block, Output(n * n + number)
+        buffer = fortran.call(symbols.lapack("dpotrf"), buffer, *arguments)
+        if rest := n - j - width:
+            arguments = *"LUTN", width, rest, 1.0, *block, *below
+            buffer = fortran.call(symbols.blas("dtrsm"), buffer, *arguments)
+    status = fortran.integer(buffer, n * n)
+    for number, j in enumerate(starts[1:], 1):
+        own = fortran.integer(buffer, n * n + number)
+        status = where(status, status, where(own, own + j, 0.0))
+    return [Array.in_memory(x.shape, buffer), Array.of(status)]
 
 
 @rule("pyro_samplers::cholesky_backward")

@@ -9,6 +9,7 @@ from .. import memory
 from ..arrays import Array
 from ..nodes import Node
 from ..symbols import Symbol, lapack_integer_bytes
+from ..threads import in_panels
 
 
 class Input(NamedTuple):
@@ -32,6 +33,8 @@ def call(
     Arrays are read-only arguments.
     """
     operands, passed = [output], list[object]()
+    if panelled := in_panels(symbol, arguments):
+        symbol, passed = panelled[0], [panelled[1]]
     for argument in arguments:
         if isinstance(argument, Array | Input):
             buffer, offset = argument.region() if isinstance(argument, Array) else argument
