@@ -43,7 +43,8 @@ def with_bar(chunks: Chunks, chains: Chains, draws: int) -> Iterator[Chunk]:
         return sum(steps + min(drawn, draws) if drawn else warmed for warmed, drawn in pairs)
 
     total, backend = count * (steps + draws), f"{chains.plan.backend} back end"
-    with tqdm(total=total, initial=done(), desc="Warmup", postfix=backend) as bar:
+    pace: Any = {"miniters": 0, "smoothing": 0}  # so that the clock goes on during a long window
+    with tqdm(total=total, initial=done(), desc="Warmup", postfix=backend, **pace) as bar:
         for chunk in chunks:
             if chunk:
                 yield chunk
