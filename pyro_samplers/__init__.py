@@ -28,6 +28,7 @@ from .kernels import (
     RejectionError,
     Tempered,
 )
+from .loops import SolverError, odeint, scan
 from .particles import Estimate, Particles, ancestral_sample, importance_sample, smc
 from .target import ModelError
 from .univariate import InverseCDF, NotLogConcave, adaptive_rejection_sample
@@ -54,6 +55,7 @@ __all__ = [
     "RejectionError",
     "SamplingWarning",
     "ScoreModel",
+    "SolverError",
     "Tempered",
     "TrainingDiverged",
     "TrainingHistory",
@@ -62,7 +64,9 @@ __all__ = [
     "annealed_langevin",
     "compare",
     "importance_sample",
+    "odeint",
     "proposals",
+    "scan",
     "smc",
     "to_arviz",
     "train_ebm",

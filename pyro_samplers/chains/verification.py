@@ -180,7 +180,7 @@ class _TorchRows:
 
     def __init__(self, evaluator: Evaluator, native: Native) -> None:
         self.evaluator, self.native = evaluator, native
-        self.batch = _WORK_PER_BATCH // native.elements
+        self.batch = 0 if native.has_long_scan else _WORK_PER_BATCH // native.elements
 
     def affordable(self, points: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """The first points, as many as the budget allows, and torch's own results there."""

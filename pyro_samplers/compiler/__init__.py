@@ -4,6 +4,7 @@
 in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
 """
 
+from .adjoint import Leaves
 from .batch import call_each, call_stacked, signature
 from .control import known, repeat, scan, scan_rows, when
 from .forecast import Forecast
@@ -12,6 +13,7 @@ from .native import Native, Stopped, Stream, compile_function, run_compiled
 from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
+from .scans import differentiable_scan, differentiable_while, is_eager
 from .sparse import multiply_sparse_triangular, solve_sparse_triangular
 from .strong_zeros import StrongZeros
 from .tape import CompilerFault, NotCompilable
@@ -21,6 +23,7 @@ from .ties import as_if_precise, continuous, resolution, ties_ignored
 __all__ = [
     "CompilerFault",
     "Forecast",
+    "Leaves",
     "Native",
     "NotCompilable",
     "Stopped",
@@ -31,7 +34,10 @@ __all__ = [
     "call_stacked",
     "compile_function",
     "continuous",
+    "differentiable_scan",
+    "differentiable_while",
     "in_batch",
+    "is_eager",
     "known",
     "map_leaves",
     "multiply_sparse_triangular",

@@ -18,6 +18,7 @@ from .tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, Vie
 from .translate import interface_layout, translate
 
 _ASSUMED_PASSES = 256
+LONG_LOOP = 128  #: from so many passes on, torch makes those of a scan all at once
 
 
 class Signature(NamedTuple):
@@ -48,7 +49,7 @@ class Code:
         self.pool, self.frame_size = ConstantPool(assembly.constants), assembly.frame_size
         self.draws = assembly.draws
         self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
-        self.operators, self.elements = len(tape.entries), _elements(tape.entries)
+        self.operators, self.elements, self.has_long_scan = _cost_in_torch(tape.entries)
         self.work = _work(tape.entries)
         self.signature = Signature(
             tuple(view.shape for view in tape.inputs),
@@ -104,6 +105,19 @@ def _elements(entries: Sequence[Any]) -> int:
     operations = [entry for entry in entries if isinstance(entry, Operation)]
     tensors = [x for entry in operations for x in (*entry.args, *entry.outputs)]
     return 1 + sum(math.prod(x.shape) for x in tensors if isinstance(x, View | Data))
+
+
+def _cost_in_torch(entries: Sequence[Any]) -> tuple[int, int, bool]:
+    """The operators and the elements of a call, and whether it has a long scan."""
+    operators, elements, has_long_scan = len(entries), _elements(entries), False
+    for loop in entries:
+        if isinstance(loop, Loop) and isinstance(loop.passes, Data) and loop.finished is None:
+            passes, results = int(loop.passes.values()), list(_results(loop.body))
+            elements += passes * sum(math.prod(view.shape) for view in results)
+            is_long = passes >= LONG_LOOP and not any(isinstance(x, Loop) for x in loop.body)
+            operators += len(results) * min(passes, LONG_LOOP if is_long else passes)
+            has_long_scan |= is_long
+    return operators, elements, has_long_scan
 
 
 def _work(entries: Sequence[Any]) -> int:

@@ -2,6 +2,7 @@
 
 A carry is a nest of tuples of tensors whose shapes do not change. Bodies are pure. Where a
 gradient passes through a loop, it is unrolled if its count is fixed, and refused otherwise.
+``scans`` has loops that keep their gradient.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ def repeat(
     """
     recorder = active_recorder()
     if recorder is not None:
-        result = _record(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
+        result = record_loop(recorder, count, lambda carry: (body(carry), ()), carry, until, 0)[0]
         with unrecorded():
             if until or recorder.varies(count) or not _may_be_differentiated(flatten(result)[0]):
                 return result
@@ -69,7 +70,7 @@ def scan(
     """Repeat 1 to ``capacity`` times and stack the rows. Those past ``count`` mean nothing."""
     recorder = active_recorder()
     if recorder is not None:
-        return _record(recorder, count.clamp(max=capacity), body, carry, None, capacity)
+        return record_loop(recorder, count.clamp(max=capacity), body, carry, None, capacity)
     rows: list[Row] = []
     if in_batch():
         carry, rows = masked_loop(count, body, carry, None)
@@ -123,7 +124,7 @@ class _Opaque(torch.autograd.Function):
     jvp = backward
 
 
-def _record(
+def record_loop(
     recorder: Recorder,
     count: Tensor | int,
     body: Callable[[Any], tuple[Any, Any]],
@@ -147,7 +148,7 @@ def _record(
         if [leaf.shape for leaf in updated] != [leaf.shape for leaf in initial]:
             raise ValueError("The body of a loop must keep the shapes of its carry.")
         final = list(map(recorder.copy, updated))
-        rows = [leaf.new_empty((capacity, *leaf.shape)) for leaf in row_leaves]
+        rows = [recorder.copy(leaf.expand(capacity, *leaf.shape)) for leaf in row_leaves]
         after, done, new_row = recorder.describe([updated, finished, row_leaves])
         outputs = tuple(map(recorder.track, final)), tuple(map(recorder.track, rows))
     loop = Loop(passes, before, stand_ins, tuple(entries), after, done, new_row, *outputs)

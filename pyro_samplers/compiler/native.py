@@ -87,6 +87,7 @@ class Native:
         self.cells = code.interface_size + self.frame_size + code.pool.array_size
         #: What a call costs in torch: its operators, and the elements that they read and write.
         self.operators, self.elements = code.operators, code.elements
+        self.has_long_scan = code.has_long_scan  #: which ``vmap`` would make a Python loop of
         #: An estimate of a native call's work: those elements, with its loops' and its callees'.
         self.work: int = code.work + sum(callee.work for callee in callees)
         #: The memory that it keeps between calls.

@@ -223,6 +223,9 @@ class _Translator:
         buffer = Node("loop", (buffer, number(self.resolve(loop.passes).item())), body)
         self.bind_regions(finals, buffer, offsets)
         for view, offset in zip(loop.rows, row_offsets, strict=True):
+            if view.storage_size == capacity * row_size:  # alone in the buffer, so read in place
+                self.bind_regions([view], buffer, [offset])
+                continue
             strides = (row_size, *Array.dense(view.shape[1:]).strides)
             rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
             self.resolve(view).assign(rows)

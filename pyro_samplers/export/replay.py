@@ -68,6 +68,7 @@ class Replay:
             self._rounded = {}
             self.sites, self._last = self._probe(0, narrow=False), self._probe(-1, narrow=False)
         others = {name: site for name, site in self.sites.items() if name not in draws}
+        others = {name: site for name, site in others.items() if not site.msg.get("is_prior")}
         self.missing = [name for name, site in others.items() if site.is_latent]
         self.deterministic = [name for name, site in others.items() if site.is_deterministic]
         self.factors = [name for name, s in others.items() if s.is_factor and s.mask is not False]

@@ -130,7 +130,7 @@ class _Forward(Messenger):
         found: Named = {}
 
         def sample(site: Site) -> Tensor:
-            name = site.name
+            name = (site.name, len(found)) if site.msg["stop"] else site.name  # a step of a scan
             value = found[name] = earlier[name] if earlier else self._sample(site, None)
             found[name, "log density"] = site.core.log_prob(value).sum()
             return value.clone()
@@ -140,7 +140,7 @@ class _Forward(Messenger):
 
     def _run(self, row: Sites, sample: Callable[[Site], Tensor]) -> None:
         self._drawn = {}
-        self._program.run(functools.partial(self._on_site, row, sample), inner=self)
+        self._program.run(functools.partial(self._on_site, row, sample), inner=self, scores=False)
         self.seen |= dict.fromkeys(self._drawn)
 
     def _is_wanted(self, name: str) -> bool:
@@ -151,6 +151,10 @@ class _Forward(Messenger):
         if site_is_subsample(msg) and msg["value"] is None and fn.subsample_size is not None:
             msg["value"] = self._drawn[msg["name"]] = fn.sample()
 
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg.get("is_stacked") and not Site(msg).is_factor:
+            self._drawn[msg["name"]] = msg["value"].clone()
+
     def _on_site(self, row: Sites, sample: Callable[[Site], Tensor], site: Site) -> None:
         if site.name in self._drawn:
             raise repeated_site(site.name)
@@ -158,6 +162,9 @@ class _Forward(Messenger):
             return
         if site.is_latent and site.name in row:
             site.value = self._adopt(site, row[site.name])
+        elif not site.is_deterministic and site.msg.get("is_stacked"):  # in a scan
+            site.msg["draw_step"] = sample
+            return
         elif not site.is_deterministic:
             site.value = sample(site)
         self._drawn[site.name] = torch.as_tensor(site.value).clone()  # the model may write to it

@@ -83,26 +83,36 @@ class Program(NamedTuple):
     kwargs: Mapping[str, Any]
     held: Mapping[str, torch.Tensor] = {}
 
-    def run(self, on_site: Callable[[Site], None], inner: Messenger | None = None) -> None:
-        """Run the model. ``on_site`` sees each site after all other handlers, ``inner`` too."""
+    def run(
+        self, on_site: Callable[[Site], None], inner: Messenger | None = None, scores: bool = True
+    ) -> None:
+        """Run the model. ``on_site`` sees each site after all other handlers, ``inner`` too.
+
+        If it ``scores``, it gives every latent a value and draws no data, so a scan may compile.
+        """
         with running(), suppress(StopModel):
-            _PYRO_STACK.append(_SiteMessenger(on_site, self.held))
+            _PYRO_STACK.append(SiteMessenger(on_site, self.held, scores))
             if inner is not None:
                 _PYRO_STACK.append(inner)
             self.model(*self.args, **self.kwargs)
 
 
-class _SiteMessenger(Messenger):
-    def __init__(self, on_site: Callable[[Site], None], held: Mapping[str, Any]) -> None:
-        self._on_site, self._held = on_site, held
+class SiteMessenger(Messenger):
+    def __init__(
+        self, on_site: Callable[[Site], None], held: Mapping[str, Any], scores: bool
+    ) -> None:
+        self._on_site, self._held, self.scores = on_site, held, scores
+
+    def hold(self, msg: Any) -> None:
+        if msg["name"] in self._held:
+            msg["value"], msg["is_observed"] = self._held[msg["name"]], True
 
     def _process_message(self, msg: Any) -> None:
         if msg["type"] != "sample":
             return
         fn = msg["fn"]
         if not isinstance(fn, _Subsample):
-            if msg["name"] in self._held:
-                msg["value"], msg["is_observed"] = self._held[msg["name"]], True
+            self.hold(msg)
             self._on_site(Site(msg))
         elif msg["value"] is None and fn.subsample_size is not None and fn.subsample_size < fn.size:
             raise ModelError(

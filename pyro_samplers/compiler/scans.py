@@ -1,0 +1,179 @@
+"""Differentiable loops, which stay loops in a recording.
+
+In torch, a long scan makes all its passes at once. Native code suggests the carries, torch makes
+every pass from its suggested carry under ``vmap``, and each must give the next. By induction those
+are the loop's own carries, up to rounding, so the result can serve to check the compiler.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .adjoint import Leaves, Step, record_scan, record_while, vector_jacobian
+from .code import LONG_LOOP, Code
+from .control import scan_rows
+from .native import Native, Stream
+from .pytrees import flatten, map_leaves
+from .recorder import Recorder, active_recorder, record
+from .ties import unwrapped
+
+_LARGEST_JACOBIANS = 2**25  # elements, over all passes
+
+
+def differentiable_scan(
+    step: Step, carry: Leaves, inputs: Leaves, length: int, is_exact: bool = True
+) -> tuple[Leaves, Leaves]:
+    """Apply ``step`` to each of ``length`` rows of ``inputs``, and stack its outputs.
+
+    ``step`` is pure, and keeps the shapes and dtypes of the carry. It may close over any tensor.
+    It ``is_exact`` unless its carry magnifies rounding, as a solver's step size does.
+    """
+    if not torch._C._are_functorch_transforms_active():
+        if recorder := active_recorder():
+            return record_scan(recorder, step, carry, inputs, length)
+        if length >= LONG_LOOP and is_exact:
+            # If the fault is the step's own, and not vmap's or the compiler's, it comes again.
+            with suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of operators that vmap has to loop over
+                if found := _all_at_once(step, carry, inputs, length):
+                    return found
+    rows, columns = [], [leaf.unbind() for leaf in inputs]
+    for index in range(length):
+        copies = tuple(leaf.clone() for leaf in carry)
+        carry, outputs = step(copies, tuple(column[index] for column in columns))
+        rows.append(outputs)
+    return carry, tuple(map(torch.stack, zip(*rows, strict=True)))
+
+
+def differentiable_while(
+    attempt: Callable[[Leaves, Any], tuple[Leaves, Any, Leaves]],
+    step: Callable[[Leaves, Leaves], Leaves],
+    start: tuple[Leaves, Any],
+    until: Callable[[Any], Tensor],
+    limit: int,
+) -> tuple[Leaves, Any]:
+    """Repeat ``attempt(carry, control)`` until ``until(control)``, from 1 to ``limit`` times.
+
+    An attempt gives the next carry and control, and the inputs with which ``step(carry, inputs)``
+    gives that carry too. The gradient is that of those steps, with their inputs held fixed.
+    """
+    if recorder := active_recorder():
+        return record_while(recorder, attempt, step, start, until, limit)
+    state = attempt(*start)[:2]
+    for _ in range(limit - 1):
+        flags = unwrapped(is_over := until(state[1]))
+        if flags.all():
+            break
+        updated = attempt(*state)[:2]
+        # Under vmap, the members that have finished wait for the others.
+        state = (
+            map_leaves(partial[Any](torch.where, is_over), state, updated)
+            if flags.any()
+            else updated
+        )
+    return state
+
+
+def is_eager() -> bool:
+    """Whether Python may branch on a tensor, which it may not in a recording or under ``vmap``."""
+    return not (active_recorder() or torch._C._are_functorch_transforms_active())
+
+
+def _all_at_once(
+    step: Step, initial: Leaves, inputs: Leaves, length: int
+) -> tuple[Leaves, Leaves] | None:
+    floats = [n for n, leaf in enumerate(initial) if leaf.is_floating_point()]
+    size = sum(initial[n].numel() for n in floats)
+    needs_gradient = torch.is_grad_enabled() and size > 0
+    if needs_gradient and length * size**2 > _LARGEST_JACOBIANS:
+        return None
+    after = list(_suggested_carries(step, initial, inputs, length))
+
+    def carries_before() -> list[Tensor]:
+        return [torch.cat([x[None], rest[:-1]]) for x, rest in zip(initial, after, strict=True)]
+
+    def all_passes(before: list[Tensor]) -> tuple[Leaves, Leaves]:
+        copies = tuple(leaf.clone() for leaf in before)
+        return torch.vmap(lambda _, *args: step(*args))(torch.arange(length), copies, inputs)
+
+    if needs_gradient:
+        before = carries_before()
+        leaves = [before[n].requires_grad_() for n in floats]
+        updated = all_passes(before)[0]
+        ends = torch.cat([updated[n].reshape(length, -1).double() for n in floats], 1)
+        joined = _Recurrence.apply(ends, _jacobians(ends, leaves))
+        # The suggestion keeps its value, and gains the recurrence's gradient.
+        parts = joined.split([initial[n].numel() for n in floats], 1)
+        for n, part in zip(floats, parts, strict=True):
+            after[n] = after[n] + part.view(after[n].shape).to(after[n].dtype)
+    updated, outputs = all_passes(carries_before())
+    if not all(map(_agree, updated, after)):
+        return None
+    return tuple(leaf[-1] for leaf in updated), outputs
+
+
+@torch.no_grad()
+def _suggested_carries(step: Step, initial: Leaves, inputs: Leaves, length: int) -> Leaves:
+    """The carry after each pass, by native code that has had none of the usual checks."""
+
+    def carries(*leaves: Tensor) -> Leaves:
+        rows = torch.zeros(()).expand(length), *leaves[len(initial) :]
+        twice = lambda carry, row: (step(carry, row[1:])[0],) * 2  # noqa: E731
+        return scan_rows(twice, leaves[: len(initial)], rows)[1]
+
+    if not initial:
+        return ()
+    tape = record(carries, [*initial, *inputs], Recorder())
+    return Native(Code(tape), flatten(initial)[1], ())(*initial, *inputs, stream=Stream(0))
+
+
+def _jacobians(ends: Tensor, leaves: list[Tensor]) -> Tensor:
+    """For each pass, the transposed Jacobian of the next carry by the carry."""
+    columns = []
+    for unit in torch.eye(ends.shape[1], dtype=ends.dtype):
+        slopes = vector_jacobian([ends], leaves, [unit.expand_as(ends)])
+        columns.append(torch.cat([slope.reshape(len(ends), -1).double() for slope in slopes], 1))
+    return torch.stack(columns, 2)
+
+
+class _Recurrence(torch.autograd.Function):
+    """Zeros, whose gradient is that of a carry which every later pass depends on."""
+
+    @staticmethod
+    def forward(ctx: Any, ends: Tensor, jacobians: Tensor) -> Tensor:
+        ctx.jacobians = jacobians
+        return torch.zeros_like(ends)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
+        return _solve_backwards(ctx.jacobians.roll(-1, 0), weights[..., None])[..., 0], None
+
+
+def _solve_backwards(links: Tensor, terms: Tensor) -> Tensor:
+    """Solve x[t] = terms[t] + links[t] @ x[t + 1], with zero after the end, by cyclic reduction."""
+    if len(terms) == 1:
+        return terms
+    half, x = len(terms) // 2, terms.clone()
+    even, odd = links[: 2 * half : 2], links[1::2]
+    x[: 2 * half : 2] += even @ terms[1::2]
+    x[::2] = _solve_backwards(torch.cat([even @ odd, links[2 * half :]]), x[::2])
+    x[1:-1:2] += links[1:-1:2] @ x[2::2]
+    return x
+
+
+@torch.no_grad()
+def _agree(found: Tensor, suggested: Tensor) -> bool:
+    if not found.is_floating_point():
+        return torch.equal(found, suggested)
+    size = suggested.nan_to_num(0, 0, 0).abs()
+    size = size + torch.cat([size[:1], size[:-1]]) + size.nanmedian(0).values
+    is_close = (found - suggested).abs() <= torch.finfo(found.dtype).eps ** 0.5 * size
+    return bool((is_close | ~(found.isfinite() | suggested.isfinite())).all())
