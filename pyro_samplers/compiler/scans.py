@@ -8,7 +8,7 @@ are the loop's own carries, up to rounding, so the result can serve to check the
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from .pytrees import flatten, map_leaves
 from .recorder import Recorder, active_recorder, record
 from .ties import unwrapped
 
-_LARGEST_JACOBIANS = 2**25  # elements, over all passes
+_LARGEST_JACOBIANS = 2**25  # elements, over a block of passes
 
 
 def differentiable_scan(
@@ -87,36 +87,45 @@ def is_eager() -> bool:
 
 
 def _all_at_once(
-    step: Step, initial: Leaves, inputs: Leaves, length: int
+    step: Step, carry: Leaves, inputs: Leaves, length: int
 ) -> tuple[Leaves, Leaves] | None:
-    floats = [n for n, leaf in enumerate(initial) if leaf.is_floating_point()]
-    size = sum(initial[n].numel() for n in floats)
-    needs_gradient = torch.is_grad_enabled() and size > 0
-    if needs_gradient and length * size**2 > _LARGEST_JACOBIANS:
+    """The scan in blocks of passes, or None if that does not pay or the suggestion is wrong."""
+    block = _LARGEST_JACOBIANS // max(sum(leaf.numel() for leaf in carry), 1) ** 2
+    if block < LONG_LOOP:
         return None
-    after = list(_suggested_carries(step, initial, inputs, length))
+    suggested, blocks = _suggested_carries(step, carry, inputs, length), []
+    for passes in torch.arange(length).split(block):
+        span = slice(int(passes[0]), int(passes[-1]) + 1)
+        after, rows = [leaf[span] for leaf in suggested], tuple(leaf[span] for leaf in inputs)
+        updated, outputs = _passes(step, carry, after, rows, passes)
+        if not all(map(_agree, updated, after)):
+            return None
+        carry = tuple(leaf[-1] for leaf in updated)
+        blocks.append(outputs)
+    return carry, tuple(map(torch.cat, zip(*blocks, strict=True)))
+
+
+def _passes(
+    step: Step, initial: Leaves, after: Sequence[Tensor], inputs: Leaves, indices: Tensor
+) -> tuple[Leaves, Leaves]:
+    """Make each pass from the carry that is suggested ``after`` the one before it."""
 
     def carries_before() -> list[Tensor]:
         return [torch.cat([x[None], rest[:-1]]) for x, rest in zip(initial, after, strict=True)]
 
-    def all_passes(before: list[Tensor]) -> tuple[Leaves, Leaves]:
+    def made(before: list[Tensor]) -> tuple[Leaves, Leaves]:
         copies = tuple(leaf.clone() for leaf in before)
-        return torch.vmap(lambda _, *args: step(*args))(torch.arange(length), copies, inputs)
+        return torch.vmap(lambda _, *args: step(*args))(indices, copies, inputs)
 
-    if needs_gradient:
+    floats, after = [n for n, x in enumerate(initial) if x.is_floating_point()], list(after)
+    if floats and torch.is_grad_enabled():
         before = carries_before()
         leaves = [before[n].requires_grad_() for n in floats]
-        updated = all_passes(before)[0]
-        ends = torch.cat([updated[n].reshape(length, -1).double() for n in floats], 1)
-        joined = _Recurrence.apply(ends, _jacobians(ends, leaves))
-        # The suggestion keeps its value, and gains the recurrence's gradient.
-        parts = joined.split([initial[n].numel() for n in floats], 1)
-        for n, part in zip(floats, parts, strict=True):
+        updated = made(before)[0]
+        zeros = _Recurrence.apply(_side_by_side([updated[n] for n in floats]), leaves)
+        for n, part in zip(floats, zeros.split([initial[n].numel() for n in floats], 1), strict=True):
             after[n] = after[n] + part.view(after[n].shape).to(after[n].dtype)
-    updated, outputs = all_passes(carries_before())
-    if not all(map(_agree, updated, after)):
-        return None
-    return tuple(leaf[-1] for leaf in updated), outputs
+    return made(carries_before())
 
 
 @torch.no_grad()
@@ -134,27 +143,25 @@ def _suggested_carries(step: Step, initial: Leaves, inputs: Leaves, length: int)
     return Native(Code(tape), flatten(initial)[1], ())(*initial, *inputs, stream=Stream(0))
 
 
-def _jacobians(ends: Tensor, leaves: list[Tensor]) -> Tensor:
-    """For each pass, the transposed Jacobian of the next carry by the carry."""
-    columns = []
-    for unit in torch.eye(ends.shape[1], dtype=ends.dtype):
-        slopes = vector_jacobian([ends], leaves, [unit.expand_as(ends)])
-        columns.append(torch.cat([slope.reshape(len(ends), -1).double() for slope in slopes], 1))
-    return torch.stack(columns, 2)
-
-
 class _Recurrence(torch.autograd.Function):
-    """Zeros, whose gradient is that of a carry which every later pass depends on."""
+    """Zeros, whose gradient is that of the passes' ``ends``, on which all later passes depend."""
 
     @staticmethod
-    def forward(ctx: Any, ends: Tensor, jacobians: Tensor) -> Tensor:
-        ctx.jacobians = jacobians
+    def forward(ctx: Any, ends: Tensor, starts: list[Tensor]) -> Tensor:
+        ctx.ends, ctx.starts = ends, starts
         return torch.zeros_like(ends)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
-        return _solve_backwards(ctx.jacobians.roll(-1, 0), weights[..., None])[..., 0], None
+        units = torch.eye(weights.shape[1], dtype=weights.dtype)
+        columns = [_side_by_side(vector_jacobian([ctx.ends], ctx.starts, [x])) for x in units]
+        links = torch.stack(columns, 2).roll(-1, 0)  # the next pass's Jacobian, transposed
+        return _solve_backwards(links, weights[..., None])[..., 0], None
+
+
+def _side_by_side(stacks: Sequence[Tensor]) -> Tensor:
+    return torch.cat([stack.reshape(len(stack), -1).double() for stack in stacks], 1)
 
 
 def _solve_backwards(links: Tensor, terms: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ _STAGES = (
 _ERROR = (71 / 57600, 0.0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
 _SHORTEST_STEP = 1e-14  # as a share of the interval, below which time no longer moves
+_SIZES_PER_NAT = 16
 _MAX_NUM_STEPS = 10_000
 
 Slope = Callable[[Tensor, Tensor], Tensor]
@@ -156,9 +157,11 @@ class _Interval(NamedTuple):
         """Try one step. A rejected one counts as a step of no length."""
         (y, k), (done, size), width = carry, control, self.width.detach().abs()
         with ties_ignored():
-            left = 1 - done
-            is_last = size >= left * width
-            share = torch.where(is_last, left, size / width)
+            # On a grid, steps stay the same as parameters move a little. So the gradient, which
+            # holds them fixed, is that of the computed solution at any tolerance.
+            share = ((size / width).log() * _SIZES_PER_NAT).round().div(_SIZES_PER_NAT).exp()
+            is_last = share >= 1 - done
+            share = torch.where(is_last, 1 - done, share)
         ahead, slopes = self.stages(y, k, done, share)
         with torch.no_grad(), ties_ignored():
             allowed = self.atol + self.rtol * torch.maximum(y.abs(), ahead.abs())

@@ -87,6 +87,17 @@ def test_values_are_scipys_and_gradients_are_its_differences(problem, backend):
     assert_close(gradient, differences, rtol=1e-5, atol=1e-6)
 
 
+@each_backend
+def test_at_a_loose_tolerance_the_gradient_is_that_of_the_computed_solution(backend):
+    def with_gradient(p):
+        total = solved(predation, 3 * p.requires_grad_(), rtol=1e-2, atol=1e-2).sum()
+        return total.detach(), torch.autograd.grad(total, p)[0]
+
+    function, point = on(backend, with_gradient), torch.tensor(POINT)
+    rises = [function(point + h)[0] - function(point - h)[0] for h in 1e-7 * torch.eye(3)]
+    assert_close(function(point)[1], torch.stack(rises) / 2e-7, rtol=1e-5, atol=1e-5)
+
+
 def test_the_error_and_the_work_follow_the_tolerance():
     slope, y0, t = predation(torch.tensor(POINT))
     exact, counts = by_scipy(predation, torch.tensor(POINT)), []

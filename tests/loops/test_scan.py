@@ -71,6 +71,13 @@ def test_torch_makes_the_passes_of_a_long_scan_all_at_once(model, monkeypatch):
     assert_close((state.log_density, state.gradient), unrolled_state(model, y, target, position))
 
 
+def test_a_large_carry_goes_in_blocks(monkeypatch):
+    evaluator, target = in_torch(models.smoothing, scan, torch.randn(2 * LONG_LOOP + 7))
+    expected = evaluator(position := target.draw_start())
+    monkeypatch.setattr(scans, "_LARGEST_JACOBIANS", 4 * LONG_LOOP)
+    assert_close(evaluator(position), expected)
+
+
 def test_torch_does_not_trust_the_carries_that_native_code_suggests(monkeypatch):
     evaluator, target = in_torch(models.smoothing, scan, torch.randn(LONG_LOOP + 7))
     position, original = target.draw_start(), scans._suggested_carries
