@@ -123,7 +123,9 @@ def _passes(
         leaves = [before[n].requires_grad_() for n in floats]
         updated = made(before)[0]
         zeros = _Recurrence.apply(_side_by_side([updated[n] for n in floats]), leaves)
-        for n, part in zip(floats, zeros.split([initial[n].numel() for n in floats], 1), strict=True):
+        for n, part in zip(
+            floats, zeros.split([initial[n].numel() for n in floats], 1), strict=True
+        ):
             after[n] = after[n] + part.view(after[n].shape).to(after[n].dtype)
     return made(carries_before())
 
@@ -132,10 +134,13 @@ def _passes(
 def _suggested_carries(step: Step, initial: Leaves, inputs: Leaves, length: int) -> Leaves:
     """The carry after each pass, by native code that has had none of the usual checks."""
 
+    def stacking(carry: Leaves, row: Leaves) -> tuple[Leaves, Leaves]:
+        updated = step(carry, row[1:])[0]
+        return updated, updated
+
     def carries(*leaves: Tensor) -> Leaves:
         rows = torch.zeros(()).expand(length), *leaves[len(initial) :]
-        twice = lambda carry, row: (step(carry, row[1:])[0],) * 2  # noqa: E731
-        return scan_rows(twice, leaves[: len(initial)], rows)[1]
+        return scan_rows(stacking, leaves[: len(initial)], rows)[1]
 
     if not initial:
         return ()

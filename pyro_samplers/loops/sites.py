@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 import torch
 from pyro.distributions import Delta, Unit
+from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.runtime import _ENUM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
@@ -135,7 +136,9 @@ class ScanMessenger(Messenger):
         if not first.is_latent:
             shape = torch.Size(np.broadcast_shapes(np.shape(value), shape))
             value = torch.as_tensor(value).expand(self._length, *shape)
-        fn = fn.expand((self._length, *shape[: len(shape) - len(fn.event_shape)])).to_event()
+        batch_shape = shape[: len(shape) - len(fn.event_shape)]
+        _refuse_enumeration(first.name, batch_shape, self._outside)
+        fn = fn.expand((self._length, *batch_shape)).to_event()
         infer = {key: x for key, x in first.msg["infer"].items() if key != "enumerate"}
         msg = first.msg | {"fn": fn, "value": value, "is_observed": not first.is_latent}
         msg |= {"infer": infer, "scale": 1.0, "mask": None, "cond_indep_stack": ()}
@@ -224,6 +227,17 @@ def _refuse_changes(msg: Any, placeholder: Any) -> None:
             "scale with dimensions is around it. Move that into the body. Predictive needs "
             "parallel=False, and an ELBO needs vectorize_particles=False."
         )
+
+
+def _refuse_enumeration(name: str, batch_shape: Sequence[int], handlers: list[Messenger]) -> None:
+    """Pyro would add up a site's terms over the enumerated values, as if they were events."""
+    for handler in handlers:
+        if isinstance(handler, EnumMessenger) and _ENUM_ALLOCATOR.next_available_id:
+            if math.prod(batch_shape[: (handler.first_available_dim or -1) + 1 or None]) > 1:
+                raise ModelError(
+                    f"Site {name!r} is inside scan and has dimensions that Pyro's enumeration "
+                    "uses. Use a Python loop, or a kernel of pyro_samplers."
+                )
 
 
 def _irregular(name: str) -> ModelError:

@@ -162,8 +162,7 @@ def test_a_trace_has_stacked_sites_and_the_loops_density(reverse):
     assert {name: value.shape for name, value in values.items()} == shapes
     assert_close(values["total"], values["a"].sum(1) + values["b"])
     rows = {f"{name}@{t}": values[name][t] for name in "ab" for t in range(5)}
-    twin = lambda *args: models.coupled(*args)  # noqa: E731
-    twin = poutine.trace(poutine.condition(twin, rows | {"scale": values["scale"]}))
+    twin = poutine.trace(poutine.condition(models.coupled, rows | {"scale": values["scale"]}))
     assert_close(trace.log_prob_sum(), twin.get_trace(unrolled, y, reverse).log_prob_sum())
 
 
@@ -250,6 +249,20 @@ def test_obs_mask_imputes_the_gaps():
 
     mcmc = run(Langevin(model, backend="native"), torch.tensor([1.0, math.nan, 4.0]))
     assert_moments(draws_of(mcmc, "y_unobserved")[..., 1], 2.5, 0.5**0.5)
+
+
+def test_an_enumerated_site_outside_is_right_here_and_refused_by_pyro():
+    def model(y):
+        side = pyro.sample("side", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
+        pyro.sample("other", dist.Normal(0.0, 1.0))
+        scan(lambda x, y: (pyro.sample("y", dist.Normal(x + side, 1.0), obs=y), None), 0.0, y)
+
+    y = torch.tensor([0.9, 1.5])
+    chance = (math.log(3 / 7) + y[-1] - len(y) / 2).sigmoid()
+    mcmc = run(Langevin(model, backend="native"), y)
+    assert_moments(draws_of(mcmc, "side"), chance, (chance * (1 - chance)).sqrt())
+    with pytest.raises(ModelError, match="Pyro's enumeration"):
+        pyro.infer.mcmc.util.initialize_model(model, (y,))
 
 
 def walk(make, name="x"):
