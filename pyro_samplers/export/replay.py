@@ -157,11 +157,11 @@ class Replay:
         flat = {name: value.flatten(0, 1) for name, value in self.draws.items()}
         plain = functools.partial(self._evaluate_one, frozenset(names), held or {})
 
-        def in_block(draw: Mapping[str, Tensor], _: object) -> dict[str, Tensor]:
-            return plain(draw)
-
-        # A recording cannot follow the float64 copies that rounded draws need.
-        function = DrawFunction(plain, in_block, None if self._rounded else in_block)
+        function = DrawFunction(
+            plain,
+            batched=lambda draw, _: plain(draw),
+            repeatable=lambda draw, earlier: plain(draw, is_recorded=not earlier),
+        )
         results = map_over_draws(function, flat, self.leading.numel(), "Evaluate")
         return {name: value.unflatten(0, self.leading) for name, value in results.items()}
 
@@ -188,11 +188,16 @@ class Replay:
         return ~kept.expand(terms.shape)
 
     def _evaluate_one(
-        self, names: frozenset[str], held: Mapping[str, Tensor], draw: Mapping[str, Tensor]
+        self,
+        names: frozenset[str],
+        held: Mapping[str, Tensor],
+        draw: Mapping[str, Tensor],
+        is_recorded: bool = False,
     ) -> dict[str, Tensor]:
         """Evaluate the named sites at one draw.
 
         The model sees its own dtypes, and where they round a draw, it is repeated in float64.
+        A recording needs no such repeat, as native code computes in float64.
         """
         if not self._rounded:
             return self._run(names, held, draw)
@@ -204,7 +209,8 @@ class Replay:
             dtypes.update({name: value.dtype for name, value in results.items()})
             return tuple(value.double() for value in results.values())
 
-        exact = precisely(widened, layout.pack(draw))[1]
+        flat = layout.pack(draw)
+        exact = widened(flat) if is_recorded else precisely(widened, flat)[1]
         pairs = zip(dtypes.items(), exact, strict=True)
         return {name: x if dtype.is_floating_point else x.to(dtype) for (name, dtype), x in pairs}
 

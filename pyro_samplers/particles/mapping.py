@@ -24,6 +24,7 @@ Named = dict[Any, Tensor]
 _BAR_DELAY = 1.0  # in seconds
 #: Compiling an operator takes about as long as torch takes to compute so many elements.
 _ELEMENTS_WORTH_COMPILING = 2**17
+_RUNS_WORTH_COMPILING = 100  # or as long as it takes to run the operator so many times
 # Small enough that a block stays near the cache.
 _ELEMENTS_PER_NATIVE_BLOCK = 2**18
 _ELEMENTS_PER_VMAP_BLOCK = 2**20
@@ -36,9 +37,9 @@ class DrawFunction(NamedTuple):
     plain: Callable[[Named], Named]
     #: The form for ``vmap``, which also takes a batch of zeros.
     batched: Callable[[Named, Tensor], Named]
-    #: The form to compile, if any. It also takes an earlier result of its own, or an empty dict,
+    #: The form to compile. It also takes an earlier result of its own, or an empty dict,
     #: and uses the random values in that, so that torch can repeat what native code did.
-    repeatable: Callable[[Named, Named], Named] | None
+    repeatable: Callable[[Named, Named], Named]
     is_random: bool = False
     may_use_other_generators: bool = False
 
@@ -74,12 +75,16 @@ def _ways(
         first()
     kept = [*example.values(), *_select(draws, 0).values()]
     size = max(cost.largest, sum(x.numel() for x in kept), cost.elements // _SHARE_IN_USE)
-    if function.repeatable and count * cost.elements > _ELEMENTS_WORTH_COMPILING * cost.operators:
-        rows = max(_ELEMENTS_PER_NATIVE_BLOCK // size, 1)
-        blocks = _native_blocks(function.repeatable, draws, count, rows, tick)
-        yield ({name: block[name] for name in example} for block in blocks)
+    rows = max(_ELEMENTS_PER_NATIVE_BLOCK // size, 1)
+    blocks = _native_blocks(function.repeatable, draws, count, rows, tick)
+    native = ({name: block[name] for name in example} for block in blocks)
+    is_large = count * cost.elements > _ELEMENTS_WORTH_COMPILING * cost.operators
+    if is_large:
+        yield native
     if (rows := _ELEMENTS_PER_VMAP_BLOCK // size) > 1:
         yield _vmap_blocks(function, draws, count, rows)
+    if not is_large and count > _RUNS_WORTH_COMPILING:
+        yield native
 
 
 class _Cost(DispatchMode):

@@ -158,6 +158,26 @@ def test_batching_is_used_only_where_it_is_right(same, is_batched, threshold, mo
     assert (len(runs) < 40) == is_batched
 
 
+@pytest.mark.parametrize("origin", [0.0, 1e6], ids=["float32", "draws that it would round"])
+def test_a_model_that_writes_in_place_is_compiled(origin):
+    runs = []
+
+    def model():
+        runs.append(None)
+        means = torch.zeros(3)
+        means[:] = sample_mu() - origin
+        pyro.sample("y", dist.Normal(means, 1.0), obs=Y)
+
+    mcmc = noise_run(model, draws=200)
+    expected = normal_log_likelihood(mcmc)
+    if origin:
+        mcmc._samples["mu"] = mcmc._samples["mu"].double() + origin
+    runs.clear()
+    data = to_arviz(mcmc, posterior_predictive=not origin)
+    assert_allclose(data["log_likelihood"]["y"], expected, rtol=1e-6)
+    assert len(runs) < 40
+
+
 def test_statistics_stay_with_their_chain():
     stats = to_arviz(noise_run(unplated, draws=12, chains=12))["sample_stats"]
     assert_array_equal(stats["diverging"], np.eye(12, dtype=bool))
