@@ -5,6 +5,7 @@ from .comparison import Comparison, compare
 from .compiler.sources import note_sources
 from .diagnostics.warning import SamplingWarning
 from .driver.checkpoint import CheckpointError
+from .driver.libraries import with_kernel
 from .driver.mcmc import MCMC
 from .energy import (
     EnergyModel,
@@ -70,6 +71,7 @@ __all__ = [
     "smc",
     "to_arviz",
     "train_ebm",
+    "with_kernel",
 ]
 
 note_sources()

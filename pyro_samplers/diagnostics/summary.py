@@ -19,7 +19,7 @@ _CHUNK_CELLS = 2**18
 
 def diagnostics_of(draws: Mapping[str, Tensor], reports: Reports) -> dict[str, Any]:
     """Each site's "n_eff" and "r_hat", and then each figure of the reports by chain."""
-    _require(draws)
+    _require(draws, reports)
     found: dict[str, Any] = {}
     for name, value in draws.items():
         dtype = value.dtype if value.is_floating_point() else torch.get_default_dtype()
@@ -34,7 +34,7 @@ def diagnostics_of(draws: Mapping[str, Tensor], reports: Reports) -> dict[str, A
 
 def summary_lines(draws: Mapping[str, Tensor], reports: Reports, prob: float) -> Iterator[str]:
     """A row for each element, with the narrowest interval that holds ``prob`` of its draws."""
-    _require(draws)
+    _require(draws, reports)
     if not 0 < prob <= 1:
         raise ValueError(f"prob must be above 0 and at most 1, not {prob!r}.")
     last = [f"{name}[{','.join(str(n - 1) for n in x.shape[2:])}]" for name, x in draws.items()]
@@ -54,8 +54,9 @@ def summary_lines(draws: Mapping[str, Tensor], reports: Reports, prob: float) ->
         yield f"Number of divergences: {sum(len(report['divergences']) for report in reports)}"
 
 
-def _require(draws: Mapping[str, Tensor] | None) -> None:
-    if not draws or 0 in next(iter(draws.values())).shape[:2]:
+def _require(draws: Mapping[str, Tensor] | None, reports: Reports) -> None:
+    """A model with no latent site has reports alone."""
+    if draws is None or not reports[0] or any(0 in x.shape[:2] for x in draws.values()):
         raise RuntimeError("There are no draws yet. Call run first, or extend if it was stopped.")
 
 

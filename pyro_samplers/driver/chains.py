@@ -17,10 +17,10 @@ from ..compiler import NotCompilable, precisely
 from ..kernels import Kernel, Plan
 from ..kernels.base import check_saved
 from ..kernels.chain import init
-from ..kernels.checks import verify, warnings_of
+from ..kernels.checks import WrongSum, verify, warnings_of
 from ..kernels.report import tuning_report
 from ..kernels.sampler import read_model
-from ..target import PYRO_LOCK, Layout
+from ..target import PYRO_LOCK, Layout, SumsOut
 from ..target.dtypes import DrawDtypes, narrowed
 from .chunks import Chunk
 from .vectorised.choice import sampler_for_chains
@@ -41,7 +41,7 @@ class RunConfig:
     vectorize: bool | None = False  #: None to decide by the model and the number of chains
     remedies: tuple[str, ...] = ()  #: those that an earlier attempt found the model to need
     transforms: Mapping[str, Any] = field(default_factory=dict)  #: of a potential_fn's draws
-    may_sum_out: bool = True  #: False for a stored run that sampled its marked sites
+    may_sum_out: SumsOut = SumsOut.TIED  #: less for a stored run, or after a failed check
 
 
 class Chains:
@@ -88,6 +88,8 @@ class Chains:
     def restarted(self, error: BaseException) -> Chains | None:
         """The same run from its start, if there is a way to make it without that error."""
         config = self.config
+        if isinstance(error, WrongSum):
+            return Chains.replayed(replace(config, may_sum_out=SumsOut.MARKED))
         if not self.plan.compiled.backend.can_avoid(error):
             return None
         if isinstance(error, Restart):

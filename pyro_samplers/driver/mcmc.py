@@ -20,6 +20,8 @@ from ..diagnostics.summary import diagnostics_of, summary_lines
 from ..diagnostics.warning import warn
 from ..kernels import Kernel
 from ..kernels.base import sorted_names
+from ..kernels.checks import WrongSum
+from ..kernels.drivers import get_samples
 from ..kernels.report import history_report
 from .arguments import (
     checked_executor,
@@ -156,6 +158,12 @@ class MCMC(pyro.infer.MCMC):
         """The draws and diagnostics of a checkpoint, without its model. It cannot draw more."""
         return _Loaded(path)
 
+    def get_samples(
+        self, num_samples: int | None = None, group_by_chain: bool = False
+    ) -> dict[str, torch.Tensor]:
+        """The draws, as Pyro gives them. Those of a ``Categorical`` are integers."""
+        return get_samples(self, num_samples, group_by_chain)
+
     def diagnostics(self) -> dict[str, Any]:
         """Each site's bulk ESS and rank-normalised R-hat, and the kernel's figures by chain."""
         return diagnostics_of(self._samples, self._diagnostics)
@@ -193,7 +201,7 @@ class MCMC(pyro.infer.MCMC):
                 return self._reach(again, goal)
             try:
                 chains.verify()
-            except CompilerFault as fault:  # so no draw may be kept
+            except (CompilerFault, WrongSum) as fault:  # so no draw may be kept
                 chains = chains.restarted(fault) or chains
             except BaseException:  # the rest wait for extend, which checks them
                 self._publish(chains, min(count, *chains.verified))
@@ -244,6 +252,7 @@ class MCMC(pyro.infer.MCMC):
         """Show the chains that have drawn, each as long as the shortest and at ``most``."""
         if chains is not self._chains:  # first, so that a failure here mixes no two runs
             self._chains, self._samples, self.num_samples = chains, {}, 0
+            self._diagnostics = [{}]
             self._args, self._kwargs = chains.config.args, chains.config.kwargs
         count, shown = min(most, chains.shortest), chains.shown
         samples = chains.samples(count)
@@ -251,6 +260,7 @@ class MCMC(pyro.infer.MCMC):
             history_report(chains.states[n].history, count, chains.tuning_report(n)) for n in shown
         ]
         self._samples, self.num_samples, self.num_chains = samples, count, len(shown)
+        self.kernel.note_tuning(chains.sampler, chains.states[shown[-1]])
 
 
 class _Loaded(MCMC):

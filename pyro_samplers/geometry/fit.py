@@ -64,6 +64,11 @@ class Fit(NamedTuple):
         """Each white coordinate's share of the Fisher divergence from the metric's Gaussian."""
         return np.square(np.add(*self._whitened())).mean(0)
 
+    def diagonal(self) -> Fit:
+        """The fit without its correlations, and with a step that is short enough for that."""
+        fit = self._replace(metric=Diagonal(self.metric.scale))
+        return fit._replace(step=fit.step / math.sqrt(max(fit.stiffest(), 1.0)))
+
     def noise(self) -> float:
         """The squared error to expect of the metric: 0 for a Gaussian, however few the draws."""
         return self.divergence().sum() / len(self.positions)

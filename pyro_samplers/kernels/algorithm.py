@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..chains.state import ChainState
+from ..target import SumsOut
 from ..transitions import MALA, GeneralisedHMC, NoUTurn, Stats, Transition, hooks
 from ..transitions.state import parts_of
 from ..warmup.flows import flow_training
@@ -20,8 +21,8 @@ class Algorithm(ABC):
     needs_gradient = False
     #: Whether to take discrete latents. They are swept between the kernel's own transitions.
     takes_discrete = False
-    #: Whether sites that are marked for parallel enumeration are summed out, and drawn afterwards.
-    sums_out = False
+    #: Which sites are summed out, and drawn afterwards.
+    sums_out = SumsOut.NONE
     #: Whether the transition moves just ``plan.sites``, rather than all of ``plan.example``.
     picks_sites = False
     #: Whether those may be discrete.
@@ -36,6 +37,7 @@ class Algorithm(ABC):
     model: Any
     potential_fn: Any
     init_strategy: Callable[..., Any]
+    given_transforms: Mapping[str, Any] | None
     thinning: int | None  # None for "auto"
     requested_backend: str
     backend: str

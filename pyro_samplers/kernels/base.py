@@ -12,22 +12,30 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
 from ..chains.backend import checked_backend
+from ..chains.state import ChainState
 from ..compiler import CompilerFault
 from ..diagnostics.warning import warn
 from ..target import Layout, listed
 from .algorithm import Algorithm
 from .buffer import DrawBuffer, Sites
 from .checks import verify, warnings_of
+from .drivers import driver_of, refuse_transforms, restore_integers, transforms_of_driver
 from .plan import Params
 from .report import history_report, tuning_report
-from .sampler import build_sampler
-from .transforms import refuse_transforms, transforms_of_driver
+from .sampler import Sampler, build_sampler
+
+#: Arguments of Pyro's ``HMC`` and ``NUTS`` that every kernel takes. They change only how fast a
+#: chain is, so they have no effect on a kernel that does not name them as its own.
+_SPEED_OPTIONS = {"jit_compile", "jit_options", "ignore_jit_warnings", "max_plate_nesting"}
+_SPEED_OPTIONS |= {"max_tree_depth", "full_mass", "use_multinomial_sampling", "trajectory_length"}
 
 
 class Kernel(Algorithm, MCMCKernel, options.Configured):
     """The base of every kernel, which keeps the contract of Pyro's drivers.
 
     A subclass defines ``transition``, and sets ``needs_gradient`` if that uses the gradient.
+    Arguments of Pyro's ``NUTS`` and ``HMC`` that only tune their speed, such as ``jit_compile``,
+    are accepted and have no effect.
 
     Args:
         model: A Pyro model.
@@ -39,7 +47,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
             compiles if it can.
         init_strategy: One of Pyro's, as for NUTS.
         transforms: With ``potential_fn``, those that ``initialize_model`` gave with it. Draws are
-            mapped back through them.
+            mapped back through them. With a model, they give the scale of ``initial_params``.
 
     Attributes:
         backend: The back end of the last run, "native" or "torch".
@@ -60,7 +68,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
         transforms: Mapping[str, Any] | None = None,
         **unknown: Any,
     ) -> None:
-        if unknown:
+        if unknown := {name: x for name, x in unknown.items() if name not in _SPEED_OPTIONS}:
             raise TypeError(
                 f"{type(self).__name__} has no option {listed(unknown)}. Leave it out, or use one "
                 f"of {listed(_option_names(type(self)), limit=20)}."
@@ -72,22 +80,31 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
                 raise ValueError(f"{name} must be callable, not {given!r}.")
         if not callable(init_strategy):
             raise ValueError(f"init_strategy must be callable, not {init_strategy!r}.")
-        if transforms is not None and (model is not None or not isinstance(transforms, Mapping)):
-            raise ValueError(
-                "transforms must be a dict, and goes only with potential_fn. A model's follow from "
-                "its supports; change them with poutine.reparam."
-            )
+        if transforms is not None and not isinstance(transforms, Mapping):
+            raise ValueError(f"transforms must be a dict from site names, not {transforms!r}.")
         self.model = model
         self.potential_fn = potential_fn
         self.init_strategy = init_strategy
         self.thinning = options.count_or_auto("thinning", thinning)
         self.backend = self.requested_backend = checked_backend(backend)
         self.backend_reason = "it has not run yet"
-        # A model's draws leave on its own scale, because a support may depend on other latents.
-        self.transforms = dict(transforms or {})
+        self.given_transforms = None if transforms is None else dict(transforms)
         self.given_params: Params | None = None
         self._save_params: list[str] | None = None
         self._buffer: DrawBuffer | None = None
+
+    @property
+    def transforms(self) -> Mapping[str, Any]:
+        """Those for a driver to map draws back through.
+
+        A model's draws leave on its own scale, because a support may depend on other latents.
+        """
+        restore_integers(driver_of(self))  # with chains in processes, this is all that it asks
+        return self.given_transforms or {} if self.model is None else {}
+
+    @transforms.setter
+    def transforms(self, transforms: Mapping[str, Any] | None) -> None:
+        self.given_transforms = transforms
 
     @property
     def initial_params(self) -> Params | None:
@@ -119,13 +136,28 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
         buffer = DrawBuffer(sampler, self.given_params, warmup_steps)
         if self.model is not None:
             refuse_transforms(transforms_of_driver(self) or self._driver_transforms, buffer.start)
+        restore_integers(driver_of(self))
         self._buffer = buffer
 
     def sample(self, params: Params) -> Sites:
         """Move from ``params``, which are on the sites' own scale."""
         if self._buffer is None:
             raise RuntimeError("Call setup(warmup_steps, *args) before sample.")
-        return self._buffer.after(params)
+        draw = self._buffer.after(params)
+        if self._buffer.served in (0, 1):  # at the end of warm-up, or of none
+            self.note_tuning(self._buffer.sampler, self._buffer.chain)
+        return draw
+
+    @property
+    def _potential_energy_last(self) -> Any:
+        """The hooks of Pyro's own examples read this."""
+        return self._buffer.potential_energy() if self._buffer else None
+
+    def clear_cache(self) -> None:
+        """Nothing: ``sample`` sees for itself whether ``params`` have changed."""
+
+    def note_tuning(self, sampler: Sampler, chain: ChainState) -> None:
+        """Keep what a user may read of a chain's tuning after the run."""
 
     def logging(self) -> dict[str, Any]:
         """Nothing: Pyro encodes and formats this at every step, even with its bar off."""

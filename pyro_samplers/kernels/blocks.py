@@ -26,9 +26,8 @@ def transition_for(
         return _own_transition(kernel, plan, tuple(sites), is_outermost)
     discrete = [name for name in sites if name in plan.target.discrete]
     switches = plan.switches()
-    spiked = switches.spiked if switches and plan.sweeps_spikes else []
-    swept = [name for name in sites if name in spiked]
-    rest = tuple(name for name in sites if name not in plan.target.discrete and name not in spiked)
+    rest = own_sites(plan, sites)
+    swept = [name for name in sites if name not in rest and name not in plan.target.discrete]
     if len(rest) == len(sites):
         return _own_transition(kernel, plan, rest, is_outermost)
     sweeps = default_sweeps(plan.compiled, discrete)
@@ -36,6 +35,13 @@ def transition_for(
         sweeps = Composition((sweeps, more))
     # Sweeps are always a cycle's first part, where ``own_part`` expects them.
     return Composition((sweeps, _own_transition(kernel, plan, rest, False)) if rest else (sweeps,))
+
+
+def own_sites(plan: Plan, sites: Sequence[str]) -> tuple[str, ...]:
+    """Those that a kernel of continuous sites moves itself."""
+    switches = plan.switches()
+    spiked = switches.spiked if switches and plan.sweeps_spikes else []
+    return tuple(name for name in sites if name not in plan.target.discrete and name not in spiked)
 
 
 def _own_transition(

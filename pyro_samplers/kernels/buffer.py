@@ -59,6 +59,11 @@ class DrawBuffer:
         self._remember(draw)
         return draw
 
+    def potential_energy(self) -> Tensor:
+        """Minus the log density at the draw that was served last."""
+        plan = self.sampler.plan
+        return -plan.density(plan.target.unconstrain(self._values_of(self._draw))).log_density
+
     def _more(self) -> Iterable[np.ndarray]:
         chain, steps = self.chain, self.chain.warmup.steps
         if chain.warmup.schedule:
@@ -112,7 +117,7 @@ class DrawBuffer:
         self._ahead, self._streak, self._first_values = iter(()), 0, values
 
     def _remember(self, params: Sites) -> None:
-        self._last = list(map(self._contents, params.values()))
+        self._draw, self._last = params, list(map(self._contents, params.values()))
 
     def _is_last(self, params: Params) -> bool:
         """Go by values, since a write through NumPy or ``.data`` leaves no other trace."""

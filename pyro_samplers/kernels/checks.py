@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from ..chains.compiled_model import CompiledModel
 from ..chains.state import ChainState
@@ -12,6 +13,7 @@ from ..chains.verification import spaced
 from ..diagnostics.mixing import mixing_warnings
 from ..diagnostics.rounding import rounding_warnings
 from ..diagnostics.stuck import stuck_warnings
+from ..target import listed
 from ..transitions import MALA, GeneralisedHMC, Stats, hooks
 from ..transitions.state import parts_of
 from ..transitions.tempering import Ladder
@@ -25,9 +27,22 @@ _MOST_PROBED = 4  # chains, since each looks for gaps in its proposal alone
 _LONGEST_TIME = 8  # in draws, which leaves a default chain just over 100 effective ones
 
 
+class WrongSum(RuntimeError):
+    """Unmarked sites were summed out, and the model does not broadcast over them everywhere."""
+
+
 def verify(compiled: CompiledModel, chains: Sequence[ChainState]) -> None:
     """Hold native code to torch over what some chains have drawn, or raise ``CompilerFault``."""
     drawn = [x for x in (chain.history for chain in chains) if x.kept(x.length)]
+    enumeration, layout = compiled.target.enumeration, compiled.target.unconstrained
+    if enumeration and enumeration.unmarked and drawn:
+        last = torch.tensor(drawn[0].positions(drawn[0].length)[-1], device=layout.device)
+        if not enumeration.agrees_at(layout.unpack(last)):
+            raise WrongSum(
+                "The draws are wrong: the model does not broadcast over "
+                f'{listed(enumeration.sites)}. Give those sites infer={{"enumerate": None}}, or '
+                "use pyro_samplers.MCMC."
+            )
     if compiled.native and drawn:
         draws = np.concatenate([spaced(x.positions(x.length)) for x in drawn])
         evaluations = sum(float(x.statistics(x.length)[1].evaluations.sum()) for x in drawn)

@@ -11,7 +11,7 @@ import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from ..proposals import BaseProposal
-from ..target import listed
+from ..target import SumsOut, listed
 from ..transitions import Composition, RandomScan, Stats, Transition
 from ..transitions.reparameterised import TransformedDensity
 from ..transitions.state import parts_of
@@ -81,7 +81,8 @@ class Gibbs(Kernel):
                 f"blocks must map site names, or tuples of them, to their updates, not {blocks!r}."
             ) from None
         self.blocks = [(sites, self._update(sites, given)) for sites, given in named]
-        self.stretches = self.sums_out = not self.blocks
+        self.stretches = not self.blocks
+        self.sums_out = SumsOut.NONE if self.blocks else SumsOut.MARKED
 
     def describe(self, *args: Any, **kwargs: Any) -> str:
         """The plan for the model with these arguments, a line for each update."""

@@ -12,13 +12,13 @@ from .. import options
 from ..geometry import identity_like
 from ..transitions import MALA, GeneralisedHMC, Stats, StepSize, scalar
 from ..transitions.ghmc import MAX_STEPS
-from .base import Kernel
+from .hamiltonian import Blocks, Hamiltonian
 from .plan import Plan
 
 _TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
 
 
-class Langevin(Kernel):
+class Langevin(Hamiltonian):
     """Generalised HMC with a Metropolis test: the first kernel to try if there is a gradient.
 
     By default each test follows several leapfrog steps, and part of the momentum carries on to the
@@ -37,9 +37,15 @@ class Langevin(Kernel):
         adapt_step_size: Whether warm-up tunes h.
         adapt_mass_matrix: Whether warm-up fits Σ, which is otherwise the identity.
         target_accept_prob: What the step size aims at. Raise it if transitions diverge.
-    """
+        full_mass: If False, Σ is diagonal. By default it has correlations, as for ``NUTS``.
+        max_tree_depth: With ``num_steps="auto"``, a test follows under 2^max_tree_depth steps.
+        trajectory_length: The steps times ε, about which each trajectory varies. By default
+            warm-up learns it. ``num_steps`` is then the most steps.
 
-    needs_gradient = takes_discrete = sums_out = True
+    Attributes:
+        step_size: After a run, the last chain's h.
+        inverse_mass_matrix: After a run, the last chain's Σ, as Pyro lays it out.
+    """
 
     def __init__(
         self,
@@ -47,17 +53,26 @@ class Langevin(Kernel):
         potential_fn: Callable[..., Any] | None = None,
         *,
         step_size: float | None = None,
-        num_steps: int | str = "auto",
+        num_steps: int | str | None = "auto",
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
         target_accept_prob: float | None = None,
+        full_mass: Blocks = None,
+        max_tree_depth: int | None = None,
+        trajectory_length: float | None = None,
         **common: Any,
     ) -> None:
         super().__init__(model, potential_fn, **common)
-        if step_size is None and not adapt_step_size:
-            raise ValueError("adapt_step_size=False needs a step_size.")
         self.step_size = None if step_size is None else options.positive("step_size", step_size)
-        self.num_steps = options.count_or_auto("num_steps", num_steps)
+        self.num_steps = options.count_or_auto(
+            "num_steps", "auto" if num_steps is None else num_steps
+        )
+        self._set_full_mass(full_mass)
+        self.max_tree_depth = self.trajectory_length = None
+        if max_tree_depth is not None:
+            self.max_tree_depth = options.count("max_tree_depth", max_tree_depth)
+        if trajectory_length is not None:
+            self.trajectory_length = options.positive("trajectory_length", trajectory_length)
         self.interweaves = self.stretches = self.num_steps is None
         self.adapt_step_size, self.adapt_mass_matrix = adapt_step_size, adapt_mass_matrix
         if target_accept_prob is None:
@@ -65,23 +80,26 @@ class Langevin(Kernel):
         self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
 
     def transition(self, plan: Plan) -> GeneralisedHMC | MALA:
-        size = len(plan.example)
-        epsilon = math.sqrt(2 * self.step_size) if self.step_size else size**-0.25 / 2
+        size, given = len(plan.example), self.given_step_size
+        epsilon = math.sqrt(2 * given) if given else size**-0.25 / 2
         seeking = StepSize.seeking(epsilon, self.target_accept_prob)
         step = seeking if self.adapt_step_size else StepSize.fixed(epsilon)
         metric, learns_metric = identity_like(plan.example), bool(self.adapt_mass_matrix)
         if self.num_steps == 1:
-            return MALA(plan.density, metric, step, learns_metric)
+            return MALA(plan.density, metric, step, learns_metric, is_diagonal=not self.full_mass)
+        most = 2 ** min(self.max_tree_depth, 30) - 1 if self.max_tree_depth else MAX_STEPS
+        length = self.trajectory_length or (None if self.num_steps else 1.0)
         transition = GeneralisedHMC(
             plan.density,
             metric,
             step,
             momentum=torch.zeros_like(plan.example),
-            max_steps=scalar(self.num_steps or MAX_STEPS),
+            max_steps=scalar(self.num_steps or most),
             learns_metric=learns_metric,
-            learns_length=self.num_steps is None,
+            learns_length=not (self.num_steps or self.trajectory_length),
+            is_diagonal=not self.full_mass,
         )
-        return transition if self.num_steps else transition._replace(length=scalar(1.0))
+        return transition._replace(length=scalar(length)) if length else transition
 
     def step_size_of(self, transition: GeneralisedHMC | MALA) -> float:
         return transition.epsilon.value.item() ** 2 / 2

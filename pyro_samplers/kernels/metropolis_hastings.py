@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..proposals import BaseProposal, CrankNicolson, Fitted, Mixture, RandomWalk, Scope, as_proposal
+from ..target import SumsOut
 from ..transitions import Metropolis, Transition
 from .base import Kernel
 from .plan import Plan
@@ -39,7 +40,8 @@ class MetropolisHastings(Kernel):
         super().__init__(model, potential_fn, **common)
         self.proposal = _default() if proposal is None else as_proposal(proposal)
         self.moves_discrete = not self.proposal.continuous
-        self.sums_out = proposal is None  # a user's own may move marked sites, or read them
+        if proposal is None:  # a user's own may move marked sites, or read them
+            self.sums_out = SumsOut.MARKED
         self.stretches = isinstance(self.proposal, Mixture) and self.proposal.tailored
 
     def transition(self, plan: Plan) -> Transition:

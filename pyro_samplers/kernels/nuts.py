@@ -11,14 +11,14 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from .. import options
 from ..geometry import identity_like
 from ..transitions import NoUTurn, Stats, StepSize
-from .base import Kernel
+from .hamiltonian import Blocks, Hamiltonian
 from .langevin import divergence_warnings
 from .plan import Plan
 
 _TOLERATED_DIVERGENCES = 0.001  # fewer than Langevin's, as no step is halved in a narrow region
 
 
-class NUTS(Kernel):
+class NUTS(Hamiltonian):
     """The No-U-Turn sampler (Hoffman and Gelman, arXiv:1111.4246), with Pyro's arguments.
 
     Each transition doubles a leapfrog trajectory until it turns back, and draws one of its points
@@ -32,15 +32,19 @@ class NUTS(Kernel):
         full_mass: Whether the mass matrix has correlations: all of them up to 128 dimensions, and
             the strongest beyond. Unlike Pyro's, it has by default. A list of blocks counts as True.
         use_multinomial_sampling: If False, the point is drawn by slice sampling, as in the paper.
-        max_plate_nesting: Has no effect, since discrete latents are sampled and not enumerated.
+        max_plate_nesting: Has no effect, since set-up finds it.
         jit_compile: Has no effect, nor have ``jit_options`` and ``ignore_jit_warnings``, since
             ``backend`` decides on compiling.
         target_accept_prob: What the step size aims at. Raise it if transitions diverge. The
             default is near the rate that dual averaging reaches when it aims at 0.8.
         max_tree_depth: The most doublings, so a trajectory has under 2^max_tree_depth steps.
+
+    Attributes:
+        step_size: After a run, the last chain's ε.
+        inverse_mass_matrix: After a run, the last chain's, as Pyro lays it out.
     """
 
-    needs_gradient = takes_discrete = sums_out = interweaves = stretches = True
+    interweaves = stretches = True
 
     def __init__(
         self,
@@ -49,7 +53,7 @@ class NUTS(Kernel):
         step_size: float | None = 1,
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
-        full_mass: bool | Sequence[tuple[str, ...]] = True,
+        full_mass: Blocks = None,
         use_multinomial_sampling: bool = True,
         transforms: Mapping[str, Any] | None = None,
         max_plate_nesting: int | None = None,
@@ -67,17 +71,17 @@ class NUTS(Kernel):
         self.step_size = options.positive("step_size", 1 if step_size is None else step_size)
         self.adapt_step_size = bool(adapt_step_size)
         self.adapt_mass_matrix = bool(adapt_mass_matrix)
-        self.full_mass = bool(full_mass)
+        self._set_full_mass(full_mass)
         self.use_multinomial_sampling = bool(use_multinomial_sampling)
         self.target_accept_prob = options.probability("target_accept_prob", target_accept_prob)
         self.max_tree_depth = options.count("max_tree_depth", max_tree_depth)
 
     def transition(self, plan: Plan) -> NoUTurn:
-        seeking = StepSize.seeking(self.step_size, self.target_accept_prob)
+        seeking = StepSize.seeking(self.given_step_size, self.target_accept_prob)
         return NoUTurn(
             plan.density,
             identity_like(plan.example),
-            seeking if self.adapt_step_size else StepSize.fixed(self.step_size),
+            seeking if self.adapt_step_size else StepSize.fixed(self.given_step_size),
             self.max_tree_depth,
             is_multinomial=self.use_multinomial_sampling,
             learns_metric=self.adapt_mass_matrix,

@@ -10,6 +10,7 @@ import torch
 
 from .. import options
 from ..geometry import Diagonal, identity_like
+from ..target import SumsOut
 from ..transitions import Stats, UnadjustedLangevin, scalar
 from ..transitions.unadjusted import STEP_TIMES_CURVATURE
 from .base import Kernel
@@ -28,7 +29,8 @@ class PlainLangevin(Kernel):
             keep standard deviations within 5%, and the run warns where they may not be.
     """
 
-    needs_gradient = sums_out = True
+    needs_gradient = True
+    sums_out = SumsOut.MARKED
 
     def __init__(
         self,

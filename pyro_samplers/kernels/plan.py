@@ -13,7 +13,7 @@ from torch import Tensor
 from ..chains.backend import Backend
 from ..chains.compiled_model import CompiledModel, find_start
 from ..proposals.discrete import default_sweeps
-from ..target import ModelError, ModelTarget, PotentialTarget, Target, listed
+from ..target import ModelError, ModelTarget, PotentialTarget, SumsOut, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
 from ..target.starts import candidate_starts
 from ..target.switches import Switches
@@ -37,6 +37,7 @@ class Posterior(NamedTuple):
     kwargs: Params
     may_widen: bool  #: whether starts may lie further out than the init strategy puts them
     example: Tensor  #: a position of finite density
+    transforms: Params | None = None  #: from a model's sites to the scale of ``initial_params``
 
     @staticmethod
     @trying_autograd()
@@ -48,22 +49,25 @@ class Posterior(NamedTuple):
         potential_fn: Any = None,
         initial_params: Params | None = None,
         allow_discrete: bool = True,
-        sums_out: bool = False,
+        sums_out: SumsOut = SumsOut.NONE,
+        transforms: Params | None = None,
     ) -> Posterior:
         """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
         args, kwargs = fit_for_autograd((args, kwargs))
         target: Target
         if model is None:
-            target = PotentialTarget(potential_fn, initial_params)
+            target, transforms = PotentialTarget(potential_fn, initial_params), None
         else:
             target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete, sums_out)
         may_widen = init_strategy is init_to_uniform
-        example = find_start(target, candidate_starts(target, may_widen, initial_params))
-        return Posterior(target, model, potential_fn, args, kwargs, may_widen, example)
+        example = find_start(
+            target, candidate_starts(target, may_widen, initial_params, transforms)
+        )
+        return Posterior(target, model, potential_fn, args, kwargs, may_widen, example, transforms)
 
     def starts(self, initial_params: Params | None) -> Iterable[Tensor]:
         """The positions at which a chain tries to start, in order."""
-        return candidate_starts(self.target, self.may_widen, initial_params)
+        return candidate_starts(self.target, self.may_widen, initial_params, self.transforms)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from ..chains.history import History
 from ..chains.state import ChainState
 from .blocks import own_part
+from .drivers import INTEGER_SITES
 from .sampler import Sampler
 
 
@@ -22,7 +23,10 @@ def tuning_report(sampler: Sampler, chain: ChainState, is_vectorised: bool) -> d
     }
     if plan.target.enumeration or plan.target.enumeration_fault:
         fault = plan.target.enumeration_fault
-        figures["marked sites"] = f"sampled: {fault}" if fault else "summed out"
+        figures["enumeration"] = f"sampled: {fault}" if fault else "summed out"
+    lattices = plan.target.drawn_discrete
+    if integers := [name for name in lattices if not lattices[name].dtype.is_floating_point]:
+        figures[INTEGER_SITES] = integers
     own = own_part(chain.transition, kernel, bool(plan.target.discrete))
     if own and (step_size := kernel.step_size_of(own)) is not None:
         figures["step size"] = step_size

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..chains.backend import Backend, falling_back
+from ..target import SumsOut
 from ..target.autograd import trying_autograd
 from ..transitions import Transition
 from .algorithm import Algorithm
@@ -40,10 +41,11 @@ def read_model(
     args: Sequence[Any],
     kwargs: Params,
     initial_params: Params | None,
-    may_sum_out: bool = True,
+    may_sum_out: SumsOut = SumsOut.TIED,
 ) -> Posterior:
     options = kernel.init_strategy, kernel.potential_fn, initial_params, kernel.takes_discrete
-    return Posterior.of(kernel.model, args, kwargs, *options, may_sum_out and kernel.sums_out)
+    sums_out = min(may_sum_out, kernel.sums_out)
+    return Posterior.of(kernel.model, args, kwargs, *options, sums_out, kernel.given_transforms)
 
 
 def on_backend(kernel: Algorithm, posterior: Posterior, backend: Backend) -> Sampler:

@@ -10,6 +10,7 @@ from .. import options
 from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from ..proposals.combine import with_sweeps
 from ..proposals.normalised import independent_proposal
+from ..target import SumsOut
 from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
 from .base import Kernel
 from .metropolis_hastings import metropolis_scope
@@ -53,7 +54,8 @@ class SIR(Kernel):
         super().__init__(model, potential_fn, **common)
         self.proposal = Fitted() if proposal is None else independent_proposal(proposal, "SIR")
         self.moves_discrete = not self.proposal.continuous
-        self.sums_out = proposal is None  # a user's own may move marked sites, or read them
+        if proposal is None:  # a user's own may move marked sites, or read them
+            self.sums_out = SumsOut.MARKED
         self.num_candidates = options.count("num_candidates", num_candidates)
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
         if self.local_moves is None and proposal is not None:

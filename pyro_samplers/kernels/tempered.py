@@ -58,7 +58,7 @@ class Tempered(Kernel):
             thinning=kernel.thinning or "auto",
             backend=kernel.requested_backend,
             init_strategy=kernel.init_strategy,
-            transforms=kernel.transforms or None,
+            transforms=kernel.given_transforms,
         )
         self.kernel, self.takes_discrete = kernel, kernel.takes_discrete
         self.sums_out = kernel.sums_out

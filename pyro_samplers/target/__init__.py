@@ -2,6 +2,7 @@
 
 from .base import Evaluation, Target
 from .density import distribution_log_density
+from .enumeration import SumsOut
 from .errors import FAILED_EVALUATION, ModelError, listed
 from .lattice import Lattice
 from .layout import Layout, as_tensor
@@ -19,6 +20,7 @@ __all__ = [
     "ModelError",
     "ModelTarget",
     "PotentialTarget",
+    "SumsOut",
     "Target",
     "as_tensor",
     "declared_support",

@@ -2,14 +2,19 @@
 
 As in Pyro, such a site takes all its values at once, along a dimension to the left of the plates,
 and ``pyro.markov`` frees dimensions for reuse. Set-up holds the result to plain runs of the model.
+
+Unmarked sites are summed out too if they are tied to each other, so that they would mix slowly or
+not at all one at a time, and if that is cheap.
 """
 
 from __future__ import annotations
 
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext, suppress
+from enum import IntEnum
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -20,15 +25,29 @@ from torch import Tensor
 from ..compiler import ties_ignored
 from .density import weighted
 from .elimination import MOST_JOINT_VALUES, Elimination, Scope, Variable
-from .errors import ModelError, listed
+from .errors import FAILED_EVALUATION, ModelError, listed
 from .latent import Latent, visit
 from .program import isolated
 from .repeats import CommonSubexpressions, likeness, stacked
 from .scoring import Score, site_terms
 from .site import Site
-from .survey import Survey
+from .survey import UNMARKED, Survey
 
 _LEAST_CHECKS, _MOST_CHECKS, _CHECKED_SITES = 2, 12, 1000
+_MOST_UNMARKED_VALUES = 64  # joint ones in scope at once
+_JITTERS = 0.5, 0.02, 0.0
+
+
+class SumsOut(IntEnum):
+    """Which finite sites to sum out."""
+
+    NONE = 0
+    MARKED = 1
+    TIED = 2  #: unmarked ones too, if they are tied to each other and have few joint values
+
+
+class _Mismatch(ModelError):
+    """The enumerated terms are not those of a plain run."""
 
 
 class _Stack(NamedTuple):
@@ -39,8 +58,25 @@ class _Stack(NamedTuple):
     terms: Tensor
 
 
+def enumeration_of(found: Survey, sums_out: SumsOut) -> tuple[Enumeration | None, str]:
+    """The sites to sum out, if any, and why the marked ones are not among them, if they are not.
+
+    The model has run, so any error shows only that it does not broadcast over their values.
+    """
+    marked = [name for name, mark in found.finite.items() if mark == "parallel"]
+    every = [name for name, mark in found.finite.items() if mark in ("parallel", UNMARKED)]
+    if sums_out == SumsOut.TIED and len(every) > max(len(marked), 1):
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Enumeration(found, every, set(every) - set(marked)), ""
+    try:
+        return Enumeration(found, marked) if marked else None, ""
+    except Exception as error:
+        return None, str(error) or repr(error)
+
+
 class Enumeration:
-    """The marked sites of a model, and how to sum them out.
+    """Some finite sites of a model, and how to sum them out.
 
     Attributes:
         sites: Those that are summed out.
@@ -52,8 +88,8 @@ class Enumeration:
         Exception: Of any kind, if the model does not broadcast over the sites' values.
     """
 
-    def __init__(self, found: Survey) -> None:
-        self.sites = {name: found.latents[name] for name in found.marked}
+    def __init__(self, found: Survey, names: list[str], unmarked: Collection[str] = ()) -> None:
+        self.sites, self.unmarked = {name: found.latents[name] for name in names}, unmarked
         self.latents = {name: x for name, x in found.latents.items() if name not in self.sites}
         self.plans, self.plate_dims = found.plans, found.plate_dims
         self.variables = {name: _variable(x, self.plate_dims) for name, x in self.sites.items()}
@@ -61,12 +97,11 @@ class Enumeration:
         self.program = found.program._replace(held=self.values(first))
         self._orders: dict[Any, Elimination] = {}
         self.shares = True
-        with torch.no_grad():
-            with suppress(Exception):
-                self.order = self._checked(found.free).order
-                return
+        try:
+            self.order = self._checked_near(found.free).order
+        except _Mismatch:
             self.shares = False
-            self.order = self._checked(found.free).order
+            self.order = self._checked_near(found.free).order
 
     def values(self, indices: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         """The sites' values, from their places in their supports."""
@@ -117,23 +152,52 @@ class Enumeration:
             self._orders[scopes] = Elimination(self.variables, scopes)
         return self._orders[scopes]
 
-    def _checked(self, free: Mapping[str, Tensor]) -> Elimination:
-        """Pick entries from the enumerated terms, and compare them with those of a plain run."""
-        run, random = _Run(self), np.random.default_rng(0)
+    def agrees_at(self, free: Mapping[str, Tensor]) -> bool:
+        """Whether the enumerated terms are those of plain runs at a point."""
+        try:
+            with suppress(*FAILED_EVALUATION), torch.no_grad():
+                self._check(free, *self._stacks_at(free))
+        except _Mismatch:
+            return False
+        return True
+
+    @torch.no_grad()
+    def _checked_near(self, start: Mapping[str, Tensor]) -> Elimination:
+        """Away from the start, whose zeros could hide a term, but at a finite density."""
+        random = np.random.default_rng(0)
+        for jitter in _JITTERS:
+            free = dict(start)
+            for name in (name for name, latent in self.latents.items() if not latent.lattice):
+                step = random.uniform(-jitter, jitter, start[name].shape)
+                free[name] = start[name] + start[name].new_tensor(step)
+            with suppress(*FAILED_EVALUATION if jitter else ()):
+                plain, stacks = self._stacks_at(free)
+                totals = self._elimination(stacks).marginal([stack.terms for stack in stacks])
+                if all(total.isfinite().all() for total in totals):
+                    break
+        ties = [scope for stack in stacks for scope in stack.scopes if len(scope) > 1]
+        if self.unmarked and not any(name in self.unmarked for scope in ties for name in scope):
+            raise ModelError("a sweep draws them exactly")
+        self._check(free, plain, stacks)
+        return self._elimination(stacks)
+
+    def _stacks_at(self, free: Mapping[str, Tensor]) -> tuple[list[_Stack], list[_Stack]]:
+        run = _Run(self)
         with run.sharing():
             Score(self.program, self.latents, free, None, run.add)
-        plain, stacks = run.stacks()
-        elimination = self._elimination(stacks)
-        elimination.marginal([stack.terms for stack in stacks])
+        return run.stacks()
+
+    def _check(self, free: Mapping[str, Tensor], plain: list[_Stack], stacks: list[_Stack]) -> None:
+        """Pick entries from the enumerated terms, and compare them with those of plain runs."""
+        random = np.random.default_rng(0)
         for _ in range(np.clip(_CHECKED_SITES // len(self.plans), _LEAST_CHECKS, _MOST_CHECKS)):
             indices = self.any_indices(random)
             expected = self._plain_terms(free, indices)
             for name, terms in self._terms_at(plain + stacks, indices):
                 if not _agree(terms, expected.pop(name, np.zeros_like(terms))):
-                    raise ModelError(f"site {name!r} does not broadcast over their values")
+                    raise _Mismatch(f"site {name!r} does not broadcast over their values")
             if expected:
-                raise ModelError(f"site {listed(expected)} appears in only some runs")
-        return elimination
+                raise _Mismatch(f"site {listed(expected)} appears in only some runs")
 
     def _plain_terms(
         self, free: Mapping[str, Tensor], indices: Mapping[str, np.ndarray]
@@ -187,7 +251,8 @@ class _Run:
         of, name = self._of, site.name
         dim = next(dim for dim in count() if dim not in visible)
         self._latest[dim] = visible[dim] = name
-        if math.prod(of.variables[x].size for x in visible.values()) > MOST_JOINT_VALUES:
+        most = _MOST_UNMARKED_VALUES if of.unmarked else MOST_JOINT_VALUES
+        if math.prod(of.variables[x].size for x in visible.values()) > most:
             raise ModelError("too many of them are in scope at once; pyro.markov ends a scope")
         if "_markov_depth" in site.msg["infer"]:
             self._in_markov[name] = dim, site.msg["infer"]["_markov_depth"]
@@ -223,11 +288,11 @@ class _Run:
             terms = _unfolded(site, site_terms(site, None))
         terms = terms.reshape((1,) * (1 + rank - terms.dim()) + terms.shape)
         if terms.dim() > 1 + rank or len(terms) not in (1, len(sites)):
-            raise ModelError(f"site {site.name!r} does not broadcast over their values")
+            raise _Mismatch(f"site {site.name!r} does not broadcast over their values")
         sizes = {width - 1 - axis: size for axis, size in enumerate(terms.shape[1 : 1 + width])}
         dims = [dim for dim, size in sizes.items() if size > 1 or owners[0][dim] == site.name]
         if any(sizes[dim] != of.variables[owners[0][dim]].size for dim in dims):
-            raise ModelError(f"site {site.name!r} does not broadcast over their values")
+            raise _Mismatch(f"site {site.name!r} does not broadcast over their values")
         shape = *[sizes[dim] for dim in dims], *terms.shape[1 + width :]
         terms = terms.reshape(len(terms), *shape).expand(len(sites), *shape)
         scopes = tuple(tuple(each[dim] for dim in dims) for each in owners)

@@ -15,7 +15,7 @@ from torch import Tensor
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .bijections import Between, Bijection, Circle
 from .density import total
-from .enumeration import Enumeration
+from .enumeration import SumsOut, enumeration_of
 from .errors import FAILED_EVALUATION, ModelError, listed
 from .explain import explain
 from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
@@ -31,7 +31,7 @@ from .survey import Survey, inspect, survey
 class ModelTarget(Target):
     """The posterior of ``model(*args, **kwargs)`` over its latent sites.
 
-    With ``sums_out``, those marked for parallel enumeration are summed out if they can be.
+    Those that ``sums_out`` chooses are summed out, if they can be.
 
     Raises:
         ModelError: If the model cannot be sampled. ``evaluate`` raises it too if the latent sites
@@ -45,7 +45,7 @@ class ModelTarget(Target):
         kwargs: Mapping[str, Any] | None = None,
         init_strategy: InitStrategy = init_to_uniform,
         allow_discrete: bool = False,
-        sums_out: bool = False,
+        sums_out: SumsOut = SumsOut.NONE,
     ) -> None:
         self._init_strategy = init_strategy
         program = Program(model, tuple(args), dict(kwargs or {}))
@@ -68,15 +68,13 @@ class ModelTarget(Target):
         if found.may_pile:
             self._find_piles(self.unconstrained.pack(found.free).detach().to(self.device))
 
-    def _read(self, program: Program, sums_out: bool) -> Survey:
+    def _read(self, program: Program, sums_out: SumsOut) -> Survey:
         found = survey(program, self._init_strategy)
         self._latents, self._program, self.enumeration = found.latents, found.program, None
-        if sums_out and found.marked:
-            try:
-                self.enumeration = Enumeration(found)
-                self._latents, self._program = self.enumeration.latents, self.enumeration.program
-            except Exception as error:  # the model has run, so only enumeration is at fault
-                self.enumeration_fault = str(error) or repr(error)
+        if sums_out:
+            self.enumeration, self.enumeration_fault = enumeration_of(found, sums_out)
+        if self.enumeration:
+            self._latents, self._program = self.enumeration.latents, self.enumeration.program
         return found
 
     def _lay_out(self, by_name: dict[str, Latent]) -> None:

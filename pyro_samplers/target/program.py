@@ -28,6 +28,10 @@ class StopModel(BaseException):
     """
 
 
+class _SubsamplingError(ModelError, NotImplementedError):
+    """The refusal of a subsampled plate, which is also of the type that Pyro's NUTS raises."""
+
+
 class _NeverValidate:
     """A descriptor that turns validation off for every distribution.
 
@@ -115,7 +119,7 @@ class SiteMessenger(Messenger):
             self.hold(msg)
             self._on_site(Site(msg))
         elif msg["value"] is None and fn.subsample_size is not None and fn.subsample_size < fn.size:
-            raise ModelError(
+            raise _SubsamplingError(
                 f"Plate {msg['name']!r} subsamples {fn.subsample_size} of {fn.size} entries, so "
                 "the density differs from call to call. Remove subsample_size to use all the data, "
                 "or use SGLD, which samples approximately from minibatches."

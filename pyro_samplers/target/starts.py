@@ -9,6 +9,7 @@ from torch import Tensor
 from .base import PLACEHOLDER, Target
 from .errors import FAILED_EVALUATION
 from .lattice import Lattice
+from .layout import as_tensor
 from .model import ModelTarget
 
 _TRIES, _USUAL_TRIES, _SORTED_TRIES = 100, 20, 20
@@ -17,11 +18,15 @@ _LARGEST_COUNT = 2**16
 
 
 def candidate_starts(
-    target: Target, may_widen: bool, initial_params: Mapping[str, Any] | None
+    target: Target,
+    may_widen: bool,
+    initial_params: Mapping[str, Any] | None,
+    transforms: Mapping[str, Any] | None = None,
 ) -> Iterator[Tensor]:
     """The user's own start, or else random ones.
 
     Later ones lie further out if ``may_widen``, as the data may rule out all near the origin.
+    ``transforms`` map the sites to the scale of the user's start, if that is not the target's own.
     """
     if isinstance(initial_params, Mapping):  # a site that is summed out needs no start
         summed = target.enumeration.sites if target.enumeration else ()
@@ -30,6 +35,13 @@ def candidate_starts(
             initial_params = None
         elif PLACEHOLDER in target.unconstrained.shapes:
             initial_params[PLACEHOLDER] = 0.0
+    if isinstance(initial_params, Mapping) and transforms is not None:
+        values = {
+            name: transforms[name].inv(as_tensor(x)) if name in transforms else x
+            for name, x in initial_params.items()
+        }
+        yield target.unconstrain(target.constrained.checked_pack(values, "initial_params")).detach()
+        return
     if initial_params is not None:
         yield target.unconstrained.checked_pack(initial_params, "initial_params").detach()
         return

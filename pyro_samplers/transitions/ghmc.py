@@ -34,6 +34,7 @@ class GeneralisedHMC(NamedTuple):
     length: Tensor = _ENDLESS
     learns_metric: bool = True
     learns_length: bool = True
+    is_diagonal: bool = False
 
     def step(self, state: State) -> tuple[GeneralisedHMC, State, Stats]:
         noise = torch.randn_like(self.momentum)
@@ -58,6 +59,7 @@ class GeneralisedHMC(NamedTuple):
     def fitted(self, fit: Fit) -> GeneralisedHMC:
         metric, epsilon, length = self.metric, self.epsilon, self.length
         if self.learns_metric:
+            fit = fit.diagonal() if self.is_diagonal else fit
             metric = as_torch(fit.metric, self.momentum.device)
             epsilon = epsilon.restarted(fit.step, reversals=3)
         if self.learns_length:

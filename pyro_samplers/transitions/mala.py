@@ -43,6 +43,7 @@ class MALA(NamedTuple):
     metric: Metric
     epsilon: StepSize
     learns_metric: bool = True
+    is_diagonal: bool = False
 
     def step(self, state: State) -> tuple[MALA, State, Stats]:
         h = self.epsilon.value**2 / 2
@@ -59,5 +60,6 @@ class MALA(NamedTuple):
     def fitted(self, fit: Fit) -> MALA:
         if not self.learns_metric:
             return self
+        fit = fit.diagonal() if self.is_diagonal else fit
         epsilon = self.epsilon.restarted(fit.step, reversals=3)
         return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)

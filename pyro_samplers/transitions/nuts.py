@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import map_leaves, repeat
-from ..geometry import Diagonal, Fit, Metric, as_torch
+from ..geometry import Fit, Metric, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, Phase, is_gentle
 from .state import ONE, Density, State, Stats, acceptance_of, choose
 from .step_size import StepSize
@@ -144,8 +144,6 @@ class NoUTurn(NamedTuple):
     def fitted(self, fit: Fit) -> NoUTurn:
         if not self.learns_metric:
             return self
-        if self.is_diagonal:
-            fit = fit._replace(metric=Diagonal(fit.metric.scale))
-            fit = fit._replace(step=fit.step / math.sqrt(max(fit.stiffest(), 1.0)))
+        fit = fit.diagonal() if self.is_diagonal else fit
         epsilon = self.epsilon.restarted(fit.step, reversals=3)
         return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)

@@ -27,7 +27,7 @@ from pyro_samplers import (
 )
 from pyro_samplers.chains.backend import Backend
 from pyro_samplers.kernels.plan import Plan, Posterior
-from pyro_samplers.target import ModelTarget
+from pyro_samplers.target import ModelTarget, SumsOut
 from tests.checks import assert_mean, assert_moments, assert_probability
 from tests.driver.splitting import assert_same_run
 from tests.running import draws_of, each_backend, each_driver, run
@@ -146,7 +146,7 @@ MODELS = [chain, mixture, second_order, ragged_sequences, factorial, nested_plat
 @pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("model", [*MODELS, impossible_states, writes_in_place, many_states])
 def test_the_sum_and_the_conditional_are_those_of_a_full_list(model):
-    posterior = Posterior.of(config_enumerate(model), (), {}, sums_out=True)
+    posterior = Posterior.of(config_enumerate(model), (), {}, sums_out=SumsOut.MARKED)
     target, count = posterior.target, 20_000
     assert (target.enumeration_fault, list(target.unconstrained.shapes)) == ("", ["shift"])
     plan = Plan.of(posterior, Backend.first("native", target), needs_gradient=True)
@@ -171,7 +171,7 @@ def exact_mixture():
 
 def assert_mixture(mcmc, way="summed out"):
     mean, sd, chances = exact_mixture()
-    assert mcmc._diagnostics[0].get("marked sites") == way
+    assert mcmc._diagnostics[0].get("enumeration") == way
     assert_moments(draws_of(mcmc, "shift"), mean, sd)
     assert_mean(draws_of(mcmc, "z"), chances)
 
@@ -247,8 +247,34 @@ def looks_past_its_history():
 )
 def test_a_model_that_enumeration_would_get_wrong_is_sampled(model):
     mcmc = run(Langevin(config_enumerate(model)), draws=600, warmup=100)
-    assert mcmc._diagnostics[0]["marked sites"].startswith("sampled: ")
+    assert mcmc._diagnostics[0]["enumeration"].startswith("sampled: ")
     assert_probability(draws_of(mcmc, "z").reshape(1, 600, -1)[..., 0], model())
+
+
+def regime(y):
+    """No label can change without the regime, nor the regime without the labels."""
+    high = pyro.sample("high", dist.Bernoulli(0.7))
+    with pyro.plate("rows", len(y)):
+        z = pyro.sample("z", dist.Bernoulli(0.01 + 0.98 * high))
+        pyro.sample("y", dist.Normal(2 * z - 1, 1.0), obs=y)
+
+
+@pytest.mark.parametrize("kernel_class", [Langevin, NUTS])
+def test_unmarked_sites_that_are_tied_are_summed_out(kernel_class):
+    assert_probability(draws_of(run(kernel_class(regime), torch.zeros(50)), "high"), 0.7)
+    assert_mixture(run(kernel_class(mixture)), way=None)
+
+
+def test_a_sum_that_is_wrong_only_far_from_the_start_is_not_kept():
+    def model():
+        x = pyro.sample("x", dist.Normal(20.0, 1.0))
+        a = pyro.sample("a", dist.Bernoulli(0.5))
+        b = pyro.sample("b", dist.Bernoulli(0.25 + a / 2))
+        pyro.factor("far", torch.where(x > 10, b.sum() * math.log(3), 0.0))
+
+    assert_probability(draws_of(run(Langevin(model)), "b"), 0.75)
+    with pytest.raises(RuntimeError, match="does not broadcast over 'a', 'b'"):
+        run(Langevin(model), draws=10, driver=pyro.infer.MCMC)
 
 
 def test_beside_a_count_that_is_sampled():
@@ -288,7 +314,9 @@ def test_starts_hooks_and_saved_sites(driver, start):
 
 def test_a_long_chain_takes_few_operators():
     def operators(steps):
-        posterior = Posterior.of(config_enumerate(chain), [torch.randn(steps)], {}, sums_out=True)
+        posterior = Posterior.of(
+            config_enumerate(chain), [torch.randn(steps)], {}, sums_out=SumsOut.MARKED
+        )
         return Plan.of(posterior, Backend.first("native", posterior.target), True).density.operators
 
     assert operators(256) < 3 * operators(16)

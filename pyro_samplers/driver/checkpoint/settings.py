@@ -16,8 +16,8 @@ from ...kernels import Kernel
 from ...options import Configured, given_options
 from .file import plain
 
-_NOT_SETTINGS = {"backend", "backend_reason", "requested_backend", "given_params", "transforms"}
-_NOT_SETTINGS |= {"model", "potential_fn"}
+_NOT_SETTINGS = {"backend", "backend_reason", "requested_backend", "given_params"}
+_NOT_SETTINGS |= {"model", "potential_fn", "transforms", "given_transforms"}
 _LARGEST_ARRAY = 64
 
 #: The first files do not list what was given. These were the defaults then, if not None.

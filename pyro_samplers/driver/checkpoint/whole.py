@@ -17,6 +17,7 @@ from ...chains.runner import one_blas_thread
 from ...compiler import NotCompilable
 from ...diagnostics.warning import warn
 from ...kernels import Plan
+from ...target import SumsOut
 from ..chains import Chains, RunConfig
 from . import file
 from .chains import chain_from, chain_record, retuned
@@ -93,7 +94,7 @@ class Checkpoint:
         stored = file.read(self.path)
         config = replace(config, random_state=stored["random_state"], fallback=stored["fallback"])
         config = replace(config, remedies=tuple(stored["remedies"]))
-        config = replace(config, may_sum_out=stored.get("sums_out", False))
+        config = replace(config, may_sum_out=SumsOut(stored.get("sums_out", 0)))
         if any_warmup:
             config = replace(config, warmup_steps=stored["identity"]["settings"]["warmup_steps"])
         chains = Chains.replayed(config)
@@ -193,7 +194,7 @@ def _record(chains: Chains) -> dict[str, Any]:
         "random_state": chains.config.random_state,
         "fallback": chains.config.fallback,
         "remedies": list(chains.config.remedies),
-        "sums_out": plan.target.enumeration is not None,
+        "sums_out": int(chains.config.may_sum_out),
         "chains": records,
         "warmup": [warmup_record(each, chains, chain) for chain, each in enumerate(chains.states)],
     }

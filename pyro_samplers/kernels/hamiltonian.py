@@ -1,0 +1,91 @@
+"""What ``Langevin`` and ``NUTS`` share: the tuning that can be read, as from Pyro's ``HMC``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..chains.state import ChainState
+from ..geometry import Metric
+from ..target import Layout, SumsOut, listed
+from .base import Kernel
+from .blocks import own_part, own_sites
+from .sampler import Sampler
+
+Blocks = bool | Sequence[tuple[str, ...]] | None
+
+
+class _Tuning(NamedTuple):
+    step_size: float | None
+    metric: Metric
+    layout: Layout  #: of the sites that the metric covers
+
+
+class Hamiltonian(Kernel):
+    """A kernel whose transition has a step size and a metric."""
+
+    needs_gradient = takes_discrete = True
+    sums_out = SumsOut.TIED
+    _tuning: _Tuning | None = None
+    _blocks: Any = False
+
+    def _set_full_mass(self, full_mass: Blocks) -> None:
+        blocks = full_mass if isinstance(full_mass, list | tuple) else ()
+        if not all(isinstance(block, list | tuple) and block for block in blocks):
+            raise ValueError(f"full_mass must be a bool or a list of tuples, not {full_mass!r}.")
+        self.full_mass = full_mass is None or bool(full_mass)
+        self._blocks = blocks or bool(full_mass)
+
+    @property
+    def step_size(self) -> Any:
+        """The last chain's after a run, and until then the one that was given."""
+        return self._tuning.step_size if self._tuning else self.given_step_size
+
+    @step_size.setter
+    def step_size(self, given: float | None) -> None:
+        vars(self)["step_size"], self._tuning = given, None  # where checkpoints look for it
+
+    @property
+    def given_step_size(self) -> Any:
+        """The step size that every chain starts from."""
+        return vars(self)["step_size"]
+
+    @property
+    def inverse_mass_matrix(self) -> dict[tuple[str, ...], Tensor]:
+        """The last chain's, laid out as Pyro's is for the same ``full_mass``.
+
+        Each block that was asked for has a matrix, and the other sites share a diagonal.
+        """
+        if self._tuning is None:
+            return {}
+        _, metric, layout = self._tuning
+        names = tuple(layout.shapes)
+        blocks = [names] if self._blocks is True else list(map(tuple, self._blocks or ()))
+        if unknown := [name for block in blocks for name in block if name not in names]:
+            raise ValueError(f"full_mass names {listed(unknown)}. The sites are {listed(names)}.")
+        index = torch.arange(layout.size, device=layout.device)
+        columns = (metric.colour((index == column).double()) for column in index)
+        found = {}
+        if blocks:
+            factor = torch.stack(list(columns), 1)
+            variances = factor.square().sum(1)
+            for block in blocks:
+                rows = torch.cat([factor[layout.spans[name]] for name in block])
+                found[block] = rows @ rows.T
+        else:
+            variances = sum((x.square() for x in columns), torch.zeros_like(index).double())
+        if rest := tuple(name for name in names if not any(name in block for block in blocks)):
+            found[rest] = torch.cat([variances[layout.spans[name]] for name in rest])
+        return {block: x.to(layout.dtypes[block[0]]) for block, x in found.items()}
+
+    def note_tuning(self, sampler: Sampler, chain: ChainState) -> None:
+        plan, self._tuning = sampler.plan, None
+        own = own_part(chain.transition, self, bool(plan.target.discrete))
+        if hasattr(own, "metric") and not chain.warmup.schedule:
+            whole = plan.target.unconstrained
+            shapes = {name: whole.shapes[name] for name in own_sites(plan, plan.sites)}
+            layout = Layout(shapes, whole.dtypes, whole.device)
+            self._tuning = _Tuning(self.step_size_of(own), own.metric, layout)
