@@ -40,11 +40,9 @@ def get_samples(
 ) -> dict[str, Tensor]:
     """Pyro's method, with integers where the model has them. Its summaries need the floats."""
     samples = api.MCMC.get_samples(driver, num_samples, group_by_chain)
-    reports = filter(None, driver._diagnostics)
+    report: Mapping[str, Any] = driver._diagnostics[0] or {}
     return samples | {
-        name: samples[name].long()
-        for name in next(reports, {}).get(INTEGER_SITES, ())
-        if name in samples
+        name: samples[name].long() for name in report.get(INTEGER_SITES, ()) if name in samples
     }
 
 

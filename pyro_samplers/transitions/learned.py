@@ -51,10 +51,8 @@ def in_coordinates(part: Any, coordinates: Coordinates, fit: Fit, position: Tens
 def _is_free(part: Any, size: int) -> bool:
     """Whether it moves the whole position, and knows no more of it than warm-up tells it."""
     match part:
-        case NoUTurn(is_diagonal=True):
-            return False
         case GeneralisedHMC() | MALA() | NoUTurn():
-            return part.learns_metric
+            return part.learns_metric and not part.is_diagonal
         case Metropolis(move=move) | Resampling(move=move) | IndependentMove(move, None):
             return _is_free(move, size)
         case WalkMove(learns=True) | CrankNicolsonMove() | StudentProposal():
