@@ -14,13 +14,14 @@ from .metric import (
     identity_like,
     unit_metric,
 )
-from .transform import Transform
+from .transform import LearnedTransform, Transform
 
 __all__ = [
     "Coordinates",
     "Dense",
     "Diagonal",
     "Fit",
+    "LearnedTransform",
     "LocationScale",
     "LowRank",
     "Metric",

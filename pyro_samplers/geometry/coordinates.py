@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -17,21 +18,26 @@ import scipy
 import torch
 
 from .fit import Fit, fit_diagonal, fit_metric
-from .hessian import Hessian
+from .hessian import Gradients, Hessian
+from .local_scales import find_local_scales
 from .location_scale import LocationScale
 from .locations import fit_locations
 from .metric import MAX_DENSE_SIZE, Dense, Metric, Sparse, unit_metric
 from .precision import dense_metric, sparse_metric
+from .rotation import find_rotation
 from .scales import Scales, find_scales
+from .transform import Composed, LearnedTransform
 
-_POINTS = 8  # that the Hessian is averaged over
+#: A function from rows of positions to states that have a ``log_density`` and a ``gradient``.
+States = Callable[[np.ndarray], Any]
+_POINTS = 8  # at which a tail is tried
 _BEYOND = 3.0  # how far past the draws the transform is tried, in standard deviations
 
 
 class Coordinates(NamedTuple):
-    """A transform, or None if there are no hyperparameters, and the fit in its coordinates."""
+    """A transform, or None if a metric is enough, and the fit in its coordinates."""
 
-    transform: LocationScale | None
+    transform: LearnedTransform | None
     fit: Fit
 
     def refitted(self, fit: Fit, has_mixed: bool) -> Coordinates:
@@ -41,31 +47,43 @@ class Coordinates(NamedTuple):
 
 
 def learn_coordinates(
-    states_at: Callable[[np.ndarray], Any],
+    states_at: States, fit: Fit, sites: np.ndarray, has_mixed: bool, random: np.random.Generator
+) -> Coordinates:
+    """``sites`` has a number for each coordinate, which those of one site share.
+
+    A site's local scales, or its few informed directions, are taken out before the hyperparameters.
+    """
+    outer: LearnedTransform | None
+    if not (outer := find_local_scales(_gradients(states_at), fit, sites, random)):
+        scales = find_scales(_gradients(states_at), fit, sites, random)
+        if not len(scales.columns) or not (
+            outer := find_rotation(_gradients(states_at), fit, sites, random)
+        ):
+            return _given_scales(states_at, fit, scales, sites, has_mixed, random)
+    states_at, fit = partial(_states_through, outer, states_at), _moved(fit, outer)
+    rough = unit_metric(1 / fit.gradients.std(0))
+    fit = fit._replace(metric=fit_metric(fit.positions, fit.gradients, rough, 1.0, True))
+    scales = find_scales(_gradients(states_at), fit, sites, random)
+    inner, fit = _given_scales(states_at, fit, scales, sites, has_mixed, random)
+    return Coordinates(Composed(outer, inner) if inner else outer, fit)
+
+
+def _given_scales(
+    states_at: States,
     fit: Fit,
+    scales: Scales,
     sites: np.ndarray,
     has_mixed: bool,
     random: np.random.Generator,
 ) -> Coordinates:
-    """``sites`` has a number for each coordinate, which those of one site share.
-
-    ``states_at`` gives the ``log_density`` and ``gradient`` at each row of positions.
-    """
-
-    def gradients_at(rows: np.ndarray) -> np.ndarray:
-        return states_at(rows).gradient
-
-    x, (count, size) = fit.positions, fit.positions.shape
-    scales = find_scales(gradients_at, fit, sites, random)
+    """Fit the ``LocationScale`` that has these scales, and the metric behind it."""
+    x, size = fit.positions, len(sites)
     top, rest = scales.columns, np.setdiff1d(np.arange(size), scales.columns)
     scale = scales.at(x)[:, rest]
     unit = np.square(fit.gradients[:, rest] * scale).mean(0) ** -0.5
-    scale, rows = (
-        scale * unit,
-        np.roll(np.linspace(0, count - 1, _POINTS).astype(int), _POINTS // 2),
-    )
+    scale = scale * unit
     gradients = fit.gradients[:, rest] * scale
-    hessian = Hessian(gradients_at, x[rows], fit.gradients[rows], scale[rows], rest)
+    hessian = Hessian.among(_gradients(states_at), fit, rest, scale)
     given = (dense_metric if size <= MAX_DENSE_SIZE else sparse_metric)(hessian, gradients, random)
     transform, moved, marginal = None, fit, np.zeros((0, 0))
     if len(top):
@@ -96,7 +114,7 @@ def _transform(
     return LocationScale(*map(torch.from_numpy, fields))
 
 
-def _limited(transform: LocationScale, z: np.ndarray, states_at: Any) -> LocationScale:
+def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> LocationScale:
     """Hold the transform still beyond the draws of a scale, unless it proves right out there.
 
     A funnel goes on as it began. Anything else is safer in the model's own coordinates, as a wrong
@@ -128,7 +146,20 @@ def _corrected(fit: Fit, has_mixed: bool) -> Fit:
     return fit._replace(metric=metric._replace(scale=z.std(0), diagonal=metric.diagonal * change))
 
 
-def _moved(fit: Fit, transform: LocationScale) -> Fit:
+def _gradients(states_at: States) -> Gradients:
+    return lambda rows: states_at(rows).gradient
+
+
+def _states_through(transform: LearnedTransform, states_at: States, rows: np.ndarray) -> Any:
+    x, log_det = transform.forward(z := torch.from_numpy(rows))
+    states = states_at(x.numpy())
+    gradient = transform.pullback(z, torch.from_numpy(states.gradient)).numpy()
+    return states._replace(
+        log_density=states.log_density + log_det.sum(1).numpy(), gradient=gradient
+    )
+
+
+def _moved(fit: Fit, transform: LearnedTransform) -> Fit:
     z, log_det = transform.inverse(torch.from_numpy(fit.positions))
     gradients = transform.pullback(z, torch.from_numpy(fit.gradients))
     log_densities = fit.log_densities + log_det.sum(1).numpy()

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
+
+from .fit import Fit
 
 #: A function from positions to the log density's gradients, with one in each row.
 Gradients = Callable[[np.ndarray], np.ndarray]
 STEP = 0.02  # in conditional standard deviations; long enough for float32
+_POINTS, _COUPLING_PROBES = 8, 16
 _MOST_CELLS = 2**15  # of the positions in one call, so that they stay in the processor's cache
 
 
@@ -25,6 +28,17 @@ class Hessian(NamedTuple):
     gradients: np.ndarray
     scales: np.ndarray
     columns: np.ndarray
+
+    @staticmethod
+    def among(
+        gradients_at: Gradients, fit: Fit, columns: np.ndarray, scales: np.ndarray
+    ) -> Hessian:
+        """At a few of the fit's draws, the middle one first. ``scales`` may have a row for each."""
+        rows = np.roll(np.linspace(0, len(fit.positions) - 1, _POINTS).astype(int), _POINTS // 2)
+        scales = np.broadcast_to(scales, (len(fit.positions), len(columns)))
+        return Hessian(
+            gradients_at, fit.positions[rows], fit.gradients[rows], scales[rows], columns
+        )
 
     @property
     def size(self) -> int:
@@ -50,6 +64,13 @@ class Hessian(NamedTuple):
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """The mean product with a vector, or with each row of a matrix."""
         return self.each(vectors.reshape(-1, 1, self.size)).mean(1).reshape(vectors.shape)
+
+    def coupling(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Roughly, the diagonal, and each row's sum of squares beside it over its square."""
+        signs = random.choice([-1.0, 1.0], (_COUPLING_PROBES, self.size))
+        responses = self.times(signs) * signs
+        diagonal = np.abs(responses.mean(0))
+        return diagonal, np.nan_to_num(responses.var(0) / diagonal**2)
 
 
 def lanczos(

@@ -11,7 +11,7 @@ from .hessian import Gradients, Hessian
 _MOST_LOCATIONS = 13
 _FEW_ELEMENTS, _MOST_ELEMENTS = 48, 256  # whose Hessian is found whole: always, and if coupled
 _FREE_SHARE = 0.003  # of the largest relative change in curvature
-_COUPLING_PROBES, _WEAK_COUPLING = 16, 0.1
+_WEAK_COUPLING = 0.1
 
 
 def find_locations(
@@ -47,15 +47,14 @@ def _pivots(hessian: Hessian) -> np.ndarray:
     change = axes.T @ (after - before) @ axes
     shares, directions = np.linalg.eigh(change + change.T)
     free = axes @ directions[:, np.abs(shares) < _FREE_SHARE * np.abs(shares).max()]
-    return scipy.linalg.qr(np.linalg.qr(free)[0].T, pivoting=True)[2][: free.shape[1]]
+    free = np.linalg.qr(free)[0]
+    pivots = scipy.linalg.qr(free.T, pivoting=True)[2][: free.shape[1]]
+    return pivots[np.square(free[pivots]).sum(1) < 0.99]  # the others are free by themselves
 
 
 def _locations_within(hessian: Hessian, random: np.random.Generator) -> np.ndarray:
     """In a large group, the coordinates that are tied to many, each of which is tied to few."""
-    signs = random.choice([-1.0, 1.0], (_COUPLING_PROBES, hessian.size))
-    responses = hessian.times(signs) * signs
-    diagonal = np.abs(responses.mean(0))
-    coupling = np.nan_to_num(responses.var(0) / diagonal**2)
+    diagonal, coupling = hessian.coupling(random)
     if hessian.size <= (_MOST_ELEMENTS if np.median(coupling) > _WEAK_COUPLING else _FEW_ELEMENTS):
         return _pivots(hessian)
     best = np.argsort(-coupling)[:_MOST_LOCATIONS]

@@ -101,7 +101,9 @@ def find_pattern(times: Operator, size: int, random: np.random.Generator) -> Any
     columns = by_first + modulus * ((by_first - pairs.col) % (modulus + 1))
     is_found = (columns < size) & (third[rows, columns % (modulus + 2)] != 0)
     found = sparse.csr_array((is_found, (rows, columns % size)), (size, size))
-    return (found * found.T + sparse.eye_array(size, dtype=bool)).tocsr()
+    found += found.T  # as two entries of a row may cancel in a probe
+    kept = sparse.diags_array(found.sum(1) <= 2 * _MOST_NEIGHBOURS, dtype=bool)
+    return (kept @ found @ kept + sparse.eye_array(size, dtype=bool)).tocsr()
 
 
 def _buckets(times: Operator, size: int, modulus: int, random: np.random.Generator) -> Any:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import repeat
-from ..geometry import LocationScale, Transform
+from ..geometry import LearnedTransform, Transform
 from .compose import draw_index
 from .state import ONE, Density, State, Stats, Terms, Transition, advance, scalar, select
 
@@ -30,7 +30,7 @@ class TransformedDensity(NamedTuple):
     """
 
     density: Density
-    transform: Transform | LocationScale
+    transform: Transform | LearnedTransform
 
     def __call__(self, z: Tensor) -> State:
         x, log_det = self.transform.forward(z)
@@ -38,10 +38,10 @@ class TransformedDensity(NamedTuple):
 
 
 def _pulled_back(
-    transform: Transform | LocationScale, state: State, z: Tensor, log_det: Tensor
+    transform: Transform | LearnedTransform, state: State, z: Tensor, log_det: Tensor
 ) -> State:
     log_density, gradient = state.log_density + log_det.sum(), state.gradient[:0]
-    if isinstance(transform, LocationScale) and len(state.gradient):
+    if not isinstance(transform, Transform) and len(state.gradient):
         gradient = transform.pullback(z, state.gradient).nan_to_num(0.0, 0.0, 0.0)
     return state._replace(
         position=z,
@@ -65,7 +65,7 @@ class TransformedTerms(NamedTuple):
 class Reparameterised(NamedTuple):
     """A transition in a transform's coordinates. ``inner`` is built on a ``TransformedDensity``."""
 
-    transform: Transform | LocationScale
+    transform: Transform | LearnedTransform
     inner: Transition
 
     def step(self, state: State) -> tuple[Reparameterised, State, Stats]:

@@ -10,7 +10,18 @@ from torch import Tensor
 
 from ..compiler import repeat
 from .moves import Move
-from .state import ONE, Density, State, Stats, Transition, acceptance_of, advance, choose, scalar
+from .state import (
+    ONE,
+    Density,
+    State,
+    Stats,
+    Transition,
+    acceptance_of,
+    advance,
+    choose,
+    parts_of,
+    scalar,
+)
 
 _Pool = tuple[State, Tensor, Tensor, Tensor]
 
@@ -63,6 +74,6 @@ class Interleaved(NamedTuple):
         """Set the number of local moves: from one for even weights to three for each candidate."""
         if not self.learns:
             return self
-        candidates = self.resampling.candidates.item()
+        candidates = next(parts_of(self.resampling, Resampling)).candidates.item()
         evenness = (trace.stats.weight_ess.sum() / trace.stats.resamplings.sum() - 1) / candidates
         return self._replace(moves=scalar(max(1, round(3 * candidates * (1 - evenness) ** 3))))

@@ -29,6 +29,7 @@ FAR = 4.0  # in standard deviations of one coordinate
 # Slow windows, which estimate the mass matrix.
 EXTRA_SLOW_WINDOWS = 4
 MOST_SLOW_THINNING, MOST_SLOW_WALK_THINNING = 4, 32
+WINDOW_EVALUATIONS = 64  # for a draw, beyond which thinning is not raised
 STEADY_GROWTH = 1.5  # of any scale from one window to the next
 NEGLIGIBLE_NOISE = 0.004  # of a fit that needs no second window
 LEAST_SHARE_MOVED = 0.2

@@ -10,14 +10,14 @@ import numpy as np
 from ..chains.history import Trace
 from ..chains.runner import Runner
 from ..chains.state import ChainState
-from ..geometry import Coordinates, learn_coordinates
+from ..geometry import Coordinates, LocationScale, learn_coordinates
 from ..geometry.scales import find_scales
 from ..transitions import GeneralisedHMC, Transition
 from ..transitions.learned import in_coordinates
 from ..transitions.reparameterised import Interweaving
 from ..transitions.state import parts_of
 from . import constants
-from .cost import effective_draw_work, is_wasteful
+from .cost import effective_draw_work, is_wasteful, window_thinning
 from .explorer import walks_of
 from .mixing import worst_autocorrelation_time
 from .windows import SlowWindows, estimate_of, window_fit
@@ -61,7 +61,7 @@ class CoordinateWindows(NamedTuple):
         if self.current is None or not np.ptp(fit.positions, axis=0).all():
             return done, chain.noting(fit=old)
         work, has_mixed = effective_draw_work(chain), in_draws < constants.MEASURABLE_TIME
-        top = self.current.transform.columns.tolist() if self.current.transform else []
+        top = [i for x in parts_of(self.current, LocationScale) for i in x.columns.tolist()]
         growth = fit.positions[:, top].std(0) / old.positions[:, top].std(0)
         has_spread = growth.max(initial=0) > constants.STEADY_GROWTH
         # Later coordinates come of better draws, and a chain that saw less had it easier.
@@ -95,8 +95,8 @@ class CoordinateWindows(NamedTuple):
             found, transition = None, self.plain
         most = constants.MOST_CELLS_PER_FIT // len(position)
         length = max(min(chain.warmup.steps // 6, most, constants.MOST_DRAWS_PER_FIT), 48)
-        thinning = math.ceil(chain.warmup.autocorrelation_time / 5) if self.made else 1
-        thinning = min(thinning, constants.MOST_SLOW_THINNING)
+        time = chain.warmup.autocorrelation_time if self.made else 1
+        thinning = window_thinning(chain, time / 5, constants.MOST_SLOW_THINNING)
         chain = chain._replace(transition=transition, thinning=thinning)
         return self._replace(window=length, current=found), chain
 

@@ -8,9 +8,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torch import Tensor
+
 from ..chains.state import ChainState
 from ..compiler import Native
 from ..geometry import Dense, LocationScale, LowRank, Sparse
+from ..geometry.local_scales import LocalScales
+from ..geometry.rotation import Rotation
+from ..geometry.transform import Composed
 from ..transitions.state import parts_of
 from . import constants
 
@@ -23,7 +28,8 @@ def step_work(chain: ChainState) -> float:
     transition, size = chain.transition, len(chain.state.position)
     density: Any = next(parts_of(transition, Native), None)
     work = (density.work if density else _TORCH_WORK) + _PER_COORDINATE * size
-    work += _PER_ELEMENT * sum(x.numel() for x in next(parts_of(transition, LocationScale), ()))
+    learned = next(parts_of(transition, Composed | LocalScales | LocationScale | Rotation), ())
+    work += _PER_ELEMENT * sum(x.numel() for x in parts_of(learned, Tensor))
     match next(parts_of(transition, Dense | LowRank | Sparse), None):
         case Dense():
             work += _PER_ELEMENT * size**2
@@ -48,6 +54,12 @@ def is_wasteful(chain: ChainState, weight: float) -> bool:
     waste = warmup.transition_cost * warmup.autocorrelation_time - ideal
     price = constants.EVALUATIONS_TO_LEARN + constants.WORK_TO_COMPILE / step_work(chain)
     return weight * waste * warmup.steps > price
+
+
+def window_thinning(chain: ChainState, time: float, most: int) -> int:
+    """The thinning of a window of adaptation: more if the chain is slow, and less if it is dear."""
+    affordable = constants.WINDOW_EVALUATIONS / max(chain.warmup.transition_cost, 1)
+    return min(math.ceil(min(time, affordable)), most)
 
 
 def affordable_thinning(chain: ChainState, uses_gradient: bool) -> int:

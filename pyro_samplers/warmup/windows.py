@@ -13,7 +13,7 @@ from ..geometry import Dense, Fit, Metric, fit_metric, unit_metric
 from ..transitions import scalar
 from ..transitions.ghmc import MAX_STEPS
 from . import constants
-from .cost import is_wasteful
+from .cost import is_wasteful, window_thinning
 from .explorer import Explorer
 from .mixing import worst_autocorrelation_time
 
@@ -99,8 +99,10 @@ class SlowWindows(NamedTuple):
             or (is_steady and (extra >= 0 or fit.noise() < constants.NEGLIGIBLE_NOISE))
         ):
             return done, chain
-        most = constants.MOST_SLOW_THINNING if has_gradient else constants.MOST_SLOW_WALK_THINNING
-        return done._replace(thinning=min(math.ceil(time / 3), most))._next_window(chain)
+        thinning = min(math.ceil(time / 3), constants.MOST_SLOW_WALK_THINNING)
+        if has_gradient:
+            thinning = window_thinning(chain, time / 3, constants.MOST_SLOW_THINNING)
+        return done._replace(thinning=thinning)._next_window(chain)
 
     def final(self, chain: ChainState) -> ChainState:
         return chain.noting(fit=estimate_of(chain)._replace(columns=chain.warmup.explorer.columns))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from ...geometry.local_scales import LocalScales
 from ...geometry.location_scale import LocationScale
 from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
-from ...geometry.transform import Transform
+from ...geometry.rotation import Rotation
+from ...geometry.transform import Composed, Transform
 from ...target.minibatch import Plate
 from ...transitions.compose import Composition, RandomScan
 from ...transitions.conditional_draw import ConditionalDraw
@@ -50,6 +52,9 @@ KINDS: dict[str, type] = {
     "sparse metric": Sparse,
     "transform": Transform,
     "location-scale transform": LocationScale,
+    "local scales": LocalScales,
+    "rotation": Rotation,
+    "composed transform": Composed,
     "plate": Plate,
     "composition": Composition,
     "mixture": RandomScan,

@@ -1,0 +1,106 @@
+"""Each learned transform against autograd, and the sparse metric against its dense matrix."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy
+import torch
+
+from pyro_samplers.geometry import LocationScale, Sparse, as_torch
+from pyro_samplers.geometry.fit import Fit
+from pyro_samplers.geometry.local_scales import LocalScales
+from pyro_samplers.geometry.metric import unit_metric
+from pyro_samplers.geometry.rotation import find_rotation
+from pyro_samplers.geometry.transform import Composed
+
+SIZE = 12
+
+
+def noise(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def location_scale(limit=math.inf):
+    columns = torch.tensor([7, 2, 10])
+    rows = [noise(count, SIZE).index_fill(1, columns, 0) / 3 for count in (4, 6, 4)]
+    limits = torch.tensor([[-limit] * 3, [limit] * 3], dtype=torch.float64)
+    is_centred = (noise(SIZE) > 0).double()
+    return LocationScale(columns, noise(3), noise(3).exp(), *rows, is_centred, limits)
+
+
+def local_scales(q=0.5):
+    shared = torch.zeros(SIZE, dtype=torch.float64).index_fill(0, torch.tensor([11]), 0.7)
+    power, cap, q = torch.tensor([2.0, 1.0, q], dtype=torch.float64)
+    return LocalScales(6, 1, shared, power, cap, q, noise(5), noise(5), noise(5))
+
+
+def informed(design):
+    """The rotation for coefficients with a standard normal prior and this design."""
+    precision = np.eye(SIZE) + design.T @ design
+    x = np.random.default_rng(0).multivariate_normal(np.zeros(SIZE), np.linalg.inv(precision), 50)
+    fit = Fit(x, -x @ precision, np.zeros(50), unit_metric(np.ones(SIZE)), 1.0)
+    sites, random = np.zeros(SIZE, int), np.random.default_rng(1)
+    return find_rotation(lambda x: -x @ precision, fit, sites, random)
+
+
+def rotation():
+    return informed(10 * noise(3, SIZE).numpy())
+
+
+TRANSFORMS = {
+    "location and scale": location_scale,
+    "limited": lambda: location_scale(0.3),
+    "padded": lambda: location_scale().padded(),
+    "non-centred local scales": local_scales,
+    "centred local scales": lambda: local_scales(0.0),
+    "rotation": rotation,
+    "composed": lambda: Composed(local_scales(), location_scale()),
+}
+
+
+@pytest.mark.parametrize("make", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_inverse_determinant_and_pullback_agree_with_autograd(make):
+    transform, rows = make(), noise(4, SIZE)
+    for z, gradient in zip(rows, noise(4, SIZE), strict=True):
+        x, log_det = transform.forward(z.requires_grad_())
+        torch.testing.assert_close(transform.inverse(x), (z, log_det))
+        jacobian = torch.autograd.functional.jacobian(lambda z: transform.forward(z)[0], z)
+        torch.testing.assert_close(log_det.sum(), jacobian.slogdet()[1])
+        (expected,) = torch.autograd.grad(gradient @ x + log_det.sum(), z)
+        torch.testing.assert_close(transform.pullback(z, gradient), expected)
+    one_by_one = torch.stack([transform.pullback(z, z) for z in rows])
+    torch.testing.assert_close(transform.pullback(rows, rows), one_by_one)
+
+
+def test_padding_changes_nothing():
+    transform, z = location_scale(1.0), noise(5, SIZE)
+    torch.testing.assert_close(transform.padded().forward(z), transform.forward(z))
+
+
+def test_a_rotation_leaves_only_the_first_coordinates_informed():
+    design = 10 * noise(3, SIZE)
+    axes = informed(design.numpy()).forward(torch.eye(SIZE, dtype=torch.float64))[0]
+    assert (design @ axes[3:].T).abs().max() < 1e-6
+    assert informed(10 * np.eye(SIZE)[:3]) is None  # the elements themselves will do
+
+
+def test_a_sparse_metric_is_its_dense_factor_in_numpy_and_in_torch():
+    random = np.random.default_rng(0)
+    lower = scipy.sparse.random_array((SIZE, SIZE), density=0.3, rng=random) + 2 * np.eye(SIZE)
+    metric = Sparse.of(scipy.sparse.csc_array(lower), random.permutation(SIZE))._replace(
+        directions=np.linalg.qr(random.normal(size=(SIZE, 2)))[0].T,
+        stretch=np.array([3.0, 0.2]),
+        diagonal=random.uniform(0.5, 2, SIZE),
+    )
+    factor, x = metric.colour(np.eye(SIZE)).T, random.normal(size=SIZE)
+    assert metric.log_volume() == pytest.approx(np.linalg.slogdet(factor)[1])
+    expected = {
+        "colour": factor @ x,
+        "whiten": np.linalg.solve(factor, x),
+        "whiten_gradient": factor.T @ x,
+        "colour_gradient": np.linalg.solve(factor.T, x),
+    }
+    for name, result in expected.items():
+        np.testing.assert_allclose(getattr(metric, name)(x), result)
+        np.testing.assert_allclose(getattr(as_torch(metric, "cpu"), name)(torch.tensor(x)), result)
