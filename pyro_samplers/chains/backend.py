@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ..compiler import NotCompilable
+from ..compiler import CompilerFault, NotCompilable, require_native_code
 from ..target import ModelError, Target, listed
 
 Result = TypeVar("Result")
 
 BACKENDS = ("auto", "native", "torch")
-#: The remedies. Each slows the density, so a model gets it only once it has shown the need.
-PRECISE, STRONG_ZEROS = "precise", "strong zeros"
+#: The remedies. Each slows a run, so a model gets it only once it has shown the need.
+PRECISE, STRONG_ZEROS, TORCH_LOOPS = "precise", "strong zeros", "torch loops"
 
 
 class Restart(Exception):
@@ -26,6 +26,8 @@ class Backend(NamedTuple):
     reason: str
     remedies: tuple[str, ...] = ()
     is_required: bool = False  #: whether the user asked for native code, and nothing else
+    #: Whether the sampler's loops are compiled even if the model is not, and then call it back.
+    may_call_back: bool = False
 
     @staticmethod
     def first(requested: str, target: Target) -> Backend:
@@ -34,7 +36,7 @@ class Backend(NamedTuple):
             return Backend(False, 'backend="torch" was asked for')
         native = Backend(True, "the model and the transition compile", (), requested == "native")
         if target.device.type == "cpu":
-            return native
+            return native._replace(may_call_back=True)
         return native.after(NotCompilable(f"its tensors are on {target.device}"))
 
     @property
@@ -42,9 +44,15 @@ class Backend(NamedTuple):
         return "native" if self.is_native else "torch"
 
     @property
+    def calls_back(self) -> bool:
+        """Whether the model runs in torch, inside native loops."""
+        return self.may_call_back and not self.is_native and TORCH_LOOPS not in self.remedies
+
+    @property
     def explanation(self) -> str:
         is_slowed = PRECISE in self.remedies and not self.is_native
-        return self.reason + is_slowed * "; it computes in float64, as float32 is too coarse"
+        reason = self.reason + self.calls_back * "; the sampler's native loops call it back"
+        return reason + is_slowed * "; it computes in float64, as float32 is too coarse"
 
     def can_avoid(self, error: BaseException) -> bool:
         return isinstance(error, Restart) or (isinstance(error, NotCompilable) and self.is_native)
@@ -56,7 +64,13 @@ class Backend(NamedTuple):
         reason = f"the model or proposal cannot be compiled: {error}"
         if self.is_required:
             raise ModelError(f'backend="native" failed, as {reason}. Use backend="auto".') from None
-        return Backend(False, reason, self.remedies)
+        try:
+            require_native_code()
+        except NotCompilable:
+            return Backend(False, reason, self.remedies)
+        # By its text, as that is what a checkpoint keeps of the error.
+        is_trusted = self.may_call_back and CompilerFault.BLAME not in reason
+        return Backend(False, reason, self.remedies, may_call_back=is_trusted)
 
 
 def checked_backend(given: str) -> str:

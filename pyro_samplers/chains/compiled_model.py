@@ -15,26 +15,31 @@ from torch import Tensor
 
 from ..compiler import (
     CompilerFault,
+    Guarded,
     Native,
     NotCompilable,
     Stream,
-    compile_function,
+    WholeFunction,
+    compile_guarded,
     in_batch,
     map_leaves,
     run_compiled,
     signature,
     ties_ignored,
+    timed_by,
 )
 from ..target import FAILED_EVALUATION, ModelError, Target
 from ..transitions import Density, State
 from .backend import PRECISE, STRONG_ZEROS, Backend, Restart
-from .evaluation import Evaluator, TorchDensity
+from .evaluation import Evaluator, TorchDensity, means_no_density
+from .slowness import Stopwatch
 from .verification import spaced, verify
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
 _MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
 _TOLERATED_ROUNDING = 0.1  # in nats
+_PATH_PROBES, _MOST_PATHS_PROBED = 24, 12
 # Cached code for a gradient shows that the model is unchanged, which saves recording it twice.
 _WITHOUT_GRADIENT: WeakKeyDictionary[Density, Density] = WeakKeyDictionary()
 
@@ -46,6 +51,7 @@ class CompiledModel:
         self.target, self.backend = target, backend
         self.native, self.remedies = backend.is_native, backend.remedies
         self._built: dict[bool, Any] = {}  # by whether they have a gradient
+        self._stopwatch, self._uncompiled = Stopwatch(), set[Any]()
         self._verified: tuple[np.ndarray, float] | None = None
         offsets = torch.empty_like(example).uniform_(-0.5, 0.5)
         # No continuous coordinate is near zero.
@@ -60,6 +66,7 @@ class CompiledModel:
     @cached_property
     def density(self) -> Density:
         twin = self._built.get(True) if self.native else None
+        twin = None if isinstance(twin, Guarded) else twin  # which is this model's own
         density: Density | None
         if twin is None:
             density = self._prepare_density(with_gradient=False)
@@ -79,6 +86,18 @@ class CompiledModel:
             self.density(self.examples[0])
             self.verify(torch.stack(self.examples).numpy(force=True))
         return fault
+
+    @property
+    def explanation(self) -> str:
+        """Why the model is on its back end, and what native code leaves to torch."""
+        guarded = [x for x in self._built.values() if isinstance(x, Guarded)]
+        if not guarded:
+            return self.backend.explanation
+        calls = ", and ".join(dict.fromkeys(reason for x in guarded for reason in x.calls_back))
+        part = (
+            f"torch is called back where {calls}" if calls else f"{guarded[0].reason}, under guards"
+        )
+        return f"{self.backend.explanation}; {part}"
 
     @property
     def with_gradient(self) -> Density | None:
@@ -108,36 +127,49 @@ class CompiledModel:
         """Its results are all NaN where it fails, or where their shapes are not the example's."""
         function = torch.no_grad()(function)
         if self.native:
-            return compile_function(function, self.examples[:1])
+            return self.prepare(function, self.examples[:1])
         unknown = map_leaves(lambda leaf: leaf * math.nan, function(self.examples[0]))
 
         def guarded(position: Tensor) -> Any:
             try:
                 found = function(position)
-            except FAILED_EVALUATION:
-                if in_batch():
+            except Exception as error:
+                if in_batch() or not means_no_density(error):
                     raise
                 return unknown
             return found if signature(found) == signature(unknown) else unknown
 
-        return guarded
+        return self.prepare(guarded, self.examples[:1])
 
     def prepare(self, function: Callable[..., Any], *examples: tuple[Any, ...]) -> Any:
         """Make a user's function fit to be called inside a transition."""
-        return compile_function(function, *examples) if self.native else function
+        if self.native:
+            return compile_guarded(function, *examples, fallback=partial(_unless_failed, function))
+        if self.backend.calls_back:
+            return WholeFunction(function, examples[0], self.backend.reason)
+        return function
 
     def run(self, function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
         """Call a function that depends on nothing but its arguments."""
-        if not self.native:
+        with timed_by(self._stopwatch):
+            if self.native or (self.backend.calls_back and function not in self._uncompiled):
+                try:
+                    with ties_ignored():  # those of the model are compiled already
+                        return run_compiled(function, *args, stream=stream, scope=self)
+                except NotCompilable:
+                    if self.native:
+                        raise
+                    self._uncompiled.add(function)
             return function(*args)
-        with ties_ignored():  # those of the model are compiled already
-            return run_compiled(function, *args, stream=stream, scope=self)
 
     def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:
         """Compare the gradient with differences, which also see what autograd was not shown."""
         direction = self.direction if direction is None else direction
         slope, fault = float(state.gradient @ direction), ""
-        precision = _DOUBLE_PRECISION if self.native or PRECISE in self.remedies else self.precision
+        is_precise = self.native or PRECISE in self.remedies
+        precision = _DOUBLE_PRECISION if is_precise else self.precision
+        if getattr(self.density_and_gradient, "rounds", False):
+            precision = torch.finfo(torch.float32).eps
         noise = 4 * precision * (1 + abs(float(state.log_density)))
         for step in _PROBE_STEPS:
             ahead, behind = (
@@ -217,17 +249,52 @@ class CompiledModel:
     def _prepare_density(self, with_gradient: bool) -> Density:
         function = self.in_torch(with_gradient)
         if not self.native:
-            return function
+            return self.prepare(function, self.examples[:1])
+        density = self._compile_density(with_gradient)
+        if isinstance(density, Guarded) and not self._built:
+            if density.has_more_paths(_MOST_PATHS_PROBED, [(x,) for x in self._scattered()]):
+                raise NotCompilable(f"{density.reason}, along too many paths")
+        return density
+
+    def _scattered(self) -> Tensor:
+        """Positions around the example, with other discrete values too."""
+        example, random = self.examples[0], np.random.default_rng(0)
+        points = example.numpy() + random.uniform(-1, 1, (_PATH_PROBES, len(example)))
+        for name, lattice in self.target.discrete.items():
+            span = self.target.unconstrained.spans[name]
+            steps = random.integers(lattice.size or 4, size=points[:, span].shape)
+            points[:, span] = steps + (lattice.low if lattice.size else example[span].numpy())
+        return torch.from_numpy(points)
+
+    def _compile_density(self, with_gradient: bool) -> Native:
+        evaluator = self._evaluator(with_gradient)
+        compile_at = partial(
+            compile_guarded,
+            evaluator,
+            fallback=TorchDensity(evaluator, is_precise=True),
+            is_exact=lambda state: state.log_density == -math.inf,
+            is_verified=True,
+        )
         try:
             with suppress(*FAILED_EVALUATION):  # at the second example
-                return compile_function(function, *[(x,) for x in self.examples], is_verified=True)
-            return compile_function(function, self.examples[:1], is_verified=True)
+                return compile_at(*[(x,) for x in self.examples])
+            return compile_at(self.examples[:1])
         except NotCompilable:
             raise
         except Exception as error:
             for position in self.examples:  # an error of the model's own comes again
                 TorchDensity(self._evaluator(with_gradient))(position)
             raise CompilerFault(f"compiling failed with {error!r}") from error
+
+
+def _unless_failed(function: Callable[..., Any], *args: Any) -> Any:
+    """None where native code would give NaN."""
+    try:
+        return function(*args)
+    except Exception as error:
+        if not means_no_density(error):
+            raise
+        return None
 
 
 def _fails(check: Callable[[], None]) -> bool:

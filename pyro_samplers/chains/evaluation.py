@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +13,32 @@ import torch
 from torch import Tensor
 
 from ..compiler import StrongZeros, in_batch, precisely, ties_ignored
-from ..target import FAILED_EVALUATION, Evaluation, Target
+from ..target import FAILED_EVALUATION, Evaluation, ModelError, Target
 from ..transitions import State
 
 # A log density above this cannot resolve a change of 1. It comes of arithmetic that has broken
 # down, and would pass for a peak with all the mass.
 OVERFLOW = 1 / torch.finfo(torch.float64).eps
+
+_local = threading.local()
+
+
+@contextmanager
+def exploring() -> Iterator[None]:
+    """A context for points that no chain need ever try, where a model that raises has no density.
+
+    An assertion that fails out there is not to end the run.
+    """
+    outer, _local.is_exploring = getattr(_local, "is_exploring", False), True
+    try:
+        yield
+    finally:
+        _local.is_exploring = outer
+
+
+def means_no_density(error: Exception) -> bool:
+    is_exploring = getattr(_local, "is_exploring", False) and not isinstance(error, ModelError)
+    return is_exploring or isinstance(error, FAILED_EVALUATION)
 
 
 @dataclass(frozen=True)
@@ -83,7 +105,9 @@ class TorchDensity:
         for is_precise in (False, True) if may_retry else (self.is_precise,):
             try:
                 state = self._raw(position, is_precise)
-            except FAILED_EVALUATION:
+            except Exception as error:
+                if not means_no_density(error):
+                    raise
                 state = self.evaluator.impossible(position)
             if not (may_retry and _has_broken_down(state)):
                 break

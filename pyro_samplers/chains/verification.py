@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import CompilerFault, Native, as_if_precise, precisely
+from ..compiler import CompilerFault, Guarded, Native, as_if_precise, precisely
 from ..target import Target, listed
 from ..transitions import State
-from .evaluation import OVERFLOW, Evaluator
+from .evaluation import OVERFLOW, Evaluator, exploring
 
 TOLERANCE = 0.02  # in nats, and as a share of a gradient's or a value's usual size
 
@@ -47,6 +47,7 @@ def verify(
     native, torch_rows = densities[0], _TorchRows(evaluator, densities[0])
     budget = max(_LEAST_WORK, _SHARE_OF_RUN * evaluations * native.cells)
     points = _points(evaluator.target, draws)[: max(int(budget / native.elements), 2)]
+    points = _with_every_path(points, densities, draws)
     points, expected = torch_rows.affordable(points, budget)
     for density in densities:
         found = _rows(density, points)
@@ -94,6 +95,17 @@ def _points(target: Target, draws: np.ndarray) -> np.ndarray:
     if is_discrete.sum() > 1:
         points = np.concatenate([points, _combinations(own, is_discrete, random)])
     return points
+
+
+def _with_every_path(points: np.ndarray, densities: list[Native], draws: np.ndarray) -> np.ndarray:
+    """The points, with one for each later path of a density after the first two.
+
+    It is a little off the one that the path was recorded at, where a frozen value would not show.
+    """
+    guarded = [density for density in densities if isinstance(density, Guarded)]
+    recorded = [args[0].numpy() for density in guarded for args in density.examples[1:]]
+    moved = [np.where(x % 1 == 0, x, x + 0.05 * (draws[-1] - x)) for x in recorded]
+    return np.vstack([points[:2], *moved, points[2:]])
 
 
 def _combinations(
@@ -251,5 +263,6 @@ def _row(state: State) -> Tensor:
 
 
 def _rows(density: Native, points: np.ndarray) -> np.ndarray:
-    state = density.each(points)
+    with exploring():
+        state = density.each(points)
     return np.column_stack([state.log_density, state.values, state.gradient])

@@ -6,10 +6,12 @@ in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes
 
 from .adjoint import Leaves
 from .batch import call_each, call_stacked, signature
+from .callback import PYTHON_LOCK, WholeFunction, timed_by
 from .control import known, repeat, scan, scan_rows, when
 from .forecast import Forecast
+from .guards import Guarded, compile_guarded
 from .masks import in_batch
-from .native import Native, Stopped, Stream, compile_function, run_compiled
+from .native import Native, Stopped, Stream, compile_function, require_native_code, run_compiled
 from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
@@ -21,18 +23,22 @@ from .threads import spare_threads
 from .ties import as_if_precise, continuous, resolution, ties_ignored
 
 __all__ = [
+    "PYTHON_LOCK",
     "CompilerFault",
     "Forecast",
+    "Guarded",
     "Leaves",
     "Native",
     "NotCompilable",
     "Stopped",
     "Stream",
     "StrongZeros",
+    "WholeFunction",
     "as_if_precise",
     "call_each",
     "call_stacked",
     "compile_function",
+    "compile_guarded",
     "continuous",
     "differentiable_scan",
     "differentiable_while",
@@ -44,6 +50,7 @@ __all__ = [
     "precisely",
     "repeat",
     "reporting_to",
+    "require_native_code",
     "resolution",
     "run_compiled",
     "scan",
@@ -52,5 +59,6 @@ __all__ = [
     "solve_sparse_triangular",
     "spare_threads",
     "ties_ignored",
+    "timed_by",
     "when",
 ]

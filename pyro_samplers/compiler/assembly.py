@@ -19,24 +19,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from .context import Context
 from .memory import LANES
 from .nodes import Node
 from .partition import partition
 from .stack import ATTRIBUTES
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
-_PARAMETERS = "ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link"
+PARAMETERS = "ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link"
 _MAX_BLOCK_LINES = 400  # LLVM orders a block and gives it registers in quadratic time or worse
-
-
-class Context(ctypes.Structure):
-    """What a running function shares with Python."""
-
-    _fields_ = [
-        ("generator", ctypes.c_void_p),
-        ("stop", ctypes.c_int64),
-        ("bad_index", ctypes.c_int64),
-    ]
 
 
 def literal(value: float) -> str:
@@ -96,13 +87,13 @@ class Assembly:
         if len(parts) == 1:
             return [self._module("run", parts[0])]
         names = [f"part{number}" for number in range(len(parts))]
-        calls = [f"call void @{name}({_PARAMETERS})" for name in names]
-        declarations = "".join(f"declare void @{name}({_PARAMETERS})\n" for name in names)
+        calls = [f"call void @{name}({PARAMETERS})" for name in names]
+        declarations = "".join(f"declare void @{name}({PARAMETERS})\n" for name in names)
         return [declarations + self._module("run", calls), *map(self._module, names, parts)]
 
     def _module(self, name: str, lines: list[str]) -> str:
         head = (
-            f"define void @{name}({_PARAMETERS}) {ATTRIBUTES} {{\n"
+            f"define void @{name}({PARAMETERS}) {ATTRIBUTES} {{\n"
             f"%rest = getelementptr double, ptr %frame, i64 {self.frame_size}\n"
             "%pool.at = getelementptr ptr, ptr %link, i64 1\n"
             "%pool = load ptr, ptr %pool.at, !invariant.load !{}, !align !{i64 8}, "
@@ -171,7 +162,7 @@ class Assembly:
         return base if by == 0 else self.let(f"getelementptr {kind}, ptr {base}, i64 {by}")
 
     def context_field(self, name: str) -> str:
-        return self.offset("%context", getattr(Context, name).offset // 8)
+        return self.offset("%context", getattr(Context, name).offset, "i8")
 
     def call_linked(self, callee: int, io: str) -> None:
         """Call the function with this number, whichever the link names at run time."""

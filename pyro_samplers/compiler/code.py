@@ -27,6 +27,15 @@ class Signature(NamedTuple):
     input_shapes: tuple[tuple[int, ...], ...]
     outputs: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
+    @staticmethod
+    def of(inputs: Sequence[Any], outputs: Sequence[Any]) -> Signature:
+        """That of tensors, or of their descriptions on a tape."""
+        kinds = [np.dtype(str(x.dtype).removeprefix("torch.")) for x in outputs]
+        shapes = [tuple(x.shape) for x in outputs]
+        return Signature(
+            tuple(tuple(x.shape) for x in inputs), tuple(zip(shapes, kinds, strict=True))
+        )
+
     def check(self, leaves: list[Tensor]) -> None:
         if tuple([leaf.shape for leaf in leaves]) != self.input_shapes:
             raise ValueError(f"The function was compiled for the shapes {list(self.input_shapes)}.")
@@ -51,18 +60,17 @@ class Code:
         self.stack_bytes = BYTES_PER_INSTRUCTION * len(assembly.lines)
         self.operators, self.elements, self.has_long_scan = _cost_in_torch(tape.entries)
         self.work = _work(tape.entries)
-        self.signature = Signature(
-            tuple(view.shape for view in tape.inputs),
-            tuple((output.shape, _numpy_dtype(output)) for output in tape.outputs),
-        )
-        inputs, outputs, self.interface_size = interface_layout(tape.inputs, tape.outputs)
-        self.input_spans = _spans(inputs, tape.inputs)
-        self.output_spans = _spans(outputs, tape.outputs)
+        self._lay_out(Signature.of(tape.inputs, tape.outputs), _handed_on(tape))
+
+    def _lay_out(self, signature: Signature, handed_on: Sequence[int | None]) -> None:
+        self.signature, self._handed_on = signature, handed_on
+        shapes = signature.input_shapes, [shape for shape, _ in signature.outputs]
+        inputs, outputs, self.interface_size = interface_layout(*shapes)
+        self.input_spans, self.output_spans = map(_spans, (inputs, outputs), shapes)
         self._outputs = [
             (span if shape else (span.start, ...), shape if len(shape) > 1 else None, dtype)
             for span, (shape, dtype) in zip(self.output_spans, self.signature.outputs, strict=True)
         ]
-        self._handed_on = _handed_on(tape)
 
     def write_inputs(self, leaves: list[Tensor], memory: np.ndarray) -> None:
         for leaf, span in zip(leaves, self.input_spans, strict=True):
@@ -96,8 +104,8 @@ def _results(entries: Sequence[Any]) -> Iterator[View]:
             yield from filter(None, entry.outputs)
 
 
-def _spans(offsets: list[int], tensors: Sequence[View | Data]) -> list[slice]:
-    sizes = [math.prod(tensor.shape) for tensor in tensors]
+def _spans(offsets: list[int], shapes: Sequence[tuple[int, ...]]) -> list[slice]:
+    sizes = map(math.prod, shapes)
     return [slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True)]
 
 
@@ -124,8 +132,3 @@ def _work(entries: Sequence[Any]) -> int:
     """The elements with those of loops, whose passes are not known until they run."""
     loops = [entry for entry in entries if isinstance(entry, Loop)]
     return _elements(entries) + _ASSUMED_PASSES * sum(_work(loop.body) for loop in loops)
-
-
-def _numpy_dtype(output: View | Data) -> np.dtype:
-    name = output.dtype if isinstance(output, Data) else str(output.dtype).removeprefix("torch.")
-    return np.dtype(name)

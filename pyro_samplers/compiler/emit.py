@@ -17,6 +17,7 @@ from .sweeps import GroupedLoopEmitter, LoopNestEmitter
 from .translate import Graph
 
 _SAMPLER_SCRATCH = 32  # doubles; NumPy's binomial_t takes 17
+_FLAGS = {"check_index": ("bad_index", "i64"), "guard": ("missed", "i16")}  # in the context
 
 
 @collector_paused()
@@ -72,11 +73,12 @@ class _Emitter:
         elif node.op == "draws":
             if node.detail.size:
                 self._draws(node)
-        elif node.op == "check_index":
-            field = code.context_field("bad_index")
-            bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to i64")
-            seen = code.let(f"or i64 {bad}, {code.let(f'load i64, ptr {field}')}")
-            code.do(f"store i64 {seen}, ptr {field}")
+        elif node.op in _FLAGS:
+            name, kind = _FLAGS[node.op]
+            field = code.context_field(name)
+            bad = code.let(f"zext i1 {scalars.flag(node.args[0])} to {kind}")
+            seen = code.let(f"or {kind} {bad}, {code.let(f'load {kind}, ptr {field}')}")
+            code.do(f"store {kind} {seen}, ptr {field}")
         elif node.op == "integer":
             offset, position = node.detail
             place = code.offset(code.address(node.args[0], offset), position, "i32")

@@ -32,6 +32,10 @@ _HARMLESS = {
     *"t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_ as_strided_".split(),
 }
 _MAKE_ANOTHER = {"new", "new_tensor"}  # of the type of their first argument
+# The recorder sees what these give to Python, and guards it or refuses.
+_GUARDED = {
+    *"__bool__ __int__ __index__ __float__ __contains__ item is_nonzero equal allclose".split()
+}
 
 
 class GraphBreakWatch(TorchFunctionMode):
@@ -57,7 +61,8 @@ class GraphBreakWatch(TorchFunctionMode):
         unseen = given - recorder.seen
         if unseen and (name.endswith("__") or not name.endswith("_")):
             unseen -= self._varying([result])  # a view, or the argument itself
-        if result is not NotImplemented and (unseen or not _holds_only_tensors(result)):
+        is_guarded = name in _GUARDED
+        if result is not NotImplemented and (unseen or not (is_guarded or _only_tensors(result))):
             is_listed = any(isinstance(arg, list) and self._varies(arg) for arg in args)
             advice = "; torch.stack joins a list of them" if is_listed else ""
             recorder.fail(f"it takes a varying value out of torch by {name}{advice}")
@@ -78,10 +83,10 @@ class GraphBreakWatch(TorchFunctionMode):
         return found
 
 
-def _holds_only_tensors(result: Any) -> bool:
+def _only_tensors(result: Any) -> bool:
     if result is None or isinstance(result, Tensor):
         return True
-    return isinstance(result, list | tuple) and all(map(_holds_only_tensors, result))
+    return isinstance(result, list | tuple) and all(map(_only_tensors, result))
 
 
 def _is_flag(index: Any) -> bool:

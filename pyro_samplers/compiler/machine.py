@@ -12,8 +12,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from . import symbols
-from .assembly import Context
 from .cache import DiskEntry, MemoryCache
+from .context import Context
 from .progress import report
 from .stack import ENTRY
 

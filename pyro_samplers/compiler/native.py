@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,19 +21,23 @@ import torch
 from torch import Tensor
 
 from . import self_test
-from .assembly import Context, aligned_zeros
+from .assembly import aligned_zeros
 from .cache import DiskEntry, MemoryCache
 from .code import Code, Signature
 from .collector import collector_paused
+from .context import Context
 from .exponential import matrix_exp
 from .machine import processor
 from .poison import POISONS, PoisoningRecorder
 from .pytrees import flatten, map_statics, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .sources import sources_digest
-from .stack import LIBRARY_BYTES, thread_stack
-from .tape import Call, NotCompilable, Tape, last_copies, without_data
+from .stack import LIBRARY_BYTES, run_on_stack
+from .tape import Call, CatchesFactorisation, NotCompilable, Tape, last_copies, without_data
 from .ties import ties
+
+if TYPE_CHECKING:
+    from .python_calls import PythonCalls
 
 MAX_FRAME_BYTES = 2**30
 CACHED_FUNCTIONS = 64
@@ -82,7 +86,9 @@ class Native:
             raise NotCompilable(f"it needs more than {MAX_FRAME_BYTES >> 30} GiB of working memory")
         deepest = max([callee.stack_bytes for callee in callees], default=LIBRARY_BYTES)
         self.stack_bytes: int = code.stack_bytes + deepest
-        self._draws: bool = code.draws or any(callee._draws for callee in callees)
+        self.draws: bool = code.draws or any(callee.draws for callee in callees)
+        #: Whether something that it calls computes in float32.
+        self.rounds: bool = any(callee.rounds for callee in callees)
         #: The least that a native call costs: the doubles that it touches.
         self.cells = code.interface_size + self.frame_size + code.pool.array_size
         #: What a call costs in torch: its operators, and the elements that they read and write.
@@ -109,10 +115,10 @@ class Native:
         code, context = self._code, self._own_context()
         (given,), end = code.input_spans, code.interface_size
         (memory, arguments), found = self._workspace(context), np.empty((len(rows), end))
-        stack = thread_stack(self.stack_bytes)
         for row, results in zip(rows, found, strict=True):
             memory[given], context.bad_index = row, 0
-            code.machine.enter(*arguments, stack.top)
+            run_on_stack(self.stack_bytes, code.machine.enter, *arguments)
+            context.raise_failure()
             results[:] = math.nan if context.bad_index else memory[:end]
         pairs = zip(code.output_spans, code.signature.outputs, strict=True)
         leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
@@ -120,7 +126,7 @@ class Native:
 
     def _own_context(self) -> Context:
         """The context of a call with no stream. Seeding takes longer than most calls."""
-        return Stream(0).context if self._draws else Context()
+        return Stream(0).context if self.draws else Context()
 
     def _workspace(self, context: Context) -> tuple[np.ndarray, tuple[Any, ...]]:
         """Memory that starts with the inputs and outputs, and the arguments of a call in it."""
@@ -133,8 +139,8 @@ class Native:
         code, context = self._code, stream.context if stream else self._own_context()
         memory, arguments = self._workspace(context)
         code.write_inputs(leaves, memory)
-        stack = thread_stack(self.stack_bytes)
-        code.machine.enter(*arguments, stack.top)
+        run_on_stack(self.stack_bytes, code.machine.enter, *arguments)
+        context.raise_failure()
         if context.stop:
             raise Stopped
         if context.bad_index:
@@ -177,29 +183,37 @@ def _note_call(callee: Native | _Pointer, signature: Signature, leaves: list[Ten
 
 @collector_paused()
 def compile_function(
-    function: Callable[..., Any], *examples: tuple[Any, ...], is_verified: bool = False
+    function: Callable[..., Any],
+    *examples: tuple[Any, ...],
+    is_verified: bool = False,
+    python: PythonCalls | None = None,
 ) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
 
     Unless the tape equals a recent one, data included, the function is recorded at least twice
     more, to show that nothing varying got past the recorder. If the caller holds the results to
     torch's, and says so by ``is_verified``, that is shown once for all data of the same shapes.
+    ``python`` is for ``compile_guarded``, which looks after the misses.
     """
-    if fault := _installation_fault():
-        raise NotCompilable(f"native code does not work in this installation: {fault}")
+    require_native_code()
     # Recorded outside the lock, as the function may take one that a thread waiting for ours holds.
-    recording = _record_nested(function, examples[0], recorder := Recorder())
+    recording = record_nested(function, examples[0], recorder := Recorder(python))
     tape, treedef, callees = recording
     known = _by_tape.get(tape)
-    if known and (known._skeleton, known._callees) == (treedef, callees):
+    # A call back has arguments and code of its own, which are not on the tape.
+    calls_back = bool(python and python.reasons)
+    if known and not calls_back and (known._skeleton, known._callees) == (treedef, callees):
         return known
-    if not known:
+    if python and python.decisions:
+        examples = examples[:1]  # the others may take other paths
+    if not known or calls_back:
         for line in recorder.factorisations:
-            _refuse_catching(function, examples[0], line)
+            _refuse_catching(function, examples[0], line, python)
         program = hash((without_data(tape), frozenset(recorder.authors))) if is_verified else None
-        if program not in _confirmed:
+        if calls_back or program not in _confirmed:
             for turn in range(1, max(len(examples), len(POISONS) + 1)):
-                _confirm(recording, function, examples[turn % len(examples)], POISONS[turn % 2])
+                args = examples[turn % len(examples)]
+                _confirm(recording, function, args, POISONS[turn % 2], python)
             _confirmed.extend([] if program is None else [program])
     with _lock:
         known = known or _by_tape.get(tape)  # another thread may have compiled it
@@ -212,6 +226,12 @@ def compile_function(
     return native
 
 
+def require_native_code() -> None:
+    """Raise ``NotCompilable`` if native code fails its self-test."""
+    if fault := _installation_fault():
+        raise NotCompilable(f"native code does not work in this installation: {fault}")
+
+
 @cache
 def _installation_fault() -> str:
     """Why native code fails its self-test, or nothing. A pass is remembered on disk."""
@@ -221,7 +241,7 @@ def _installation_fault() -> str:
     try:
         with unrecorded():
             example = self_test.example()
-        tape, treedef, _ = _record_nested(self_test.calls, (example,))
+        tape, treedef, _ = record_nested(self_test.calls, (example,))
         found = Native(Code(tape), treedef, ())._execute([example], Stream(self_test.SEED))
         with unrecorded():
             fault = self_test.fault(found)
@@ -232,16 +252,16 @@ def _installation_fault() -> str:
     return fault
 
 
-def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: int) -> None:
+def _confirm(recording: Any, function: Any, args: Any, poison: int, python: Any) -> None:
     """Raise unless the function gives the same recording when it cannot read what varies."""
-    recorder = PoisoningRecorder(poison)
+    recorder = PoisoningRecorder(poison, python)
     try:
         with suppress(Exception):  # if the poison is not the cause, it is raised again below
-            if _record_nested(function, args, recorder) == recording:
+            if record_nested(function, args, recorder) == recording:
                 return
     finally:
         recorder.restore()
-    if _record_nested(function, args) != recording:
+    if record_nested(function, args, Recorder(python)) != recording:
         raise NotCompilable("what it computes changes from call to call")
     raise NotCompilable(
         "it uses a varying value outside torch's dispatcher, as through DLPack, another thread, "
@@ -249,20 +269,20 @@ def _confirm(recording: Any, function: Callable[..., Any], args: Any, poison: in
     )
 
 
-def _refuse_catching(function: Callable[..., Any], args: Any, line: str) -> None:
+def _refuse_catching(function: Any, args: Any, line: str, python: PythonCalls | None) -> None:
     """Raise if the function catches the error of the factorisation at a line.
 
     Native code gives NaN where torch raises, so it would never take the ``except`` clause.
     """
-    recorder = Recorder()
+    recorder = Recorder(python)
     recorder.failing_factorisation = line
     try:
-        _record_nested(function, args, recorder)
+        record_nested(function, args, recorder)
     except NotCompilable:
         pass
     except Exception:
         return
-    raise NotCompilable(f"it catches the error of a factorisation that fails{line}")
+    raise CatchesFactorisation(f"it catches the error of a factorisation that fails{line}")
 
 
 def run_compiled(
@@ -318,7 +338,7 @@ def _load_or_compile(function: Any, treedef: Any, leaves: list[Tensor], types: A
     entry = DiskEntry("function", key) if key else None
     if entry and (content := entry.read()):
         return pickle.loads(content)
-    tape, *rest = _record_nested(function, rebuild(treedef, leaves))
+    tape, *rest = record_nested(function, rebuild(treedef, leaves))
     compiled = Code(tape), tuple(rest)
     if entry and (content := _pickled(compiled)):
         entry.write(content)
@@ -361,7 +381,7 @@ def _is_fixed(static: Any) -> bool:
     return is_code and static.__module__.partition(".")[0] == "pyro_samplers"
 
 
-def _record_nested(
+def record_nested(
     function: Callable[..., Any], args: tuple[Any, ...], recorder: Recorder | None = None
 ) -> _Recording:
     leaves, treedef = flatten(args)

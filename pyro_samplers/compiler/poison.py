@@ -20,8 +20,8 @@ POISONS = 10_007, -10_007
 
 
 class PoisoningRecorder(Recorder):
-    def __init__(self, poison: int) -> None:
-        super().__init__()
+    def __init__(self, poison: int, python: Any = None) -> None:
+        super().__init__(python)
         self._poisons = {dtype: torch.tensor(poison, dtype=dtype, device="cpu") for dtype in DTYPES}
         self._poisons[torch.bool] = torch.tensor(poison > 0, device="cpu")
         self._values: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
@@ -68,6 +68,8 @@ class PoisoningRecorder(Recorder):
         values = self._values.get(value.untyped_storage()) if is_strided else None
         if values is None:
             return value
+        if value.is_complex():
+            values = torch.view_as_complex(values.view(-1, 2))
         if not (values.dim() or value.dim()):  # as in the long loops over scalars
             return values
         return values.as_strided(value.shape, value.stride(), value.storage_offset())

@@ -57,7 +57,7 @@ class _Float64Copies(DispatchMode):
         if (copy := self._find(tensor)) is None:
             size = tensor.untyped_storage().nbytes() // tensor.element_size()
             whole = tensor.detach().as_strided((size,), (1,), 0)
-            copy = _Copy(whole.to(_widened(tensor.dtype), copy=True), tensor.dtype)
+            copy = _Copy(whole.to(widened(tensor.dtype), copy=True), tensor.dtype)
             self._copies[tensor.untyped_storage()] = copy
         return copy
 
@@ -69,11 +69,11 @@ class _Float64Copies(DispatchMode):
         if isinstance(value, list | tuple):
             return [self.copy_of(item) for item in value]
         if isinstance(value, torch.dtype):
-            return _widened(value)
+            return widened(value)
         if not isinstance(value, Tensor):
             return value
         if (copy := self._find(value)) is None:
-            return value.detach().to(_widened(value.dtype))
+            return value.detach().to(widened(value.dtype))
         return copy.flat.as_strided(value.shape, value.stride(), value.storage_offset())
 
     def __torch_dispatch__(
@@ -117,7 +117,7 @@ class _Float64Copies(DispatchMode):
         """Make ``value`` the copy of an operator's output."""
         storage, size = tensor.untyped_storage(), tensor.numel()
         is_new = value is not tensor and storage not in self._copies and not value.storage_offset()
-        is_alike = value.stride() == tensor.stride() and value.dtype == _widened(tensor.dtype)
+        is_alike = value.stride() == tensor.stride() and value.dtype == widened(tensor.dtype)
         if is_new and is_alike and storage.nbytes() == tensor.nbytes:  # which saves two passes
             self._copies[storage] = _Copy(value.as_strided((size,), (1,)), tensor.dtype)
         else:
@@ -157,7 +157,7 @@ def _nonzero(tensor: Tensor) -> Any:
     return (tensor.detach().to_dense() != 0).numpy(force=True)
 
 
-def _widened(dtype: torch.dtype) -> torch.dtype:
+def widened(dtype: torch.dtype) -> torch.dtype:
     return (
         torch.complex128
         if dtype.is_complex

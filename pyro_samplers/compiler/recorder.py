@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 import torch
@@ -30,6 +30,9 @@ from .rng import call_with
 from .tape import Data, Entry, NeverTies, NotCompilable, Operation, Tape, View, comparable
 from .ties import marks_going_to, ties
 
+if TYPE_CHECKING:
+    from .python_calls import PythonCalls
+
 MAX_OPERATIONS = 250_000  # about as many as fit into the translator's limit
 MAX_TENSOR_BYTES = 2**29
 
@@ -40,7 +43,13 @@ DTYPES = {torch.float64, torch.float32, torch.int64, torch.int32, torch.bool}
 SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 SHAPE_ONLY |= {"is_same_size", "_linalg_check_errors"}
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-_TO_PYTHON = {"_local_scalar_dense", "is_nonzero", "equal", "allclose"}
+#: The operators that give a Python number, each with a function that gives it as a tensor.
+_TO_PYTHON: dict[str, Callable[..., Tensor]] = {
+    "_local_scalar_dense": lambda x: x.as_strided((), ()),
+    "is_nonzero": lambda x: x.ne(0).all(),
+    "equal": lambda x, y: x.eq(y).all(),
+    "allclose": lambda *args, **kwargs: torch.isclose(*args, **kwargs).all(),
+}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _LIBRARIES = {"pyro_samplers", "torch", "pyro", "numpy", "scipy", *sys.stdlib_module_names}
 _local = threading.local()
@@ -72,8 +81,10 @@ def traits(operator: Any) -> _Traits:
 
 
 class Recorder(DispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, python: PythonCalls | None = None) -> None:
         super().__init__()
+        self.python = python  #: what adds guards and calls back, if those are allowed
+        self._is_decomposing = False
         self.entries: list[Entry] = []
         self.callees: dict[Any, int] = {}  #: the compiled functions called, with their numbers
         self.authors: set[CodeType] = set()  #: the user's functions seen on the stack
@@ -90,7 +101,9 @@ class Recorder(DispatchMode):
 
     def fail(self, reason: str) -> None:
         """Note why the function cannot compile, without raising, as it might catch that."""
-        self.failure = self.failure or reason + _users_line()
+        if self._is_decomposing:  # the user knows the operator, but not its parts
+            raise NotCompilable(reason)
+        self.failure = self.failure or reason + users_line()
 
     def give_up(self, reason: str) -> None:
         """Note a failure and raise it, since the rest of so large a function would take long."""
@@ -169,7 +182,7 @@ class Recorder(DispatchMode):
             with self:
                 return operator._op_dk(_COMPOSITE, *args, **kwargs)
         if name == "_linalg_check_errors" and not self.failure and self.varies(args):
-            return self._note_factorisation()
+            return self._note_factorisation(operator, args, kwargs)
         if is_view or self.failure or name in SHAPE_ONLY:
             return self._call(is_random, operator, args, kwargs)
         if name in UNINITIALISED:
@@ -181,7 +194,11 @@ class Recorder(DispatchMode):
         if not (is_random or self.varies(args) or (kwargs and self.varies(list(kwargs.values())))):
             return operator(*args, **kwargs)
         if name not in RULES or "out" in kwargs:
-            return self._decompose(name, operator, args, kwargs)
+            return self._without_rule(name, operator, args, kwargs)
+        if self.python and (
+            name in self.python.refused or self._is_beyond_rules(name, args, kwargs)
+        ):
+            return self._without_rule(name, operator, args, kwargs)
 
         if mutates and not self.varies(args[0]):
             self._adopt(args[0])
@@ -200,12 +217,16 @@ class Recorder(DispatchMode):
             self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
         return result
 
-    def _note_factorisation(self) -> None:
+    def _note_factorisation(self, check: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Note the line of a factorisation that may fail.
 
         It raises only on request, as native code may succeed where float32 does not.
         """
-        line = _users_line()
+        if self.python and self.python.guards_factorisations:
+            with self:
+                has_failed = bool(args[0].any())
+            return check(self.copy(args[0]), *args[1:], **kwargs) if has_failed else None
+        line = users_line()
         self.factorisations[line] = None
         if line == self.failing_factorisation:
             raise torch.linalg.LinAlgError("A failure on request.")  # type: ignore[attr-defined]
@@ -227,31 +248,68 @@ class Recorder(DispatchMode):
         contents = self.describe(everything)
         self.entries.append(Operation("clone", (contents,), (), (self.track(everything),)))
 
-    def _decompose(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _is_beyond_rules(self, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether an operator has complex or sparse operands, or a mask that decides its shape."""
+        for arg in (*args, *kwargs.values()):
+            if isinstance(arg, complex) or (isinstance(arg, torch.dtype) and arg.is_complex):
+                return True
+            is_index = name in ("index", "index_put") and isinstance(arg, (list, tuple))
+            for x in arg if isinstance(arg, (list, tuple)) else (arg,):
+                if isinstance(x, Tensor) and (x.is_complex() or x.layout is not torch.strided):
+                    return True
+                if is_index and x is not None and x.dtype == torch.bool and self.varies(x):
+                    return name == "index" or args[2].numel() > 1
+        return False
+
+    def _without_rule(self, name: str, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        python, result = None if self._is_decomposing else self.python, NotImplemented
         if name in _TO_PYTHON:
-            self.fail("it branches on a varying value, or turns one into a Python number")
-        elif kwargs.get("dtype") in (torch.int64, torch.int32):
-            pass  # a decomposition may round at another step than its operator does
-        elif operator in DECOMPOSITIONS and "out" not in kwargs:
-            result = NotImplemented
-            try:
-                with self:
-                    result = DECOMPOSITIONS[operator](*args, **kwargs)
-            except NotCompilable:
-                raise
-            except Exception:  # if the arguments are at fault, the operator raises too
-                pass
-            if not self.failure and result is not NotImplemented:
-                _, _, is_random, mutates, _ = traits(operator)
-                is_lone = isinstance(result, Tensor) and not (is_random or mutates)
-                if not is_lone or result.dtype == self._call(False, operator, args, kwargs).dtype:
-                    return result
-            self.failure = None  # the user knows the operator, but not its parts
+            if python and (value := self._guarded(python, name, args, kwargs)) is not None:
+                return value
+            branches = "" if python else "branches on a varying value, or "
+            self.fail(f"it {branches}turns a varying value into a Python number")
+            return operator(*args, **kwargs)
+        if name not in RULES and operator in DECOMPOSITIONS and "out" not in kwargs:
+            result = self._decomposed(operator, args, kwargs)
+        if result is NotImplemented and python:
+            result = python.operator(self, operator, args, kwargs)
+        if result is not NotImplemented:
+            return result
         self.fail(f"the operator {name} has no native version")
         return call_with(self._generator, operator, args, kwargs)
 
+    def _guarded(self, python: PythonCalls, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name == "equal" and args[0].shape != args[1].shape:
+            self.describe(args)
+            return False
+        with self:
+            tensor = _TO_PYTHON[name](*args, **kwargs)
+        return python.guard(self, tensor)
 
-def _users_line() -> str:
+    def _decomposed(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """An operator's result by way of others that have rules, or NotImplemented."""
+        if kwargs.get("dtype") in (torch.int64, torch.int32):
+            return NotImplemented  # a decomposition may round at another step than its operator
+        _, _, is_random, mutates, _ = traits(operator)
+        start, outer, self._is_decomposing = len(self.entries), self._is_decomposing, True
+        try:
+            with self:
+                result = DECOMPOSITIONS[operator](*args, **kwargs)
+            is_lone = isinstance(result, Tensor) and not (is_random or mutates)
+            if is_lone and result.dtype != self._call(False, operator, args, kwargs).dtype:
+                result = NotImplemented
+        except Exception:  # if the arguments are at fault, the operator raises too
+            result = NotImplemented
+        finally:
+            self._is_decomposing = outer
+        if self._operation_count > MAX_OPERATIONS:
+            self.give_up(f"it has more than {MAX_OPERATIONS:,} operations")
+        if result is NotImplemented and not mutates:
+            del self.entries[start:]
+        return result
+
+
+def users_line() -> str:
     """The place that the recorded function has reached, outside the libraries that it calls."""
     lines = (f" ({frame.f_code.co_filename}, line {line})" for frame, line in _users_frames())
     return next(lines, "")
@@ -261,8 +319,12 @@ def _users_frames() -> Iterator[tuple[FrameType, int]]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if frame.f_globals is globals() and frame.f_code.co_name == "record":
             break
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if is_users(frame.f_globals.get("__name__", "")):
             yield frame, line
+
+
+def is_users(module: str) -> bool:
+    return module.partition(".")[0] not in _LIBRARIES
 
 
 def active_recorder() -> Recorder | None:

@@ -9,6 +9,10 @@ import ctypes
 import mmap
 import sysconfig
 import threading
+from collections.abc import Callable
+from typing import Any
+
+from .context import field
 
 #: Those of every function. On Windows a large frame would call ``__chkstk`` to grow the stack,
 #: which no library exports under that name, and which this stack does not need.
@@ -19,8 +23,19 @@ ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
 _LIMIT = "ptr addrspace(256) inttoptr (i64 16 to ptr addrspace(256))"
 _LIFT, _RESTORE = "", ""
 if sysconfig.get_platform() == "win-amd64":
-    _LIFT = f"%limit = load volatile i64, {_LIMIT}\nstore volatile i64 0, {_LIMIT}"
-    _RESTORE = f"store volatile i64 %limit, {_LIMIT}"
+    _LIFT = f"""%lifted = load volatile i64, {_LIMIT}
+store i64 %lifted, ptr %stack_limit.at
+store volatile i64 0, {_LIMIT}"""
+    _RESTORE = f"%limit = load i64, ptr %stack_limit.at\nstore volatile i64 %limit, {_LIMIT}"
+_FIELDS = f"{field('thread_stack')}\n{field('stack_limit')}"
+
+#: Around a call of Python, which checks its depth against the thread's own stack.
+LEAVE = f"""{_FIELDS}
+%own_stack = call ptr @llvm.stacksave.p0()
+%thread_stack = load ptr, ptr %thread_stack.at
+call void @llvm.stackrestore.p0(ptr %thread_stack)
+{_RESTORE}"""
+RETURN = f"{_LIFT}\ncall void @llvm.stackrestore.p0(ptr %own_stack)"
 
 #: Calls ``run`` with the stack pointer at ``top``. An ``alloca`` outside the first block makes LLVM
 #: find this function's own values by the frame pointer, which stays in the caller's stack.
@@ -34,6 +49,8 @@ switch:
 %anchor = alloca i8
 store volatile i8 0, ptr %anchor
 %callers = call ptr @llvm.stacksave.p0()
+{_FIELDS}
+store ptr %callers, ptr %thread_stack.at
 {_LIFT}
 call void @llvm.stackrestore.p0(ptr %top)
 call void @run(ptr %io, ptr %frame, ptr %context, ptr %link)
@@ -58,9 +75,14 @@ class Stack:
         self.top = ctypes.addressof(ctypes.c_char.from_buffer(self._pages)) + size
 
 
-def thread_stack(size: int) -> Stack:
-    """This thread's stack for native code, of at least ``size`` bytes, a multiple of 16."""
-    stack = getattr(_local, "stack", None)
+def run_on_stack(size: int, enter: Callable[..., None], *arguments: Any) -> None:
+    """Call an ``ENTRY`` on this thread's stack of at least ``size`` bytes, a multiple of 16.
+
+    Native code that a call back runs meanwhile gets another.
+    """
+    idle: list[Stack] = vars(_local).setdefault("idle", [])
+    stack = idle.pop() if idle else None
     if stack is None or stack.size < size:
-        stack = _local.stack = Stack(size)
-    return stack
+        stack = Stack(size)
+    enter(*arguments, stack.top)
+    idle.append(stack)

@@ -89,12 +89,24 @@ def _product(function: Any, *args: Any, **kwargs: Any) -> Tensor:
     return zeros.index_add(-1, rows, terms).movedim(-1, axis)
 
 
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A comparison with each class, where torch would take the least and largest index into Python."""
+    if num_classes < 1 or tensor.dtype != torch.int64:
+        return F.one_hot(tensor, num_classes)
+    classes = torch.arange(num_classes, device=tensor.device)
+    return (classes.gather(0, tensor.reshape(-1)).view(*tensor.shape, 1) == classes).long()
+
+
 _SPARSE = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
 _PRODUCTS = [getattr(owner, name) for owner in (torch, Tensor) for name in ("mm", "mv", "matmul")]
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{f: partial(_product, f) for f in (*_PRODUCTS, torch.sparse.mm)},
     torch.conv1d: _conv1d,
+    F.one_hot: _one_hot,
+    # A guard is then on the truth or the whole number, which comes again, and not on the float.
+    Tensor.__bool__: lambda x: bool(x != 0 if x.is_floating_point() else x),
+    Tensor.__int__: lambda x: int(x.trunc() if x.is_floating_point() else x),
     torch.linalg.cholesky: partial(_cholesky, torch.linalg.cholesky),
     torch.linalg.cholesky_ex: partial(_cholesky, torch.linalg.cholesky_ex),
 }

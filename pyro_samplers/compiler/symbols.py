@@ -1,4 +1,4 @@
-"""The C functions that native code calls: the C library's, SciPy's and NumPy's.
+"""The C functions that native code calls: the C library's, Python's, SciPy's and NumPy's.
 
 The code has only their names, which get their addresses in the process that loads it.
 """
@@ -54,6 +54,10 @@ def numpy_random(name: str) -> Symbol:
     return f"@extern.random.{name}"
 
 
+def python(name: str) -> Symbol:
+    return f"@extern.python.{name}"
+
+
 def named_in(text: str) -> list[str]:
     """The symbols that some IR uses, as the linker spells them."""
     return sorted(set(_SYMBOL.findall(text)))
@@ -69,6 +73,8 @@ def address(symbol: str) -> int:
             return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
         if library in ("blas", "lapack"):
             return _from_cython(f"scipy.linalg.cython_{library}", name)
+        if library == "python":
+            return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         if library == "special":
             return _real_special(name)
         file, name = (_LIBM, name) if library == "libm" else (_NUMPY_RANDOM, f"random_{name}")

@@ -18,12 +18,20 @@ last_copies: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
 class NotCompilable(Exception):
     """The error of a function that has to run in torch. The message says why."""
 
+    operator: str | None = None  #: the one whose rule has refused, if that is the cause
+
+
+class CatchesFactorisation(NotCompilable):
+    """The error of a function that catches a factorisation's error, where native code has none."""
+
 
 class CompilerFault(NotCompilable):
     """The error of a function that ought to have compiled, where the compiler is at fault."""
 
+    BLAME = "That is a fault of pyro_samplers, and not of the model"
+
     def __str__(self) -> str:
-        return f"{super().__str__()}. That is a fault of pyro_samplers, and not of the model"
+        return f"{super().__str__()}. {self.BLAME}"
 
 
 class View(NamedTuple):

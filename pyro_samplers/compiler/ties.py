@@ -73,10 +73,14 @@ def marks_going_to(mark: Callable[[Tensor], None]) -> Iterator[None]:
         ties.mark = before
 
 
-@contextmanager
-def ties_ignored() -> Iterator[None]:
+def ties_ignored() -> AbstractContextManager[None]:
     """A context in which decisions go by the float64 values, as either side of a tie will do."""
-    before, ties.are_ignored = ties.are_ignored, True
+    return ties_minded(False)
+
+
+@contextmanager
+def ties_minded(is_so: bool = True) -> Iterator[None]:
+    before, ties.are_ignored = ties.are_ignored, not is_so
     try:
         yield
     finally:

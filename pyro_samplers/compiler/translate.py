@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from . import memory
-from .arrays import Array, elementwise
+from .arrays import Array, Shape, elementwise
 from .collector import collector_paused
 from .decisions import Decisions, dtype_of
 from .exact import exact_rule, rounded
@@ -46,7 +46,7 @@ class Body(NamedTuple):
 
 @collector_paused()
 def translate(tape: Tape) -> Graph:
-    input_offsets, output_offsets, size = interface_layout(tape.inputs, tape.outputs)
+    input_offsets, output_offsets, size = _layout_of(tape.inputs, tape.outputs)
     interface = memory.allocate(size, depth=0)
     translator = _Translator(Decisions(tape.entries))
     translator.bind_regions(tape.inputs, interface, input_offsets)
@@ -56,11 +56,15 @@ def translate(tape: Tape) -> Graph:
 
 
 def interface_layout(
-    inputs: Sequence[View | Data], outputs: Sequence[View | Data]
+    inputs: Sequence[Shape], outputs: Sequence[Shape]
 ) -> tuple[list[int], list[int], int]:
     """The offsets of a function's inputs and of its outputs in one buffer, and that one's size."""
-    offsets, end = memory.pack(math.prod(tensor.shape) for tensor in (*inputs, *outputs))
+    offsets, end = memory.pack(map(math.prod, (*inputs, *outputs)))
     return offsets[: len(inputs)], offsets[len(inputs) :], end + -end % memory.LANES
+
+
+def _layout_of(*sides: Sequence[View | Data]) -> tuple[list[int], list[int], int]:
+    return interface_layout(*[[tensor.shape for tensor in side] for side in sides])
 
 
 class _Translator:
@@ -107,7 +111,11 @@ class _Translator:
         for entry in entries:
             report("translating")
             if isinstance(entry, Operation):
-                self._operation(entry)
+                try:
+                    self._operation(entry)
+                except NotCompilable as error:
+                    error.operator = entry.name
+                    raise
             elif isinstance(entry, Call):
                 self._call(entry)
             elif isinstance(entry, Loop):
@@ -181,10 +189,11 @@ class _Translator:
             self.resolve(view).assign(result)
 
     def _call(self, entry: Call) -> None:
-        input_offsets, output_offsets, size = interface_layout(entry.args, entry.outputs)
+        input_offsets, output_offsets, size = _layout_of(entry.args, entry.outputs)
         buffer = memory.allocate(size, self.effects.depth)
         buffer = _store_all(self.resolve(entry.args), buffer, input_offsets)
-        self.bind_regions(entry.outputs, Node("linked", (buffer,), entry.callee), output_offsets)
+        called = Node("linked", (buffer, *self.effects.last_guard()), entry.callee)
+        self.bind_regions(entry.outputs, called, output_offsets)
 
     def _loop(self, loop: Loop) -> None:
         def passed_on(value: View | Data, to: View) -> Array:
@@ -220,7 +229,8 @@ class _Translator:
         body = Body([written, finished, *inner.checks], written, finished, carry_size, row_size)
         self.effects = outer
 
-        buffer = Node("loop", (buffer, number(self.resolve(loop.passes).item())), body)
+        passes = number(self.resolve(loop.passes).item())
+        buffer = Node("loop", (buffer, passes, *outer.last_guard()), body)
         self.bind_regions(finals, buffer, offsets)
         for view, offset in zip(loop.rows, row_offsets, strict=True):
             if view.storage_size == capacity * row_size:  # alone in the buffer, so read in place

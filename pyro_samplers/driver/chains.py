@@ -119,7 +119,7 @@ class Chains:
         """Move the chains as a batch, or one by one if there is a reason."""
         self.is_vectorised = not fault
         way = f"one by one, as {fault}" if fault else "as one batch, as they suit vmap"
-        reason = self.plan.compiled.backend.explanation
+        reason = self.plan.compiled.explanation
         self.config.kernel.backend_reason = f"{reason}; chains move {way}"
 
     def reserve(self, total: int) -> None:

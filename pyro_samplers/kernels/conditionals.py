@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..chains.backend import TORCH_LOOPS, Restart
 from ..compiler import NotCompilable
 from ..proposals import Proposal, Scope
 from ..proposals.custom import Sites
@@ -48,6 +49,8 @@ def by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
         raise ValueError(f"Adaptive rejection cannot draw the discrete {listed(discrete)}.")
     if plan.compiled.native:
         raise NotCompilable("a block draws by adaptive rejection")
+    if plan.compiled.backend.calls_back:
+        raise Restart(TORCH_LOOPS)
 
     def log_density(values: Tensor, index: int, x: float) -> float:
         values[index] = x

@@ -59,4 +59,6 @@ def _build(kernel: Algorithm, posterior: Posterior, backend: Backend) -> Sampler
     plan = Plan.of(posterior, backend, kernel.needs_gradient)
     # No one step size suits both a spike and a slab, so a default kernel leaves those to sweeps.
     plan = replace(plan, sweeps_spikes=kernel.stretches)
-    return Sampler(kernel, plan, transition_for(kernel, plan, plan.sites, is_outermost=True))
+    transition = transition_for(kernel, plan, plan.sites, is_outermost=True)
+    kernel.backend_reason = plan.compiled.explanation
+    return Sampler(kernel, plan, transition)

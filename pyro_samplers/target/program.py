@@ -1,6 +1,5 @@
 """Runs a Pyro model alone, passing each sample statement to a callback."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -13,12 +12,13 @@ from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.subsample_messenger import _Subsample
 from torch.distributions import Distribution
 
+from ..compiler import PYTHON_LOCK
 from .errors import FAILED_EVALUATION, ModelError
 from .replacements import rounding_less
 from .site import Site
 
 #: Held while a model runs, because Pyro's handler stack and validation flags are global.
-PYRO_LOCK = threading.RLock()
+PYRO_LOCK = PYTHON_LOCK
 
 
 class StopModel(BaseException):

@@ -138,8 +138,8 @@ def test_a_reader_among_writers_gets_a_whole_entry():
 
 
 def test_the_packages_functions_are_loaded_unrecorded_unless_it_is_patched(monkeypatch):
-    recorded, record = [], native._record_nested
-    monkeypatch.setattr(native, "_record_nested", lambda *a: recorded.append(a) or record(*a))
+    recorded, record = [], native.record_nested
+    monkeypatch.setattr(native, "record_nested", lambda *a: recorded.append(a) or record(*a))
     monkeypatch.setattr(sources, "_namespaces", [(vars(state), [*vars(state).values()])])
 
     def call():
@@ -176,7 +176,7 @@ def test_data_beyond_the_bound_are_let_go(monkeypatch):
 def test_translating_copies_long_data_once(dtype, loss):
     x = normals(400_000, 13).to(dtype)
     function = with_gradients(lambda b: loss(x @ b.to(dtype) - 1).sum())
-    tape = native._record_nested(function, (normals(13),)).tape
+    tape = native.record_nested(function, (normals(13),)).tape
     tracemalloc.start()
     try:
         code = native.Code(tape)

@@ -24,7 +24,7 @@ def euler(rate):
 
 
 def stack_reached():
-    pages = np.frombuffer(stack.thread_stack(0)._pages, np.uint8)
+    pages = np.frombuffer(stack._local.idle[-1]._pages, np.uint8)
     return len(pages) - np.flatnonzero(pages)[0]
 
 

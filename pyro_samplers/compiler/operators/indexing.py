@@ -63,6 +63,15 @@ def _checked(effects: Effects, index: Array, size: int, wraps: bool) -> Array:
     return elementwise(lambda i, outside: where(outside, 0.0, i), index, outside)
 
 
+@rule("guard", effects=True)
+def guard(effects: Effects, holds: Array) -> list[Array]:
+    """Note a miss unless Python would take the same branch as in the recording."""
+    effects.checks.append(
+        Node("guard", (~holds.item(), *effects.last_guard()), depth=effects.depth)
+    )
+    return []
+
+
 def _flat_positions(shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
     """Positions in the flattened array, from one index for each axis. They broadcast."""
     result = broadcast_shape(indices)

@@ -15,10 +15,14 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 class Effects(NamedTuple):
-    """The first argument of rules that draw random numbers or check indices."""
+    """The first argument of rules that draw random numbers, or check indices or guards."""
 
     depth: int
     checks: list[Node]
+
+    def last_guard(self) -> list[Node]:
+        """What a call or a loop must wait for, as a guard may be there to protect it."""
+        return next(([node] for node in reversed(self.checks) if node.op == "guard"), [])
 
 
 RULES: dict[str, tuple[Callable[..., Any], bool]] = {}

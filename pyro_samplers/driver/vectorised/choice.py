@@ -33,7 +33,7 @@ def sampler_for_chains(
     """
     is_on_cpu = posterior.target.device.type == "cpu"
     is_wanted = chains >= (_LEAST_CHAINS if is_on_cpu else 2) if asked is None else asked
-    first = backend
+    first = backend = backend._replace(may_call_back=backend.may_call_back and not is_wanted)
     if is_wanted and backend.is_native and not backend.is_required:
         if asked or _weights(posterior) >= max(_LEAST_WEIGHTS, _LEAST_PRODUCTS / chains):
             reason = "a batch of chains was preferred to native code"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ...chains.evaluation import exploring
 from ...chains.rows import map_rows
 from ...chains.runner import Runner
 from ...chains.state import ChainState
@@ -62,7 +63,10 @@ class Optimiser(NamedTuple):
             objective = Differenced(objective, metric, scalar(constants.DIFFERENCE))
             evaluations //= 4  # as each takes one for every coordinate
         carry = objective, metric, scalar(evaluations)
-        found = map_rows(self.runner, _maximise, carry, like.new_tensor(starts), _ROWS_PER_CALL)[1]
+        with exploring():
+            _, found = map_rows(
+                self.runner, _maximise, carry, like.new_tensor(starts), _ROWS_PER_CALL
+            )
         positions, log_densities, slopes = [column.numpy(force=True) for column in found]
         return Peaks(positions, log_densities, slopes < 1)
 
