@@ -90,7 +90,7 @@ def _product(function: Any, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """A comparison with each class, where torch would take the least and largest index into Python."""
+    """A comparison with each class, where torch would take the extreme indices into Python."""
     if num_classes < 1 or tensor.dtype != torch.int64:
         return F.one_hot(tensor, num_classes)
     classes = torch.arange(num_classes, device=tensor.device)
