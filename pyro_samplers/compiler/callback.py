@@ -151,7 +151,7 @@ class Callback(Native):
     ) -> None:
         super().__init__(_Dispatcher(signature, work), treedef, ())
         self.reason = reason
-        self._memory = ctypes.c_double * self._code.interface_size
+        self._memory: Any = ctypes.c_double * self._code.interface_size
         kinds = [torch.empty(0, dtype=dtype, device="cpu").numpy().dtype for dtype in dtypes]
         self._inputs = list(zip(self._code.input_spans, signature.input_shapes, kinds, strict=True))
         self._callable = self._respond  # the link holds only its address

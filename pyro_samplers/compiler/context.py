@@ -15,6 +15,7 @@ class Context(ctypes.Structure):
     A loop reads ``stop``, ``failed`` and ``missed`` as one word, and ends unless that is zero.
     """
 
+    failed: int
     _fields_ = [
         ("generator", ctypes.c_void_p),
         ("stop", ctypes.c_int32),

@@ -7,7 +7,9 @@ to read no values. What does not come by here at all is left to ``poison``.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +54,8 @@ class GraphBreakWatch(TorchFunctionMode):
         given = self._varying((*args[name in _MAKE_ANOTHER :], *kwargs.values()))
         if not given:
             return function(*args, **kwargs)
+        if name == "__format__" and _caller().startswith("pyro.distributions."):
+            return "?"  # for the message of an assertion, which is written before it is needed
         recorder.seen.clear()
         if function is Tensor.__getitem__ and self._varies(args[1]):
             args = _without_scalar_indices(args[0], args[1], self._varies)
@@ -81,6 +85,12 @@ class GraphBreakWatch(TorchFunctionMode):
             elif isinstance(value, (list, tuple)):
                 found |= self._varying(value)
         return found
+
+
+def _caller() -> str:
+    """The module that has called the torch function being watched."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(2)))
+    return next(name for name in modules if not name.startswith("torch."))
 
 
 def _only_tensors(result: Any) -> bool:

@@ -123,7 +123,7 @@ class Guarded(Callback):
 
     def has_more_paths(self, most: int, points: Sequence[tuple[Any, ...]]) -> bool:
         """Whether the function takes more than so many paths at some points. It compiles none."""
-        self._missed = missed = []
+        self._missed = missed = list[Any]()
         try:
             for args in points:
                 with suppress(IndexError):

@@ -372,8 +372,10 @@ def _is_fixed(static: Any) -> bool:
     """Whether a part of a call is known to do the same every time."""
     if isinstance(static, tuple):
         return all(map(_is_fixed, static))
-    plain = bool, int, float, str, slice, torch.dtype, torch.device, Native
+    plain = bool, int, float, str, slice, torch.dtype, torch.device
     if static is None or static is tuple or static is Tensor or type(static) in plain:
+        return True
+    if isinstance(static, Native):
         return True
     if dataclasses.is_dataclass(type(static)):
         return _is_fixed((type(static), *vars(static).values()))

@@ -225,7 +225,9 @@ class Recorder(DispatchMode):
         if self.python and self.python.guards_factorisations:
             with self:
                 has_failed = bool(args[0].any())
-            return check(self.copy(args[0]), *args[1:], **kwargs) if has_failed else None
+            if has_failed:
+                check(self.copy(args[0]), *args[1:], **kwargs)
+            return
         line = users_line()
         self.factorisations[line] = None
         if line == self.failing_factorisation:

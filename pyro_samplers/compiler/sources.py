@@ -17,6 +17,7 @@ import torch
 _PACKAGE = __name__.partition(".")[0]
 _namespaces: list[tuple[Mapping[str, Any], list[Any]]] = []  # each with its first values
 _torch_functions = {name: value for name, value in vars(torch).items() if isroutine(value)}
+del _torch_functions["manual_seed"]  # which torch itself wraps when a decomposition imports Dynamo
 _digest = hashlib.sha256(repr([sys.version, *[m.__version__ for m in (torch, np, scipy)]]).encode())
 
 

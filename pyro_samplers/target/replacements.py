@@ -21,6 +21,7 @@ from torch.distributions import Bernoulli, Categorical
 from torch.distributions.utils import clamp_probs, probs_to_logits
 
 from . import kalman
+from .incomplete_gamma import with_shape_gradient
 
 _DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
 _torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
@@ -101,8 +102,13 @@ _BY_MODULE = [
     ("pyro.distributions.conjugate", "log_binomial", _log_binomial),
     ("pyro.distributions.hmm", "matrix_and_mvn_to_gaussian", kalman.matrix_and_mvn_to_gaussian),
 ]
+_INCOMPLETE_GAMMAS = [
+    *[(owner, name) for owner in (torch, Tensor) for name in ("igamma", "igammac")],
+    *[(torch.special, name) for name in ("gammainc", "gammaincc")],
+]
 _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
+    *[(*where, with_shape_gradient(getattr(*where))) for where in _INCOMPLETE_GAMMAS],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
     (InverseGamma, "log_prob", _inverse_gamma),
     (Bernoulli, "log_prob", _bernoulli),
