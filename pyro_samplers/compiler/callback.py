@@ -130,6 +130,7 @@ class _Dispatcher(Code):
     def __init__(self, signature: Signature, work: int) -> None:
         self.machine, self.pool = _machine(), ConstantPool([])
         self.frame_size, self.stack_bytes, self.draws = 0, 4096, False
+        self.has_long_scan = False
         self.operators, self.elements, self.work = 1, work, work
         self._lay_out(signature, [None] * len(signature.outputs))
 

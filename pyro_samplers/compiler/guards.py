@@ -89,6 +89,7 @@ class Guarded(Callback):
         super().__init__(first._code.signature, first._skeleton, dtypes, reason, first.work)
         self.cells, self.operators, self.elements = first.cells, first.operators, first.elements
         self.nbytes, self.rounds, self.calls_back = first.nbytes, first.rounds, list(python.reasons)
+        self.has_long_scan = first.has_long_scan
         self._function, self._fallback, self._is_exact = function, fallback, is_exact
         self._python, self._first_decisions = python, python.decisions
         self._ties_are_ignored = ties.are_ignored

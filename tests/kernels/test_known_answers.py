@@ -117,7 +117,7 @@ def test_python_branch_on_a_latent(kernel_class):
 
     kernel = kernel_class(model, thinning=1)
     x = draws_of(run(kernel, draws=500, warmup=40), "x")
-    assert kernel.backend == "torch"
+    assert kernel.backend == "native"
     # Visits to the wrong side are too rare for a normal approximation, so pool them with a tail.
     tail = 2 * (1 - dist.Normal(0.0, 1.0).cdf(torch.tensor(1.5)).item())
     assert_probability((x < 0) | (x > 1.5), 1 - 0.99966 * (1 - tail))
