@@ -1,6 +1,7 @@
 """Fast, trustworthy MCMC kernels for Pyro."""
 
 from . import proposals
+from .chains.slowness import SlowModelWarning
 from .comparison import Comparison, compare
 from .compiler.sources import note_sources
 from .diagnostics.warning import SamplingWarning
@@ -55,6 +56,7 @@ __all__ = [
     "Rejection",
     "RejectionError",
     "SamplingWarning",
+    "SlowModelWarning",
     "ScoreModel",
     "SolverError",
     "Tempered",

@@ -271,7 +271,7 @@ class CompiledModel:
         compile_at = partial(
             compile_guarded,
             evaluator,
-            fallback=TorchDensity(evaluator, is_precise=True),
+            fallback=TorchDensity(evaluator, is_precise=self.target.has_float32),
             is_exact=lambda state: state.log_density == -math.inf,
             is_verified=True,
         )

@@ -123,7 +123,10 @@ class Guarded(Callback):
         return flatten(result)[0]
 
     def has_more_paths(self, most: int, points: Sequence[tuple[Any, ...]]) -> bool:
-        """Whether the function takes more than so many paths at some points. It compiles none."""
+        """Whether the function takes more than so many paths at some points. It compiles none.
+
+        A point that no path could serve counts as one of its own.
+        """
         self._missed = missed = list[Any]()
         try:
             for args in points:
@@ -131,14 +134,19 @@ class Guarded(Callback):
                     self(*args)
         finally:
             self._missed = None
-        seen = {repr(self._first_decisions)}
+        seen: set[object] = {repr(self._first_decisions)}
         for done, args in enumerate(missed):
             if len(seen) > most or len(seen) + len(missed) - done <= most:
                 break
             self._python.reset()
-            with suppress(Exception), functions_intercepted():
-                record_nested(self._function, args, Recorder(self._python))
-                seen.add(repr(self._python.decisions))
+            with suppress(Exception), functions_intercepted():  # as of an assertion
+                try:
+                    record_nested(self._function, args, Recorder(self._python))
+                except NotCompilable:
+                    seen.add(done)
+                else:  # the first path again if a branch in a loop's body goes both ways
+                    is_first = self._python.decisions == self._first_decisions
+                    seen.add(done if is_first else repr(self._python.decisions))
                 self._note_branch()
         return len(seen) > most
 

@@ -11,7 +11,7 @@ import torch
 from pyro.infer.autoguide import init_to_value
 from scipy import integrate, stats
 
-from pyro_samplers import Gibbs, Langevin, MetropolisHastings
+from pyro_samplers import Gibbs, Langevin, MetropolisHastings, scan
 from pyro_samplers.chains import slowness
 from pyro_samplers.chains.runner import Runner
 from pyro_samplers.compiler.operators import RULES
@@ -96,10 +96,18 @@ def test_a_branch_on_a_discrete_site():
     assert_moments(draws_of(run(Gibbs(model, backend="native")), "x"), 0.0, math.sqrt(5 / 3))
 
 
-def test_a_model_with_too_many_paths_is_left_to_torch():
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: sum(z if z > 0 else -z for z in x),
+        lambda x: scan(lambda total, z: (total + (z if z > 0 else -z),) * 2, x[0] * 0, x)[0],
+    ],
+    ids=["unrolled", "scan"],
+)
+def test_a_model_with_too_many_paths_is_left_to_torch(total):
     def model():
         x = pyro.sample("x", dist.Normal(torch.zeros(12), 1.0).to_event(1))
-        pyro.factor("factor", sum(z if z > 0 else -z for z in x.mul(9).sin()))
+        pyro.factor("factor", total(x.mul(9).sin()))
 
     with pytest.raises(ModelError, match="test_calls_back.py.*too many paths"):
         run(Langevin(model, backend="native"))
