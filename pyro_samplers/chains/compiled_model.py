@@ -152,14 +152,15 @@ class CompiledModel:
     def run(self, function: Callable[..., Any], *args: Any, stream: Stream) -> Any:
         """Call a function that depends on nothing but its arguments."""
         with timed_by(self._stopwatch):
-            if self.native or (self.backend.calls_back and function not in self._uncompiled):
+            kind = (function, signature(args)) if self.backend.calls_back else None
+            if self.native or (kind and kind not in self._uncompiled):
                 try:
                     with ties_ignored():  # those of the model are compiled already
                         return run_compiled(function, *args, stream=stream, scope=self)
                 except NotCompilable:
                     if self.native:
                         raise
-                    self._uncompiled.add(function)
+                    self._uncompiled.add(kind)
             return function(*args)
 
     def gradient_fault(self, state: State, direction: Tensor | None = None) -> str:

@@ -15,7 +15,8 @@ _REMEDIES = {
     "autograd.Function": "If torch can compute it, write it in torch's operators.",
     "no native version": "Apply it to the data before the run, or write it with other operators.",
     "random numbers": "Draw them with torch's own functions, and without a branch.",
-    "varying value": "Keep it a tensor: use torch.exp for math.exp, and torch.stack for a list.",
+    "varying value": "Keep it a tensor, as with torch.exp for math.exp and torch.stack for a list, "
+    "or put that part into a torch.autograd.Function.",
     "": "The documentation of the compiler lists what to write instead.",
 }
 

@@ -174,6 +174,9 @@ class Callback(Native):
             memory[span] = output.numpy(force=True).ravel()
         return Outcome.DONE
 
+    def _fits(self, outputs: Sequence[Tensor]) -> bool:
+        return [x.shape for x in outputs] == [shape for shape, _ in self._code.signature.outputs]
+
     def _timed(self, function: Callable[..., Any], *args: Any) -> Any:
         start = time.perf_counter()
         result = function(*args)
@@ -193,7 +196,11 @@ class WholeFunction(Callback):
 
     def compute(self, inputs: list[Tensor], tried: int) -> Sequence[Tensor]:
         with PYTHON_LOCK, ties_minded():
-            return flatten(self._timed(self._function, *rebuild(self._arguments, inputs)))[0]
+            result = self._timed(self._function, *rebuild(self._arguments, inputs))
+        outputs, treedef = flatten(result)
+        if treedef != self._skeleton or not self._fits(outputs):
+            raise ValueError("A function that is called back must give tensors of fixed shapes.")
+        return outputs
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def compile_guarded(
 
     Args:
         fallback: The function in torch, for the points that no compiled path serves. It returns
-            None for NaN throughout.
+            None, or other shapes, for NaN throughout.
         is_exact: Whether a result of that owes nothing to rounding, so that its path can wait.
     """
     python = PythonCalls()
@@ -115,9 +115,8 @@ class Guarded(Callback):
                 self._fallback, *rebuild(self._arguments, map(Tensor.clone, inputs))
             )
             self._misses += 1
-            if result is None:
-                shapes = [shape for shape, _ in self._code.signature.outputs]
-                return [torch.full(shape, math.nan) for shape in shapes]
+            if not self._fits(flatten(result)[0]):
+                return [torch.full(shape, math.nan) for shape, _ in self._code.signature.outputs]
             if self._is_due(result) and self._compile(args):
                 return Outcome.RETRY
         return flatten(result)[0]

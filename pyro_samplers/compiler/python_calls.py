@@ -190,7 +190,6 @@ class _Part(Callback):
         work = _WORK_PER_CALL + sum(map(math.prod, signature.input_shapes))
         super().__init__(signature, None, dtypes, reason, work * (100 if is_own else 1))
         self._function, self._key = function, (key, signature)
-        self._shapes = [shape for shape, _ in signature.outputs]
         self._lock = PYTHON_LOCK if is_own else nullcontext()
         self.rounds = is_own and any(kind == np.float32 for _, kind in signature.outputs)
 
@@ -209,7 +208,7 @@ class _Part(Callback):
 
         with self._lock:
             outputs = self._timed(attempt)
-        is_alike = outputs is not None and [x.shape for x in outputs] == self._shapes
+        is_alike = outputs is not None and self._fits(outputs)
         return outputs if is_alike and all(map(_fits_a_double, outputs)) else Outcome.MISSED
 
 
