@@ -125,11 +125,12 @@ class PythonCalls:
         result = _tried(recorder, partial(run, constants), inputs)
         if not all(x is None or _is_dense(x) for x in tree_leaves(result)):
             return NotImplemented
-        wide = list(map(_widened, constants))
+        is_wide = not name.startswith("convolution")  # torch has fast ones only in float32
+        wide = list(map(_widened, constants)) if is_wide else constants
         callee = _Part(
             lambda *inputs: flat(run(wide, *inputs)),
             Signature.of(inputs, flat(result)),
-            [widened(x.dtype) for x in inputs],
+            [widened(x.dtype) if is_wide else x.dtype for x in inputs],
             f"the operator {name} has no native version{users_line()}",
             (operator, *is_complex.items(), *map(_identity, constants)),
         )
@@ -191,7 +192,7 @@ class _Part(Callback):
         super().__init__(signature, None, dtypes, reason, work * (100 if is_own else 1))
         self._function, self._key = function, (key, signature)
         self._lock = PYTHON_LOCK if is_own else nullcontext()
-        self.rounds = is_own and any(kind == np.float32 for _, kind in signature.outputs)
+        self.rounds = torch.float32 in dtypes
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Part) and self._key == other._key
