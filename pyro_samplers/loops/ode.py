@@ -54,6 +54,7 @@ def odeint(
     atol: float | Tensor = 1e-9,
     method: str | None = None,
     options: Mapping[str, Any] | None = None,
+    event_fn: None = None,
 ) -> Any:
     """Solve dy/dt = ``func(t, y)`` from ``y(t[0]) = y0``, by the method of Dormand and Prince.
 
@@ -69,6 +70,7 @@ def odeint(
         method: None or ``"dopri5"``.
         options: ``max_num_steps`` bounds the steps between two times, rejected ones included. It is
             10,000 by default. ``first_step`` is the size of the first one.
+        event_fn: None, as events are not supported.
 
     Returns:
         The solution, of shape ``(len(t), *y0.shape)``, or a tuple of such.
@@ -77,6 +79,8 @@ def odeint(
         SolverError: If the bound is passed or the solution is not finite. In native code and under
             ``vmap`` the whole solution is NaN instead.
     """
+    if event_fn is not None:
+        raise ValueError("odeint does not support event_fn.")
     if isinstance(y0, tuple | list):
         return _solve_tuple(func, y0, t, rtol=rtol, atol=atol, method=method, options=options)
     settings = {"max_num_steps": _MAX_NUM_STEPS, "first_step": None, **(options or {})}
@@ -115,6 +119,7 @@ def odeint(
 
 
 class _Control(NamedTuple):
+    tries_left: Tensor
     done: Tensor  #: the share of the interval
     size: Tensor  #: of the next step, in units of time. NaN once the solver has failed
 
@@ -131,14 +136,16 @@ class _Interval(NamedTuple):
     def solved(self, limit: int, y: Tensor, k: Tensor, size: Tensor) -> Leaves:
         """The state and its slope at the end, and the size of the next step."""
         size = torch.maximum(size, 100 * _SHORTEST_STEP * self.width.abs()).detach()
-        start = (y, k), _Control(size.new_zeros(()), size)
+        start = (y, k), _Control(size.new_full((), limit), size.new_zeros(()), size)
         (y, k), control = differentiable_while(self.attempt, self.step, start, self.is_over, limit)
         with ties_ignored():
-            return y, k, torch.where(control.done >= 1, control.size, math.nan)
+            has_failed = self.is_over(control) & (control.done < 1)
+        return y, k, torch.where(has_failed, math.nan, control.size)
 
     def is_over(self, control: _Control) -> Tensor:
         with ties_ignored():
-            return (control.done >= 1) | ~(control.size > _SHORTEST_STEP * self.width.abs())
+            moves = control.size > _SHORTEST_STEP * self.width.abs()
+            return (control.done >= 1) | (control.tries_left < 1) | ~moves
 
     def stages(self, y: Tensor, k: Tensor, done: Tensor, share: Tensor) -> tuple[Tensor, Leaves]:
         """The state after one step, and the step's slopes. The last is the next step's first."""
@@ -155,7 +162,7 @@ class _Interval(NamedTuple):
 
     def attempt(self, carry: Leaves, control: _Control) -> tuple[Leaves, _Control, Leaves]:
         """Try one step. A rejected one counts as a step of no length."""
-        (y, k), (done, size), width = carry, control, self.width.detach().abs()
+        (y, k), (tries_left, done, size), width = carry, control, self.width.detach().abs()
         with ties_ignored():
             # On a grid, steps stay the same as parameters move a little. So the gradient, which
             # holds them fixed, is that of the computed solution at any tolerance.
@@ -174,7 +181,7 @@ class _Interval(NamedTuple):
             has_arrived = is_last & is_accepted
             size = torch.where(has_arrived, torch.maximum(size, h * factor), h * factor)
             taken = torch.where(is_accepted, share, 0.0)
-            control = _Control(torch.where(has_arrived, 1.0, done + taken), size)
+            control = _Control(tries_left - 1, torch.where(has_arrived, 1.0, done + taken), size)
         updated = ahead, slopes[-1]
         if is_eager():  # so that no NaN of a rejected step gets into the gradient
             return updated if is_accepted else carry, control, (done, taken)

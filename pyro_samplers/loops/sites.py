@@ -30,7 +30,7 @@ from ..target import ModelError
 from ..target.density import guard_everything, log_terms, weighted
 from ..target.latent import repeated_site
 from ..target.mistakes import refuse_misshapen_data
-from ..target.program import SiteMessenger
+from ..target.program import SiteMessenger, is_isolated
 from ..target.site import Site
 from .stacked import Scored, Stacked, same_support
 
@@ -60,8 +60,8 @@ class ScanMessenger(Messenger):
 
     @property
     def may_compile(self) -> bool:
-        """Whether one of our samplers is running, and a step draws nothing."""
-        return self._sampler is not None and all(site.is_scored for site in self._sites.values())
+        """Whether this package is running the model, and a step draws nothing."""
+        return is_isolated() and all(site.is_scored for site in self._sites.values())
 
     def given_rows(self) -> Leaves:
         """The values from outside that cover every step."""

@@ -65,6 +65,11 @@ def isolated() -> Iterator[None]:
             Distribution._validate_args = torch_validates
 
 
+def is_isolated() -> bool:
+    """Whether a model or a potential function is being run by this package."""
+    return isinstance(vars(Distribution)["_validate_args"], _NeverValidate)
+
+
 @contextmanager
 def running() -> Iterator[None]:
     """Isolate a model. What ``register_exception_handler`` claims becomes a failed evaluation."""

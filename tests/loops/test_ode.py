@@ -195,6 +195,7 @@ def test_a_solver_inside_a_scan_has_the_gradient_of_the_closed_form():
         ({"method": "rk4"}, "only the method"),
         ({"options": {"step_size": 0.1}}, "not step_size"),
         ({"options": {"max_num_steps": 0}}, "max_num_steps must be"),
+        ({"event_fn": torch.sub}, "does not support"),
         ({"atol": 0.0}, "atol must be positive"),
         ({"t": torch.ones(2, 2)}, "one dimension"),
         ({"func": lambda t, y: y.sum()}, r"shape \(2,\), not \(\)"),

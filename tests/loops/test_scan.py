@@ -100,6 +100,22 @@ def test_the_body_is_called_and_recorded_as_often_for_any_length():
     assert cost(100_000) == cost(200)
 
 
+def test_it_stays_a_loop_in_a_potential_function():
+    y, calls = torch.randn(10_000), []
+
+    def potential(z):
+        def step(total, y):
+            calls.append(None)
+            return total + (y - z["mean"]) ** 2 / 2, None
+
+        return scan(step, 0.0, y)[0]
+
+    kernel = Langevin(potential_fn=potential, backend="native")
+    mcmc = run(kernel, draws=1000, initial_params={"mean": torch.zeros(())})
+    assert_moments(draws_of(mcmc, "mean"), y.mean(), 0.01)
+    assert len(calls) < len(y)
+
+
 def local_level(y, length=None):
     def step(x, y):
         x = pyro.sample("x", dist.Normal(0.8 * x, 1.0))
