@@ -172,8 +172,11 @@ def _differentiable(
         weights = *adjoints, *_rows_at([seeds[len(final) + n] for n in moved], index)
         with ties_ignored(), passes.backward_mode():
             slopes = vector_jacobian(ends, [*leaves, *closed], weights)
-        totals = tuple(map(torch.add, totals, slopes[len(leaves) :]))
-        return (index - 1, slopes[: len(carried)], totals), slopes[len(carried) : len(leaves)]
+        # A total that stays the same tensor costs nothing, as for one of which only len() is read.
+        pairs = zip(totals, slopes[len(leaves) :], strict=True)
+        totals = tuple(total if slope is None else total + slope for total, slope in pairs)
+        own = zero_filled(slopes[: len(leaves)], leaves)
+        return (index - 1, own[: len(carried)], totals), own[len(carried) :]
 
     with recorder.nested() as entries, torch.no_grad():
         state = passes.number[None] - 1, tuple(seeds[n] for n in carried)
@@ -217,13 +220,16 @@ class _Joined(torch.autograd.Function):
 
 def vector_jacobian(
     ends: Sequence[Tensor], leaves: Sequence[Tensor], weights: Sequence[Tensor]
-) -> Leaves:
-    """The gradient of a weighted sum of ``ends``, which is zero for a leaf that none depends on."""
+) -> Sequence[Tensor | None]:
+    """The gradient of a weighted sum of ``ends``, which is None for a leaf that none depends on."""
     with torch.enable_grad():  # given the weights, autograd would import SymPy, which is slow
         sums = [(x * w).sum() for x, w in zip(ends, weights, strict=True) if x.requires_grad]
     if not sums:
-        return tuple(map(torch.zeros_like, leaves))
-    slopes = torch.autograd.grad(sums, leaves, retain_graph=True, allow_unused=True)
+        return [None] * len(leaves)
+    return torch.autograd.grad(sums, leaves, retain_graph=True, allow_unused=True)
+
+
+def zero_filled(slopes: Sequence[Tensor | None], leaves: Sequence[Tensor]) -> Leaves:
     return tuple(
         torch.zeros_like(leaf) if slope is None else slope
         for leaf, slope in zip(leaves, slopes, strict=True)

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .adjoint import Leaves, Step, record_scan, record_while, vector_jacobian
+from .adjoint import Leaves, Step, record_scan, record_while, vector_jacobian, zero_filled
 from .code import LONG_LOOP, Code
 from .control import scan_rows
 from .native import Native, Stream
@@ -160,7 +160,8 @@ class _Recurrence(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
         units = torch.eye(weights.shape[1], dtype=weights.dtype)
-        columns = [_side_by_side(vector_jacobian([ctx.ends], ctx.starts, [x])) for x in units]
+        slopes = [vector_jacobian([ctx.ends], ctx.starts, [unit]) for unit in units]
+        columns = [_side_by_side(zero_filled(each, ctx.starts)) for each in slopes]
         links = torch.stack(columns, 2).roll(-1, 0)  # the next pass's Jacobian, transposed
         return _solve_backwards(links, weights[..., None])[..., 0], None
 

@@ -100,6 +100,11 @@ def test_the_body_is_called_and_recorded_as_often_for_any_length():
     assert cost(100_000) == cost(200)
 
 
+def test_the_work_is_linear_in_the_length():
+    short, long = (natively(local_level, torch.randn(n))[0].elements for n in (1000, 2000))
+    assert long < 2.1 * short
+
+
 def test_it_stays_a_loop_in_a_potential_function():
     y, calls = torch.randn(10_000), []
 
