@@ -155,6 +155,29 @@ def test_a_state_space_model_agrees_with_the_kalman_smoother(backend, length, dr
     assert_moments(draws_of(mcmc, "x"), *kalman_smoother(y))
 
 
+@pytest.mark.parametrize("kernel", [Langevin, pyro_samplers.MetropolisHastings])
+def test_the_scale_of_a_random_walk_agrees_with_quadrature(kernel):
+    """Warm-up reparameterises such a funnel, and sees only the first step's distribution."""
+
+    def model(y):
+        drift = pyro.sample("log_drift", dist.Normal(-1.0, 1.0)).exp()
+
+        def step(x, y):
+            x = pyro.sample("x", dist.Normal(x, drift))
+            pyro.sample("y", dist.Normal(x, 1.0), obs=y)
+            return x, None
+
+        scan(step, 0.0, y)
+
+    y, logs, times = torch.randn(6) + 1, torch.linspace(-7, 4, 400), torch.arange(1.0, 7)
+    covariances = (2 * logs).exp()[:, None, None] * times.minimum(times[:, None]) + torch.eye(6)
+    marginal = dist.MultivariateNormal(torch.zeros(6), covariances).log_prob(y)
+    weights = (marginal - (logs + 1) ** 2 / 2).softmax(0)
+    mean = weights @ logs
+    mcmc = run(kernel(model, backend="native"), y)
+    assert_moments(draws_of(mcmc, "log_drift"), mean, (weights @ (logs - mean) ** 2).sqrt())
+
+
 def test_discrete_states_agree_with_enumeration():
     moves, y = torch.tensor([[0.9, 0.1], [0.3, 0.7]]), torch.tensor([0.2, 1.5, -0.3, 0.9])
 
