@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .errors import ModelError
 
-MOST_JOINT_VALUES = 2**20
+_MOST_JOINT_VALUES = 2**20
 _FEW_JOINT_VALUES = 512  # so many are cheap enough to pay for fewer rounds
 _IMPOSSIBLE = -1e30  # stands for minus infinity, whose logsumexp has no gradient
 
@@ -57,7 +57,7 @@ class Elimination:
             self._add(stack, rows)
         costs = {name: self._cost(name) for name in variables}
         while costs:
-            if (least := min(costs.values())) > MOST_JOINT_VALUES:
+            if (least := min(costs.values())) > _MOST_JOINT_VALUES:
                 raise ModelError("they are tied across plates, or too many are tied together")
             bound = max(least, _FEW_JOINT_VALUES)
             for name in self._round([name for name, cost in costs.items() if cost <= bound]):

@@ -21,20 +21,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ..compiler import ties_ignored
 from .density import weighted
-from .elimination import MOST_JOINT_VALUES, Elimination, Scope, Variable
+from .elimination import Elimination, Scope, Variable
 from .errors import FAILED_EVALUATION, ModelError, listed
-from .latent import Latent, visit
+from .latent import UNMARKED, Latent, visit
 from .program import isolated
 from .repeats import CommonSubexpressions, likeness, stacked
 from .scoring import Score, site_terms
 from .site import Site
-from .survey import UNMARKED, Survey
+from .supports import bounds, declared_support, elementary
+from .survey import Survey
 
 _LEAST_CHECKS, _MOST_CHECKS, _CHECKED_SITES = 2, 12, 1000
 _MOST_UNMARKED_VALUES = 64  # joint ones in scope at once
+_MOST_ELEMENTS = 2**23  # of a tensor with many enumerated dimensions
 _JITTERS = 0.5, 0.02, 0.0
 
 
@@ -63,8 +66,7 @@ def enumeration_of(found: Survey, sums_out: SumsOut) -> tuple[Enumeration | None
 
     The model has run, so any error shows only that it does not broadcast over their values.
     """
-    marked = [name for name, mark in found.finite.items() if mark == "parallel"]
-    every = [name for name, mark in found.finite.items() if mark in ("parallel", UNMARKED)]
+    marked, every = _chosen(found, {"parallel"}), _chosen(found, {"parallel", UNMARKED})
     if sums_out == SumsOut.TIED and len(every) > max(len(marked), 1):
         with suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -73,6 +75,28 @@ def enumeration_of(found: Survey, sums_out: SumsOut) -> tuple[Enumeration | None
         return Enumeration(found, marked) if marked else None, ""
     except Exception as error:
         return None, str(error) or repr(error)
+
+
+def _chosen(found: Survey, marks: set[str]) -> list[str]:
+    """Without counts if any discrete site is left to be sampled, which might set their range."""
+    lattices = {name: x.lattice for name, x in found.latents.items() if x.lattice}
+    names = [name for name in lattices if found.latents[name].mark in marks]
+    return [name for name in names if len(names) == len(lattices) or not lattices[name].may_grow]
+
+
+class _BoundedSize(TorchFunctionMode):
+    """A context that stops a model which combines ever more enumerated dimensions."""
+
+    def __init__(self, usual_dims: int) -> None:
+        super().__init__()
+        self._usual_dims = usual_dims
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result.dim() > self._usual_dims:
+            if result.numel() > _MOST_ELEMENTS:
+                raise ModelError("too many of them are tied together")
+        return result
 
 
 class Enumeration:
@@ -91,7 +115,8 @@ class Enumeration:
     def __init__(self, found: Survey, names: list[str], unmarked: Collection[str] = ()) -> None:
         self.sites, self.unmarked = {name: found.latents[name] for name in names}, unmarked
         self.latents = {name: x for name, x in found.latents.items() if name not in self.sites}
-        self.plans, self.plate_dims = found.plans, found.plate_dims
+        self.plans = found.plans
+        self.plate_dims = max(found.plate_dims, *[len(x.free_shape) for x in self.sites.values()])
         self.variables = {name: _variable(x, self.plate_dims) for name, x in self.sites.items()}
         first = {name: np.zeros(x.free_shape, dtype=int) for name, x in self.sites.items()}
         self.program = found.program._replace(held=self.values(first))
@@ -170,7 +195,7 @@ class Enumeration:
             for name in (name for name, latent in self.latents.items() if not latent.lattice):
                 step = random.uniform(-jitter, jitter, start[name].shape)
                 free[name] = start[name] + start[name].new_tensor(step)
-            with suppress(*FAILED_EVALUATION if jitter else ()):
+            with suppress(*FAILED_EVALUATION if jitter else ()), _BoundedSize(self.plate_dims + 3):
                 plain, stacks = self._stacks_at(free)
                 totals = self._elimination(stacks).marginal([stack.terms for stack in stacks])
                 if all(total.isfinite().all() for total in totals):
@@ -190,7 +215,9 @@ class Enumeration:
     def _check(self, free: Mapping[str, Tensor], plain: list[_Stack], stacks: list[_Stack]) -> None:
         """Pick entries from the enumerated terms, and compare them with those of plain runs."""
         random = np.random.default_rng(0)
-        for _ in range(np.clip(_CHECKED_SITES // len(self.plans), _LEAST_CHECKS, _MOST_CHECKS)):
+        for _ in range(
+            np.clip(_CHECKED_SITES // len(self.plans | self.sites), _LEAST_CHECKS, _MOST_CHECKS)
+        ):
             indices = self.any_indices(random)
             expected = self._plain_terms(free, indices)
             for name, terms in self._terms_at(plain + stacks, indices):
@@ -251,9 +278,9 @@ class _Run:
         of, name = self._of, site.name
         dim = next(dim for dim in count() if dim not in visible)
         self._latest[dim] = visible[dim] = name
-        most = _MOST_UNMARKED_VALUES if of.unmarked else MOST_JOINT_VALUES
-        if math.prod(of.variables[x].size for x in visible.values()) > most:
-            raise ModelError("too many of them are in scope at once; pyro.markov ends a scope")
+        joint = math.prod(of.variables[x].size for x in visible.values())
+        if of.unmarked and joint > _MOST_UNMARKED_VALUES:
+            raise ModelError("too many of them are in scope at once")
         if "_markov_depth" in site.msg["infer"]:
             self._in_markov[name] = dim, site.msg["infer"]["_markov_depth"]
         else:
@@ -263,6 +290,16 @@ class _Run:
             indices = np.arange(of.variables[name].size).reshape(-1, *[1] * (dim + of.plate_dims))
             self._supports[key] = _value(latent, indices)
         site.value = self._supports[key]
+        if site.mask is False:  # so that it has a term, though a flat one
+            site.mask = torch.zeros((), dtype=torch.bool, device=latent.device)
+        if (lattice := latent.lattice) and lattice.may_grow:
+            ends = lattice.low, lattice.low + of.variables[name].size - 1
+            limits = zip(bounds(elementary(declared_support(site.core))), ends, strict=True)
+            if any(torch.as_tensor(limit != end).any() for limit, end in limits):
+                raise ModelError(
+                    f"The range of site {name!r} varies, so it cannot be summed out. "
+                    'Give it infer={"enumerate": None}.'
+                )
 
     def stacks(self) -> tuple[list[_Stack], list[_Stack]]:
         """The terms that depend on no enumerated site, and those that do."""

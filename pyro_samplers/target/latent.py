@@ -23,6 +23,7 @@ from .program import Program, StopModel
 from .site import Site
 from .supports import declared_support, has_discrete_support, has_own_check
 
+UNMARKED = "unmarked"
 _KEEP_SITES_FIXED = (
     "Every run of the model must sample the same latent sites with the same shapes. Sample them "
     "all unconditionally, and choose between them with torch.where."
@@ -42,6 +43,7 @@ class Latent:
     lattice: Lattice | None = None  #: if it is discrete
     is_checked: bool = False  #: its support has a user's own ``check``
     power_law: type | None = None  #: its distribution's class, if that ``follows_power_laws``
+    mark: str | None = None  #: its ``infer["enumerate"]``, if its values can be listed
 
     @classmethod
     def of(cls, site: Site, fills_gaps: bool) -> "Latent":
@@ -68,6 +70,8 @@ class Latent:
         is_power_law = not open_ended and follows_power_laws(
             site.core, site.shape, tensors[0].device
         )
+        is_listed = lattice and lattice.size and free_shape == site.fn.batch_shape
+        is_listed = is_listed and site.shape.numel() and not has_own_check(support)
         return cls(
             name=site.name,
             shape=site.shape,
@@ -80,6 +84,7 @@ class Latent:
             lattice=lattice,
             is_checked=has_own_check(support),
             power_law=type(site.core) if is_power_law else None,
+            mark=site.msg["infer"].get("enumerate", UNMARKED) if is_listed else None,
         )
 
     @property

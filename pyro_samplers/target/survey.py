@@ -6,7 +6,7 @@ another point, and shows which conditions depend on latents: only those are test
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from pyro.infer.autoguide.initialization import init_to_sample
@@ -26,7 +26,6 @@ from .site import Site
 from .supports import is_users
 
 _ATTEMPTS = 100
-UNMARKED = "unmarked"
 
 
 class Survey(NamedTuple):
@@ -37,7 +36,6 @@ class Survey(NamedTuple):
     seeding: Seeding
     free: dict[str, Tensor]  #: the first run's unconstrained values
     may_pile: bool  #: whether a factor or a user's likelihood may pile up mass
-    finite: dict[str, Any]  #: the latents whose values can be listed, with their "enumerate" mark
     plate_dims: int  #: the most batch dimensions of any site
 
 
@@ -69,22 +67,9 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     }
     observed = [each.site for each in first.values() if not each.site.is_latent]
     may_pile = settles and any(site.is_factor or is_users(type(site.core)) for site in observed)
-    sites = [first[name].site for name in latents if name in first]
-    finite = {
-        site.name: site.msg["infer"].get("enumerate", UNMARKED)
-        for site in sites
-        if _is_finite(site, latents[site.name])
-    }
     ranks = [weighted(x.site, x.terms).dim() - x.site.folded_dims for x in first.values()]
     found = _gathered(latents, first), plans, prototypes, program, seeding
-    return Survey(*found, free, may_pile, finite, max(ranks, default=0))
-
-
-def _is_finite(site: Site, latent: Latent) -> bool:
-    if not ((lattice := latent.lattice) and lattice.size):
-        return False
-    is_listed = not (lattice.may_grow or latent.is_checked) and latent.shape.numel() > 0
-    return is_listed and latent.free_shape == site.fn.batch_shape
+    return Survey(*found, free, may_pile, max(ranks, default=0))
 
 
 def _gathered(latents: dict[str, Latent], seen: Inspections) -> dict[str, Latent]:

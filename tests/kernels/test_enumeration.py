@@ -127,6 +127,14 @@ def many_states():
         pyro.sample(f"y{t}", dist.Normal(b * z / 4, 1.0), obs=Y[t])
 
 
+def counts():
+    b = shift()
+    n = pyro.sample("n", dist.Binomial(3, 0.5).mask(False))
+    with pyro.plate("rows", 2):
+        k = pyro.sample("k", dist.Binomial(4, logits=b - n))
+        pyro.sample("y", dist.Binomial(k, 0.6), obs=T([1.0, 3.0]))
+
+
 def joint_by_listing(model, b):
     """Every combination of discrete values, as rows of draws, and its log density."""
     target = ModelTarget(model, allow_discrete=True)
@@ -140,7 +148,7 @@ def joint_by_listing(model, b):
     return torch.stack([x.values for x in found]), torch.stack([x.log_density for x in found])
 
 
-MODELS = [chain, mixture, second_order, ragged_sequences, factorial, nested_plates, tree]
+MODELS = [chain, mixture, second_order, ragged_sequences, factorial, nested_plates, tree, counts]
 
 
 @pytest.mark.filterwarnings("ignore:To copy construct")
@@ -235,6 +243,18 @@ def has_a_latent_child():
     return 0.7
 
 
+def has_a_range_that_varies():
+    z = pyro.sample("z", dist.Bernoulli(0.7))
+    pyro.sample("k", dist.Binomial(1 + 3 * z, 0.5))
+    return 0.7
+
+
+def ties_too_many():
+    z = [pyro.sample("z" + "_" * i, dist.Bernoulli(0.7)) for i in range(30)]
+    pyro.factor("flat", 0 * sum(z))
+    return 0.7
+
+
 def looks_past_its_history():
     z = [pyro.sample(name, dist.Bernoulli(0.5)) for name in pyro.markov("zab")]
     pyro.sample("y", dist.Bernoulli(0.3 + 0.4 * z[0]), obs=T(1.0))
@@ -243,7 +263,15 @@ def looks_past_its_history():
 
 @pytest.mark.filterwarnings("ignore:trying to observe")
 @pytest.mark.parametrize(
-    "model", [adds_up_a_plate, branches, has_a_latent_child, looks_past_its_history]
+    "model",
+    [
+        adds_up_a_plate,
+        branches,
+        has_a_latent_child,
+        looks_past_its_history,
+        has_a_range_that_varies,
+        ties_too_many,
+    ],
 )
 def test_a_model_that_enumeration_would_get_wrong_is_sampled(model):
     mcmc = run(Langevin(config_enumerate(model)), draws=600, warmup=100)
