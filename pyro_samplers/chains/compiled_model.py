@@ -108,16 +108,17 @@ class CompiledModel:
         example, is_discrete = self.examples[0], self.target.is_discrete
         if is_discrete.all():
             return "Every site is discrete."
+        fault = ""
         try:
             mirrored = torch.where(is_discrete, example, -example)
             self.check_gradient(torch.stack([example, mirrored] if self.native else [example]))
-            for position in self.examples:
+            for position in self.examples:  # a user's start may lie just on a step, as of floor
                 state = self.density_and_gradient(position)
-                if state.log_density.isfinite():
-                    return self.gradient_fault(state)
+                if state.log_density.isfinite() and not (fault := self.gradient_fault(state)):
+                    return ""
         except RuntimeError as error:
             return f"The gradient is missing: {str(error).rstrip('.')}."
-        return self.target.explain(example) or "The gradient is not finite."
+        return fault or self.target.explain(example) or "The gradient is not finite."
 
     @cached_property
     def terms(self) -> Callable[[Tensor], Tensor]:

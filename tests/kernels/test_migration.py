@@ -1,5 +1,6 @@
 """Code that was written for Pyro's NUTS and HMC runs with only the kernel changed."""
 
+import math
 import pickle
 
 import pyro
@@ -11,8 +12,8 @@ from pyro.infer.mcmc.util import initialize_model
 from torch.distributions import AffineTransform
 
 from pyro_samplers import MCMC, NUTS, SIR, Langevin, MetropolisHastings
-from tests.checks import assert_posterior
-from tests.running import each_driver, each_exact_kernel, run
+from tests.checks import assert_posterior, assert_probability
+from tests.running import draws_of, each_driver, each_exact_kernel, run
 
 T = torch.tensor
 COVARIANCE = T([[4.0, 1.8], [1.8, 1.0]])
@@ -97,6 +98,15 @@ def test_a_second_run_starts_from_the_given_step_size():
         pyro.set_rng_seed(0)
         draws.append(run(kernel, draws=10).get_samples()["rate"])
     assert torch.equal(*draws)
+
+
+def test_a_start_on_a_step_is_no_missing_gradient():
+    def model():
+        x = pyro.sample("x", dist.Normal(0.0, 1.0))
+        pyro.factor("step", torch.where(x >= 0, math.log(3), 0.0))
+
+    mcmc = run(Langevin(model), initial_params={"x": T(0.0)})
+    assert_probability(draws_of(mcmc, "x") > 0, 0.75)
 
 
 def nothing():
