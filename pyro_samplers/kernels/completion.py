@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..chains.compiled_model import CompiledModel
-from ..compiler import CompilerFault, compile_function
+from ..compiler import CompilerFault
 from ..target import Layout
 from ..transitions import Density
 
@@ -47,7 +47,7 @@ class Completion:
         if compiled.native:
             values = density(compiled.examples[0]).values[None].numpy()
             example = torch.from_numpy(np.append(values, _uniforms(values, 0, self._count)))
-            self._native = compile_function(self._indices, (example,), is_verified=True)
+            self._native = compiled.prepare(self._indices, (example,))
             if (self._native(example) != self._indices(example)).double().mean() > _MOST_FLIPPED:
                 raise CompilerFault("it draws other values of the enumerated sites than torch")
 

@@ -12,6 +12,7 @@ import torch
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
+from ..compiler.collector import collector_paused
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .bijections import Between, Bijection, Circle
 from .density import total
@@ -68,6 +69,7 @@ class ModelTarget(Target):
         if found.may_pile:
             self._find_piles(self.unconstrained.pack(found.free).detach().to(self.device))
 
+    @collector_paused()
     def _read(self, program: Program, sums_out: SumsOut) -> Survey:
         found = survey(program, self._init_strategy)
         self._latents, self._program, self.enumeration = found.latents, found.program, None

@@ -203,6 +203,19 @@ def test_on_the_torch_back_end(options):
     assert_mixture(run(kernel, draws=400 if options else 1200, warmup=100, **options))
 
 
+def test_a_model_that_also_branches_stays_native():
+    @config_enumerate
+    def model():
+        b = shift()
+        with pyro.plate("rows", 3):
+            z = pyro.sample("z", dist.Bernoulli(0.3))
+            pyro.sample("y", dist.Normal(z * (b.abs() if b > 0 else -b.abs()), 1.0), obs=Y[:3])
+
+    kernel = Langevin(model)
+    assert_mixture(run(kernel))
+    assert kernel.backend == "native"
+
+
 def test_a_kernel_that_moves_no_discrete_site_takes_marked_ones():
     assert draws_of(run(PlainLangevin(MARKED), draws=500), "z").shape == (1, 500, 3)
 
