@@ -28,7 +28,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("results/eight_schools_trace.png"))
     options = parser.parse_args()
 
-    print(f"Eight schools, {options.chains} chains of {options.draws} draws; NUTS takes longest.")
+    print(f"Eight schools, {options.chains} chains of {options.draws} draws.")
+    print("Pyro's NUTS is slow, so it runs one chain of half as many.")
     print("ESS and R-hat are the worst over all latents; the time includes compiling.\n")
     print(f"{'':<20}{'mu':>15}{'tau':>15}{'ESS':>8}{'R-hat':>8}{'seconds':>9}{'ESS/s':>8}")
     answer = eight_schools.answer()
@@ -38,8 +39,8 @@ def main() -> None:
         pyro.set_rng_seed(0)
         mcmc = MCMC(
             kernel(eight_schools.model),
-            num_samples=options.draws,
-            num_chains=options.chains,
+            num_samples=options.draws // 2 if kernel is NUTS else options.draws,
+            num_chains=1 if kernel is NUTS else options.chains,
             disable_progbar=True,
         )
         start = time.perf_counter()
@@ -47,8 +48,11 @@ def main() -> None:
         seconds = time.perf_counter() - start
 
         idata = to_arviz(mcmc)
-        summary = az.summary(idata, var_names=list(answer), round_to="none")
-        ess, rhat = summary["ess_bulk"].min(), summary["r_hat"].max()
+        summary = az.summary(idata, var_names=SHOWN, kind="stats", round_to="none")
+        # Unlike ArviZ's, this R-hat is defined for one chain too.
+        latents = [mcmc.diagnostics()[site] for site in answer]
+        ess = min(latent["n_eff"].min() for latent in latents)
+        rhat = max(latent["r_hat"].max() for latent in latents)
         row = estimates(kernel.__name__, [(summary["mean"][s], summary["sd"][s]) for s in SHOWN])
         print(f"{row}{ess:8.0f}{rhat:8.3f}{seconds:9.2f}{ess / seconds:8.0f}", flush=True)
         if kernel is Langevin:

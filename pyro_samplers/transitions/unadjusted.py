@@ -13,6 +13,8 @@ from .state import ONE, Density, State, Stats, acceptance_of, scalar, select
 
 #: Along a direction of curvature c the variance grows by 1 / (1 - h c / 2). This h c gives 4%.
 STEP_TIMES_CURVATURE = 0.08
+# The fall in log ratio at which a step has overshot, and the margin that warm-up keeps from it.
+_OVERSHOOT, _MARGIN = 10, 5
 
 
 class UnadjustedLangevin(NamedTuple):
@@ -25,13 +27,16 @@ class UnadjustedLangevin(NamedTuple):
     metric: Metric
     epsilon: Tensor
     learns: bool
+    strictness: Tensor = ONE  # above 1 in warm-up, which meets less of the tails than the run will
 
     def step(self, state: State) -> tuple[UnadjustedLangevin, State, Stats]:
         h = self.epsilon**2 / 2
         end, log_forward, log_backward = langevin_proposal(self.density, self.metric, h, state)
         log_ratio = end.log_density + log_backward - (state.log_density + log_forward)
         possible = end.log_density > -math.inf
-        overshot = possible & (log_ratio < -10 - len(state.position) / 100)
+        overshot = possible & (
+            self.strictness * log_ratio < -_OVERSHOOT - len(state.position) / 100
+        )
         stats = Stats(ONE, acceptance_of(log_ratio), ONE, overshot.double())
         return self, select(possible, end, state), stats
 
@@ -40,7 +45,11 @@ class UnadjustedLangevin(NamedTuple):
             return self
         epsilon = math.sqrt(2 * STEP_TIMES_CURVATURE / max(fit.stiffest(), 1.0))
         metric = as_torch(fit.metric, self.metric[0].device)
-        return self._replace(metric=metric, epsilon=scalar(min(epsilon, fit.step / 2)))
+        epsilon = min(epsilon, fit.step / 2)
+        return self._replace(metric=metric, epsilon=scalar(epsilon), strictness=scalar(_MARGIN))
+
+    def frozen(self) -> UnadjustedLangevin:
+        return self._replace(strictness=ONE)
 
     def tuned(self, trace: Any) -> UnadjustedLangevin:
         totals = Stats(*[column.sum() for column in trace.stats])
