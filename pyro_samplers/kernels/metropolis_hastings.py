@@ -6,11 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..chains.state import ChainState
 from ..proposals import BaseProposal, CrankNicolson, Fitted, Mixture, RandomWalk, Scope, as_proposal
 from ..target import SumsOut
 from ..transitions import Metropolis, Transition
+from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .plan import Plan
+from .plates import with_plate_sweep
 
 
 class MetropolisHastings(Kernel):
@@ -24,7 +27,8 @@ class MetropolisHastings(Kernel):
     Args:
         proposal: One from ``pyro_samplers.proposals``, a distribution, a dict of them or a guide.
             The default is a tuned mixture of ``Fitted``, ``CrankNicolson`` and ``RandomWalk``,
-            and of any walks tailored to the model.
+            and of any walks tailored to the model. If that proves slow, warm-up adds a sweep that
+            updates a plate's independent elements all at once.
     """
 
     takes_discrete = picks_sites = True
@@ -46,6 +50,10 @@ class MetropolisHastings(Kernel):
 
     def transition(self, plan: Plan) -> Transition:
         return self.proposal.transition(metropolis_scope(plan))
+
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        schedule = super().warmup_schedule(plan, chain, config)
+        return with_plate_sweep(schedule, config) if self.stretches else schedule
 
 
 def metropolis_scope(plan: Plan) -> Scope:

@@ -7,14 +7,17 @@ from functools import partial
 from typing import Any
 
 from .. import options
+from ..chains.state import ChainState
 from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from ..proposals.combine import with_sweeps
 from ..proposals.normalised import independent_proposal
 from ..target import SumsOut
 from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
+from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .metropolis_hastings import metropolis_scope
 from .plan import Plan
+from .plates import with_plate_sweep
 
 _LEAST_WEIGHT_ESS = 1.1  # it is 1 if one point has all the weight
 
@@ -71,6 +74,10 @@ class SIR(Kernel):
         local = with_sweeps(Mixture([CrankNicolson(), RandomWalk()], tailored=True), scope)
         moves = scalar(self.local_moves or 1)
         return Interleaved(resampling, local, moves, learns=self.local_moves is None)
+
+    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
+        schedule = super().warmup_schedule(plan, chain, config)
+        return with_plate_sweep(schedule, config) if self.stretches else schedule
 
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
         """Local moves that warm-up tuned take over from poor weights, so those need no warning."""

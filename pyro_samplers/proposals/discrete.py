@@ -121,16 +121,24 @@ def after_sweeps(
 
 def sweep_of(compiled: Swept, names: list[str], window: Window, row: int) -> Sweep:
     """Build a sweep of some sites, with their independent elements in groups."""
-    block, device = Block.of(compiled.target.unconstrained.spans, names), compiled.target.device
-    membership, groups = np.full(len(block.columns), -1), None
+    block = Block.of(compiled.target.unconstrained.spans, names)
+    membership, owners = np.full(len(block.columns), -1), np.zeros(0)
     if row == 1 and len(membership) > 2:
         membership, owners = _groups_of(compiled, names, block)
-        if len(owners):
-            tensors = [torch.from_numpy(array).to(device) for array in (membership, owners)]
-            groups = Groups(compiled.terms, scalar(len(owners)), *tensors)
+    return grouped_sweep(compiled, block, window, membership, owners)._replace(row=row)
+
+
+def grouped_sweep(
+    compiled: Swept, block: Block, window: Window, membership: np.ndarray, owners: np.ndarray
+) -> Sweep:
+    """Build a sweep of a block from what ``find_groups`` has found."""
+    groups, device = None, compiled.target.device
+    if len(owners):
+        tensors = [torch.from_numpy(array).to(device) for array in (membership, owners)]
+        groups = Groups(compiled.terms, scalar(len(owners)), *tensors)
     order = torch.from_numpy(np.argsort(membership >= 0, kind="stable")).to(device)
     singles = scalar(int((membership < 0).sum()))
-    return Sweep(compiled.density, block, window, groups, order, singles, row)
+    return Sweep(compiled.density, block, window, groups, order, singles, row=1)
 
 
 def _groups_of(compiled: Swept, names: list[str], block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""A search for discrete coordinates that are conditionally independent, by probing the terms.
+"""A search for coordinates that are conditionally independent, by probing the terms.
 
 Plates are not taken at their word: a model may sum over one, or index across it.
 """

@@ -104,6 +104,25 @@ class WalkMove(NamedTuple):
         return self._replace(metric=as_torch(metric, self.metric[0].device))
 
 
+class SubspaceMove(NamedTuple):
+    """The random walk x' = x + ε Σₖ ξₖ vₖ along a few directions vₖ, for standard normal ξ."""
+
+    block: Block
+    directions: Tensor  # one in each row
+    epsilon: StepSize
+
+    def propose(self, state: State) -> Tensor:
+        x = self.block.take(state.position)
+        noise = torch.randn_like(x[: len(self.directions)])
+        return self.block.put(state.position, x + (self.epsilon.value * noise) @ self.directions)
+
+    def log_density(self, proposed: State, current: State) -> Tensor:
+        return ZERO
+
+    def updated(self, acceptance: Tensor) -> SubspaceMove:
+        return self._replace(epsilon=self.epsilon.updated(acceptance))
+
+
 class CrankNicolsonMove(NamedTuple):
     """The Crank-Nicolson move z' = √(1 - β²) z + β √s ξ, in a Student-t's white coordinates.
 

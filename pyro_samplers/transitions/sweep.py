@@ -1,4 +1,4 @@
-"""Gibbs updates of discrete coordinates, each over a window of candidate values."""
+"""Gibbs updates of single coordinates, each over a window of candidate values."""
 
 from __future__ import annotations
 
@@ -44,10 +44,16 @@ class Sweep(NamedTuple):
         updates = self.singles + (self.groups.number if self.groups else 0)
         return isinstance(self.window, Whole) and bool(updates == 1)
 
+    @property
+    def cost(self) -> Tensor:
+        """The evaluations that one sweep takes."""
+        alone = self.singles * (self.window.size - 1)
+        return alone + self.groups.number * (self.window.size + 1) if self.groups else alone
+
     def step(self, state: State) -> tuple[Sweep, State, Stats]:
         before = self.block.take(state.position)
         place, spacing = self.window.draw(before)
-        misses, evaluations = self.misses, self.singles * (self.window.size - 1)
+        misses = self.misses
         if (groups := self.groups) is not None:
 
             def each_group(carry: tuple[Tensor, State, Tensor]) -> tuple[Tensor, State, Tensor]:
@@ -56,7 +62,6 @@ class Sweep(NamedTuple):
                 return group + 1, state, misses + missed
 
             _, state, misses = repeat(groups.number, each_group, (ZERO, state, misses))
-            evaluations = evaluations + groups.number * (self.window.size + 1)
 
         def each_single(carry: tuple[Tensor, State]) -> tuple[Tensor, State]:
             index = self.order[carry[0].long()[None]]
@@ -64,7 +69,7 @@ class Sweep(NamedTuple):
 
         _, state = repeat(self.singles, each_single, (ZERO, state))
         window = self.window.updated((self.block.take(state.position) != before).double())
-        return self._replace(window=window, misses=misses), state, Stats(ONE, ONE, evaluations)
+        return self._replace(window=window, misses=misses), state, Stats(ONE, ONE, self.cost)
 
     def tuned(self, trace: Any) -> Sweep:
         if self.groups is None or not self.misses:

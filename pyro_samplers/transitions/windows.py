@@ -1,4 +1,4 @@
-"""The sets of candidate values over which a sweep draws each discrete coordinate.
+"""The sets of candidate values over which a sweep draws each coordinate.
 
 A finite support is one window, so the update is the exact conditional. For counts, the window is
 evenly spaced around the current value, which has a uniformly random place in it; every value of the
@@ -86,14 +86,19 @@ class Continuous(NamedTuple):
 
     scale: StepSize
     size: int = 3
+    unit_share: float = _UNIT_SHARE  # of the windows, which are on the prior's scale
 
     @staticmethod
-    def learning(like: Tensor) -> Continuous:
+    def learning(
+        like: Tensor, start: Tensor | float = 1.0, unit_share: float = _UNIT_SHARE
+    ) -> Continuous:
         zeros = torch.zeros_like(like)
-        return Continuous(StepSize(zeros + 1, scalar(_SHARE_MOVED), scalar(1e15), zeros, zeros))
+        scale = StepSize(zeros + start, scalar(_SHARE_MOVED), scalar(1e15), zeros, zeros)
+        return Continuous(scale, unit_share=unit_share)
 
     def draw(self, current: Tensor) -> tuple[Tensor, Tensor]:
-        scale = torch.where(torch.rand_like(current) < _UNIT_SHARE, _UNIT_SPACING, self.scale.value)
+        is_unit = torch.rand_like(current) < self.unit_share
+        scale = torch.where(is_unit, _UNIT_SPACING, self.scale.value)
         return (self.size * torch.rand_like(current)).floor(), scale * torch.randn_like(current)
 
     def log_weight(self, values: Tensor) -> float:

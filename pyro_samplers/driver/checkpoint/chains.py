@@ -18,7 +18,7 @@ def chain_record(chain: ChainState, sampler: Sampler) -> dict[str, Any]:
     """The record of a chain that has finished warm-up."""
     return {
         "state": described(chain.state, ())["fields"],
-        "tuning": described(chain.transition, sampler.transition),
+        "tuning": described(chain.transition, sampler.transition, sampler.plan.compiled),
         "thinning": int(chain.thinning),
         "autocorrelation_time": float(chain.warmup.autocorrelation_time),
         "random_state": chain.random_state,
@@ -36,7 +36,7 @@ def chain_from(record: Mapping[str, Any], sampler: Sampler, fresh: ChainState) -
         autocorrelation_time=record["autocorrelation_time"],
     )
     return ChainState(
-        rebuilt(record["tuning"], sampler.transition, target.device),
+        rebuilt(record["tuning"], sampler.transition, target.device, sampler.plan.compiled),
         rebuilt({"kind": "state", "fields": record["state"]}, fresh.state, target.device),
         record["thinning"],
         record["random_state"],

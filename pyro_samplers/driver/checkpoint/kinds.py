@@ -23,8 +23,9 @@ from ...transitions.independent import (
 from ...transitions.mala import MALA
 from ...transitions.metropolis import Metropolis
 from ...transitions.modes import LabelledJump, ModeJump
-from ...transitions.moves import CrankNicolsonMove, ForeignMove, WalkMove
+from ...transitions.moves import CrankNicolsonMove, ForeignMove, SubspaceMove, WalkMove
 from ...transitions.nuts import NoUTurn
+from ...transitions.plates import PlateSweep, Supplemented
 from ...transitions.rejection import AcceptReject
 from ...transitions.reparameterised import (
     Interweaving,
@@ -67,6 +68,7 @@ KINDS: dict[str, type] = {
     "mode jump": ModeJump,
     "mode jump with labels": LabelledJump,
     "random walk": WalkMove,
+    "random walk in a subspace": SubspaceMove,
     "Crank-Nicolson move": CrankNicolsonMove,
     "user's move": ForeignMove,
     "no-U-turn": NoUTurn,
@@ -86,6 +88,8 @@ KINDS: dict[str, type] = {
     "Student-t": Student,
     "independent groups": Groups,
     "sweep": Sweep,
+    "plate sweep": PlateSweep,
+    "supplemented": Supplemented,
     "transformed density": TransformedDensity,
     "transformed terms": TransformedTerms,
     "reparameterised": Reparameterised,

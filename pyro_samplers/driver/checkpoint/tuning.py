@@ -14,11 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...chains.compiled_model import CompiledModel
 from ...transitions import Block
 from .kinds import KINDS, TAGS
 
 FOREIGN = "user:"  #: before the name of a class that is not ours
 _OURS = __name__.partition(".")[0] + "."
+_TERMS = "terms"  # the place of the model's terms, which are compiled only when they are needed
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -26,8 +28,10 @@ class TuningMisfit(Exception):
     """A stored part, or the place of a function, no longer exists."""
 
 
-def described(pytree: Any, untuned: Any) -> Any:
+def described(pytree: Any, untuned: Any, compiled: CompiledModel | None = None) -> Any:
     places = dict(named_parts(untuned))
+    if compiled and "terms" in vars(compiled):
+        places[_TERMS] = compiled.terms
 
     def describe(part: Any, path: str) -> Any:
         if isinstance(part, Tensor):
@@ -52,7 +56,9 @@ def described(pytree: Any, untuned: Any) -> Any:
     return describe(pytree, "")
 
 
-def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
+def rebuilt(
+    stored: Any, untuned: Any, device: torch.device, compiled: CompiledModel | None = None
+) -> Any:
     places = dict(named_parts(untuned))
     kinds = _foreign_kinds([type(part) for part in places.values() if isinstance(part, tuple)])
 
@@ -67,6 +73,8 @@ def rebuilt(stored: Any, untuned: Any, device: torch.device) -> Any:
             return part["array"].numpy().copy(order="K")[()]
         if "block" in part:
             return Block(tuple(map(tuple, part["block"])))
+        if compiled and part.get("place") == _TERMS:
+            return compiled.terms
         if "place" in part:
             if isinstance(places.get(part["place"], ()), tuple | Tensor):
                 raise TuningMisfit("Warm-up added a function that the untuned transition lacks.")

@@ -27,7 +27,7 @@ def warmup_record(chain: ChainState, chains: Chains, number: int) -> dict[str, A
     with suppress(TypeError, ValueError, RuntimeError):  # a part that cannot be copied or compared
         return {
             "schedule": _schedule_digest(origin, chains),
-            "progress": described((_progress(chain),), origin),
+            "progress": described((_progress(chain),), origin, chains.plan.compiled),
             "random_state": chain.random_state,
         }
     return None
@@ -38,7 +38,8 @@ def resumed(record: Mapping[str, Any] | None, chains: Chains, number: int) -> Ch
     chain, origin = chains.states[number], _origin(chains, number)
     if record and record.get("schedule") == _schedule_digest(origin, chains):
         with suppress(TuningMisfit):
-            (stored,) = rebuilt(record["progress"], origin, chains.plan.target.device)
+            plan = chains.plan
+            (stored,) = rebuilt(record["progress"], origin, plan.target.device, plan.compiled)
             return stored._replace(random_state=record["random_state"], history=chain.history)
     return chain
 
