@@ -177,8 +177,13 @@ def test_tuned_plain_langevin_keeps_standard_deviations_within_five_percent():
 
 
 def test_tuned_plain_langevin_warns_where_it_cannot():
-    with pytest.warns(SamplingWarning, match="more than 5%"):
-        run(PlainLangevin(lambda: pyro.sample("x", dist.Gamma(0.1, 1.0))), warmup=1000)
+    def funnel():
+        scale = pyro.sample("scale", dist.LogNormal(0.0, 1.5))
+        pyro.sample("x", dist.Normal(0.0, scale).expand([3]).to_event(1))
+
+    with pytest.warns(SamplingWarning) as found:
+        run(PlainLangevin(funnel), warmup=1000)
+    assert any("more than 5%" in str(warning.message) for warning in found)
 
 
 def test_a_fit_is_exact_for_a_gaussian_from_draws_that_have_not_mixed():
@@ -247,3 +252,9 @@ def test_no_lone_chain_ends_in_the_neck_of_a_multilevel_model():
     mcmc = run(Langevin(model), draws=100, warmup=1000, num_chains=32)
     assert draws_of(mcmc, "scale 1").median(1).values.min() > 0.3
     assert max(mcmc.diagnostics()["transitions per draw"].values()) <= 4
+
+
+@pytest.mark.filterwarnings("error::pyro_samplers.SamplingWarning")
+def test_tuned_plain_langevin_shortens_its_step_for_a_stiff_tail():
+    mcmc = run(PlainLangevin(lambda: pyro.sample("x", dist.Gamma(0.1, 1.0))), warmup=1000)
+    assert_moments(draws_of(mcmc, "x"), 0.1, 0.1**0.5)
