@@ -52,6 +52,7 @@ WORK_PER_DRAW = 5e7
 LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
 SMALL_SITE = 4  # in elements
+BROKEN_PROMISE = 5.0  # their cost over that of the earlier windows, at which warm-up adapts again
 
 CELLS_SHOWN_PER_WINDOW = 2**17  # of the draws, which only hooks see
 VALUES_KEPT = 128  # of the last window, which show whether float32 can hold the draws

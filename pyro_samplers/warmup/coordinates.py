@@ -12,13 +12,15 @@ from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..geometry import Coordinates, LocationScale, learn_coordinates
 from ..geometry.scales import find_scales
-from ..transitions import GeneralisedHMC, Transition
+from ..transitions import Density, GeneralisedHMC, Transition, scalar
+from ..transitions.ghmc import MAX_STEPS
 from ..transitions.learned import in_coordinates
 from ..transitions.reparameterised import Interweaving
 from ..transitions.state import parts_of
 from . import constants
-from .cost import effective_draw_work, is_wasteful, window_thinning
-from .explorer import walks_of
+from .adaptation import Stage
+from .cost import effective_draw_cost, effective_draw_work, is_wasteful, window_thinning
+from .explorer import start_exploring, walks_of
 from .mixing import worst_autocorrelation_time
 from .windows import SlowWindows, estimate_of, window_fit
 
@@ -29,13 +31,31 @@ def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: f
     They borrow the walks of the kernel's ``own`` transition. ``is_wasteful`` takes the ``weight``.
     """
     plain, walks = chain.transition, walks_of(own, chain.transition.density)
-    if not is_wasteful(chain, weight) and (walks or not _is_funnel(chain)):
+    if not is_wasteful(chain, weight) and (walks or runner.relay or not _is_funnel(chain)):
         return chain
+    if runner.relay:  # the chains of a batch would each probe the density alone
+        return chain.noting(schedule=(SlowWindows(), *chain.warmup.schedule))
     # The slower a chain, the more of the hard parts a short window has missed.
     unseen = min(1 + chain.warmup.autocorrelation_time / 10, constants.UNSEEN_COST)
     mover = Interweaving(plain, walks) if walks else plain
     windows = CoordinateWindows(plain, unseen * effective_draw_work(chain), mover)
     return chain.noting(schedule=(windows, *chain.warmup.schedule))
+
+
+def learn_again(
+    runner: Runner, chain: ChainState, density: Density, own: Transition, tune: tuple[Stage, ...]
+) -> ChainState:
+    """Learn from the final windows and ``tune`` anew, if they met what the earlier ones missed."""
+    draws, old, work = chain.warmup.draws, estimate_of(chain), effective_draw_work(chain)
+    is_worse = effective_draw_cost(chain) > constants.BROKEN_PROMISE * chain.warmup.promised_cost
+    if not draws or runner.relay or not (is_worse and is_wasteful(chain, constants.UNSEEN_COST)):
+        return chain
+    chain = start_exploring(runner, chain, density)
+    plain = chain.warmup.explorer.new_mover(chain, old.metric)._replace(max_steps=scalar(MAX_STEPS))
+    fit = window_fit(chain._replace(transition=plain), draws, old.metric, has_mixed=True)
+    plain, walks = plain.fitted(fit), walks_of(own, density)
+    windows = CoordinateWindows(plain, work, Interweaving(plain, walks) if walks else plain)
+    return chain.noting(fit=fit, schedule=(windows, *tune, *chain.warmup.schedule))
 
 
 class CoordinateWindows(NamedTuple):
@@ -55,7 +75,9 @@ class CoordinateWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[CoordinateWindows, ChainState]:
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
-        fit = window_fit(chain._replace(transition=self.plain), trace, old.metric, has_mixed=True)
+        fit = window_fit(
+            chain._replace(transition=self.plain), trace.states, old.metric, has_mixed=True
+        )
         in_draws = worst_autocorrelation_time(fit.positions)
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
         if self.current is None or not np.ptp(fit.positions, axis=0).all():

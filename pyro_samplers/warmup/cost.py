@@ -40,9 +40,13 @@ def step_work(chain: ChainState) -> float:
     return work
 
 
+def effective_draw_cost(chain: ChainState) -> float:
+    """The evaluations for one effective draw, as the last window showed them."""
+    return chain.warmup.autocorrelation_time * chain.warmup.transition_cost
+
+
 def effective_draw_work(chain: ChainState) -> float:
-    """The work for one effective draw, as the last window showed it."""
-    return chain.warmup.autocorrelation_time * chain.warmup.transition_cost * step_work(chain)
+    return effective_draw_cost(chain) * step_work(chain)
 
 
 def is_wasteful(chain: ChainState, weight: float) -> bool:
@@ -50,10 +54,9 @@ def is_wasteful(chain: ChainState, weight: float) -> bool:
 
     ``weight`` is how many times the waste of the last window the run is likely to have.
     """
-    warmup, ideal = chain.warmup, constants.IDEAL_COST * len(chain.state.position) ** 0.25
-    waste = warmup.transition_cost * warmup.autocorrelation_time - ideal
+    waste = effective_draw_cost(chain) - constants.IDEAL_COST * len(chain.state.position) ** 0.25
     price = constants.EVALUATIONS_TO_LEARN + constants.WORK_TO_COMPILE / step_work(chain)
-    return weight * waste * warmup.steps > price
+    return weight * waste * chain.warmup.steps > price
 
 
 def window_thinning(chain: ChainState, time: float, most: int) -> int:

@@ -18,7 +18,8 @@ from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from . import constants
 from .adaptation import Stage, run_stages, run_window
-from .coordinates import start_learning
+from .coordinates import learn_again, start_learning
+from .cost import effective_draw_cost
 from .explorer import drop_walks, start_exploring
 from .multistart import multistart
 from .tails import with_stretches
@@ -63,17 +64,24 @@ def default_schedule(
     if not config.unswept.spans:
         return _first_window, check_arithmetic, *tuning(config, uses_gradient)
     adopt = partial(adopt_estimate, transition=chain.transition, density=config.density)
-    explore = exploration(config, chain.state, chain.transition)
-    if _can_learn_coordinates(config, chain):
-        # Without a gradient, the cost of a poor fit grows faster with the dimension.
-        weight = constants.UNSEEN_COST * (1 if uses_gradient else 1 + len(chain.state.position) / 4)
-        learn = partial(start_learning, own=chain.transition, weight=weight)
-        explore = *explore[:-1], SlowWindows(weight=weight), learn
-    tails = tail_moves(config) * fits_tails
-    return *explore, adopt, *tails, *tuning(config, uses_gradient)
+    own, (windows, *choice) = chain.transition, tuning(config, uses_gradient)
+    tune = adopt, *tail_moves(config) * fits_tails, windows
+    if not _can_learn_coordinates(config, chain):
+        return *exploration(config, chain.state, own), *tune, *choice
+    # Without a gradient, the cost of a poor fit grows faster with the dimension.
+    weight = constants.UNSEEN_COST * (1 if uses_gradient else 1 + len(chain.state.position) / 4)
+    return (
+        *exploration(config, chain.state, own, weight),
+        partial(start_learning, own=own, weight=weight),
+        *tune,
+        *[partial(learn_again, density=config.explored, own=own, tune=tune)] * uses_gradient,
+        *choice,
+    )
 
 
-def exploration(config: WarmupConfig, start: State, own: Transition | None = None) -> Schedule:
+def exploration(
+    config: WarmupConfig, start: State, own: Transition | None = None, weight: float = 0.0
+) -> Schedule:
     """The stages that leave the chain in the bulk, with an estimate of the mass matrix."""
     density, sweeps = config.explored, config.sweeps
     initial = InitialWindows(constants.INITIAL_DRAWS_PER_STEP * config.steps)
@@ -85,7 +93,7 @@ def exploration(config: WarmupConfig, start: State, own: Transition | None = Non
         partial(multistart, starts=config.starts),
         drop_walks,
         check_arithmetic,  # before the slow windows, which would be very slow without a remedy
-        SlowWindows(),
+        SlowWindows(weight=weight),
     )
 
 
@@ -110,6 +118,7 @@ def adopt_estimate(
     """Hand the chain from the explorer to its own transition."""
     state = runner.evaluate(density, chain.state.position)
     fit, coordinates = estimate_of(chain), chain.warmup.coordinates
+    chain = chain.noting(promised_cost=effective_draw_cost(chain))
     if coordinates is None:
         return chain._replace(transition=hooks.fitted(transition, fit), state=state)
     transition = in_coordinates(transition, coordinates, fit, state.position)
@@ -120,7 +129,9 @@ def finish(runner: Runner, chain: ChainState, thinning: int | None) -> ChainStat
     """Freeze the tuning. Every schedule ends so. ``thinning`` is None to keep the chain's."""
     transition = hooks.frozen(chain.transition)
     chain = chain._replace(transition=transition, thinning=thinning or chain.thinning)
-    return check_arithmetic(runner, chain).noting(explorer=None, fit=None, coordinates=None)
+    return check_arithmetic(runner, chain).noting(
+        explorer=None, fit=None, coordinates=None, draws=None
+    )
 
 
 def check_arithmetic(runner: Runner, chain: ChainState) -> ChainState:

@@ -40,7 +40,7 @@ class FinalWindows(NamedTuple):
             in_draws = _slowest(trace.states.position, self.is_discrete, chain.history.sites)
             time = chain.thinning * in_draws
             if in_draws <= MEASURABLE_TIME or chain.thinning >= most:
-                return self._replace(window=0, time=time), chain
+                return self._replace(window=0, time=time), chain.noting(draws=trace.states)
             chain = chain._replace(thinning=min(math.ceil(time / 2), most))
         chain = chain._replace(transition=hooks.tuned(chain.transition, trace))
         return self._replace(window=self.length, most_thinning=most, is_pilot=False), chain

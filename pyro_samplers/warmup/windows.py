@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,9 @@ class InitialWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[InitialWindows, ChainState]:
         assert self.metric is not None
-        fit = window_fit(chain, trace, self.metric, has_mixed=False)._replace(step=self.step_size)
+        fit = window_fit(chain, trace.states, self.metric, has_mixed=False)._replace(
+            step=self.step_size
+        )
         growth = np.log(fit.metric.scale / self.metric.scale)
         least, most = constants.STEADY_LOG_GROWTH
         is_level = _is_level(fit, len(chain.state.position))
@@ -79,7 +81,7 @@ class SlowWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[SlowWindows, ChainState]:
         old, has_gradient = estimate_of(chain), chain.warmup.explorer.has_gradient
-        fit = window_fit(chain, trace, old.metric, has_mixed=True)
+        fit = window_fit(chain, trace.states, old.metric, has_mixed=True)
         if self.takes_single_steps:
             chain = _with_max_steps(chain, MAX_STEPS)
         elif has_gradient and _share_moved(fit) < constants.LEAST_SHARE_MOVED:
@@ -136,9 +138,9 @@ def _with_max_steps(chain: ChainState, steps: int) -> ChainState:
     return explorer.with_mover(chain, explorer.mover(chain)._replace(max_steps=scalar(steps)))
 
 
-def window_fit(chain: ChainState, trace: Trace, metric: Metric, has_mixed: bool) -> Fit:
+def window_fit(chain: ChainState, states: Any, metric: Metric, has_mixed: bool) -> Fit:
     """A new mass matrix, from a window's later draws and their gradients."""
-    explorer, states = chain.warmup.explorer, trace.states
+    explorer = chain.warmup.explorer
     late = slice(len(states.position) // (10 if has_mixed else 3), None)
     x, g, log_densities = states.position[late], states.gradient[late], states.log_density[late]
     if explorer.is_discrete is not None:
