@@ -62,6 +62,5 @@ def _locations_within(hessian: Hessian, random: np.random.Generator) -> np.ndarr
     columns = hessian.times(is_own)
     ties = np.square(columns) * ~is_own / diagonal / np.abs(columns[is_own])[:, None]
     total = ties.sum(1)
-    return best[
-        total > np.maximum(_WEAK_COUPLING, 10 * np.maximum(ties @ coupling / total, ties.max(1)))
-    ]
+    of_neighbours = np.maximum(ties @ coupling / total, ties.max(1))
+    return best[total > np.maximum(_WEAK_COUPLING, 10 * of_neighbours)]

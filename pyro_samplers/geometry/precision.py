@@ -18,9 +18,9 @@ from scipy.sparse.linalg import spilu, splu
 from .hessian import Hessian, lanczos
 from .metric import Dense, Sparse
 
-_LEAST_BUCKETS = 64
+_LEAST_BUCKETS, _MOST_PROBED_ALONE = 64, 640
 _WEAKEST_ENTRY, _ABOVE_NOISE = 0.02, 6.0  # beside a diagonal of about 1, and beside a row's median
-_MOST_NEIGHBOURS = 24
+_MOST_NEIGHBOURS = 30
 _MOST_DENSE_TERMS = 4
 _MOST_FILL, _DROP_TOLERANCES, _TOLERATED_CONDITION = 10.0, (0.03, 0.003, 0.0001), 2.5
 _RANKS, _LEAST_STRETCH = (4, 16, 48), 2.0  # few ranks, because each is compiled apart
@@ -86,24 +86,33 @@ def _sparse_factor(hessian: Hessian, random: np.random.Generator) -> tuple[Any, 
 
 
 def find_pattern(times: Operator, size: int, random: np.random.Generator) -> Any:
-    """The strong entries of a symmetric matrix whose diagonal is about 1.
+    """The strong entries of a symmetric matrix whose diagonal is about 1."""
+    found = (
+        _buckets(times, size, size, random)
+        if size <= _MOST_PROBED_ALONE
+        else _decoded(times, size, random)
+    )
+    # Two entries may cancel in a probe, so one row's word is taken, unless it is too full to trust.
+    trusted = sparse.diags_array(found.sum(1) <= _MOST_NEIGHBOURS // 2, dtype=bool) @ found
+    found = found * found.T + trusted + trusted.T
+    kept = sparse.diags_array(found.sum(1) <= 2 * _MOST_NEIGHBOURS, dtype=bool)
+    return (kept @ found @ kept + sparse.eye_array(size, dtype=bool)).tocsr()
 
-    Columns that are equal modulo p are probed together. Two moduli name a column, by the Chinese
-    remainder theorem, and a third confirms it.
+
+def _decoded(times: Operator, size: int, random: np.random.Generator) -> Any:
+    """The strong entries, from probes of all the columns that are equal modulo p.
+
+    Three moduli in a row are coprime if the first is odd. Two name a column, by the Chinese
+    remainder theorem, and the third confirms it.
     """
-    modulus = (
-        max(math.isqrt(size) + 1, _LEAST_BUCKETS) | 1
-    )  # so that it and the next two are coprime
+    modulus = max(math.isqrt(size) + 1, _LEAST_BUCKETS) | 1
     first, second, third = (_buckets(times, size, p, random) for p in range(modulus, modulus + 3))
     rows, by_first = first.nonzero()
     pairs = second[rows].tocoo()
     rows, by_first = rows[pairs.row], by_first[pairs.row]
     columns = by_first + modulus * ((by_first - pairs.col) % (modulus + 1))
     is_found = (columns < size) & (third[rows, columns % (modulus + 2)] != 0)
-    found = sparse.csr_array((is_found, (rows, columns % size)), (size, size))
-    found += found.T  # as two entries of a row may cancel in a probe
-    kept = sparse.diags_array(found.sum(1) <= 2 * _MOST_NEIGHBOURS, dtype=bool)
-    return (kept @ found @ kept + sparse.eye_array(size, dtype=bool)).tocsr()
+    return sparse.csr_array((is_found, (rows, columns % size)), (size, size))
 
 
 def _buckets(times: Operator, size: int, modulus: int, random: np.random.Generator) -> Any:
@@ -111,7 +120,7 @@ def _buckets(times: Operator, size: int, modulus: int, random: np.random.Generat
     residues, weights = np.arange(size) % modulus, random.uniform(1, 2, size)
     weights *= random.choice([-2 / 3, 2 / 3], size)
     responses = np.empty((size, modulus), np.float32)
-    for some in np.array_split(np.arange(modulus), modulus // 32):
+    for some in np.array_split(np.arange(modulus), math.ceil(modulus / 32)):
         responses[:, some] = np.abs(times(weights * (residues == some[:, None, None]))[:, 0].T)
     noise = np.partition(responses, modulus // 2)[:, modulus // 2, None]
     is_strong = responses > np.maximum(_ABOVE_NOISE * noise, _WEAKEST_ENTRY)
