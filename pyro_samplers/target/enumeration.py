@@ -35,7 +35,7 @@ from .site import Site
 from .supports import bounds, declared_support, elementary
 from .survey import Survey
 
-_LEAST_CHECKS, _MOST_CHECKS, _CHECKED_SITES = 2, 12, 1000
+_MOST_CHECKS, _CHECKED_SITES = 12, 1000  # one run of a long loop tries many values by itself
 _MOST_UNMARKED_VALUES = 64  # joint ones in scope at once
 _MOST_ELEMENTS = 2**23  # of a tensor with many enumerated dimensions
 _JITTERS = 0.5, 0.02, 0.0
@@ -215,9 +215,7 @@ class Enumeration:
     def _check(self, free: Mapping[str, Tensor], plain: list[_Stack], stacks: list[_Stack]) -> None:
         """Pick entries from the enumerated terms, and compare them with those of plain runs."""
         random = np.random.default_rng(0)
-        for _ in range(
-            np.clip(_CHECKED_SITES // len(self.plans | self.sites), _LEAST_CHECKS, _MOST_CHECKS)
-        ):
+        for _ in range(min(1 + _CHECKED_SITES // len(self.plans | self.sites), _MOST_CHECKS)):
             indices = self.any_indices(random)
             expected = self._plain_terms(free, indices)
             for name, terms in self._terms_at(plain + stacks, indices):

@@ -21,7 +21,7 @@ _PURE = frozenset(
     reshape unsqueeze squeeze stack matmul long float double to arange""".split()
 )
 _WRITES = re.compile(r"[^_].*_|__(set.*|i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor))__")
-_PLAIN = (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.Size)
+_PLAIN = {int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.Size}
 
 
 class CommonSubexpressions(TorchFunctionMode):
@@ -37,7 +37,8 @@ class CommonSubexpressions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in _PURE and "out" not in kwargs:
-            key = func, torch.is_grad_enabled(), _identity(args), _identity(tuple(kwargs.items()))
+            options = _identity(tuple(kwargs.items())) if kwargs else None
+            key = func, torch.is_grad_enabled(), _identity(args), options
             if (known := self._known.get(key)) is None:
                 # The arguments are kept alive, so that their ids stay their own.
                 known = self._known[key] = func(*args, **kwargs), args, kwargs
@@ -49,15 +50,17 @@ class CommonSubexpressions(TorchFunctionMode):
 
 def _identity(value: Any) -> Any:
     """Equal for the same tensors and for equal plain values, and never for anything else."""
-    if isinstance(value, Tensor):
-        return id(value)
     if (kind := type(value)) in _PLAIN:
         return kind, value
+    if kind is tuple or kind is list:
+        return kind, *[id(x) if type(x) is Tensor else _identity(x) for x in value]
+    if isinstance(value, Tensor):
+        return id(value)
     if kind is slice:
         return kind, _identity((value.start, value.stop, value.step))
     if isinstance(value, Distribution):
         return kind, _identity(tuple(vars(value).items()))
-    return (kind, *map(_identity, value)) if kind in (tuple, list) else object()
+    return object()
 
 
 def likeness(site: Site) -> Any:
