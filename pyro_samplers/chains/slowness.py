@@ -11,7 +11,7 @@ SLOW_SECONDS = 1.0
 #: The first of these phrases that a reason has gives its remedy.
 _REMEDIES = {
     "a fault of": "Please report it.",
-    "branches": "Write the branch with torch.where.",
+    "branches": "Write the branch with torch.where, or solve an ODE with pyro_samplers.odeint.",
     "autograd.Function": "If torch can compute it, write it in torch's operators.",
     "no native version": "Apply it to the data before the run, or write it with other operators.",
     "random numbers": "Draw them with torch's own functions, and without a branch.",
