@@ -6,7 +6,7 @@ in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes
 
 from .adjoint import Leaves
 from .batch import call_each, call_stacked, signature
-from .callback import PYTHON_LOCK, WholeFunction, timed_by
+from .callback import PYTHON_LOCK, TORCH_WORK, WholeFunction, timed_by
 from .control import known, repeat, scan, scan_rows, when
 from .forecast import Forecast
 from .guards import Guarded, compile_guarded
@@ -24,6 +24,7 @@ from .ties import as_if_precise, continuous, resolution, ties_ignored
 
 __all__ = [
     "PYTHON_LOCK",
+    "TORCH_WORK",
     "CompilerFault",
     "Forecast",
     "Guarded",

@@ -33,6 +33,7 @@ from .ties import ties_minded
 #: Held while the user's own code is called back, which need not be safe on threads.
 PYTHON_LOCK = threading.RLock()
 MAX_PATHS = 32
+TORCH_WORK = 5_000_000  #: of a model's evaluation in torch, as ``Native.work`` counts it
 
 _local = threading.local()
 
@@ -192,7 +193,7 @@ class WholeFunction(Callback):
         (inputs, self._arguments), self._function = flatten(example), function
         outputs, treedef = flatten(function(*example))
         signature, dtypes = Signature.of(inputs, outputs), [x.dtype for x in inputs]
-        super().__init__(signature, treedef, dtypes, reason, work=2**62)
+        super().__init__(signature, treedef, dtypes, reason, TORCH_WORK)
 
     def compute(self, inputs: list[Tensor], tried: int) -> Sequence[Tensor]:
         with PYTHON_LOCK, ties_minded():

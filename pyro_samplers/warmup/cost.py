@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ..chains.state import ChainState
-from ..compiler import Native
+from ..compiler import TORCH_WORK, Native
 from ..geometry import Dense, LocationScale, LowRank, Sparse
 from ..geometry.local_scales import LocalScales
 from ..geometry.rotation import Rotation
@@ -19,7 +19,6 @@ from ..geometry.transform import Composed
 from ..transitions.state import parts_of
 from . import constants
 
-_TORCH_WORK = 5e6  # of an evaluation that is not native
 _PER_COORDINATE, _PER_NONZERO, _PER_ELEMENT = 35, 22, 3  # of a step, a sparse solve and a product
 
 
@@ -27,7 +26,7 @@ def step_work(chain: ChainState) -> float:
     """The work of one evaluation by the chain's transition, with its metric and transform."""
     transition, size = chain.transition, len(chain.state.position)
     density: Any = next(parts_of(transition, Native), None)
-    work = (density.work if density else _TORCH_WORK) + _PER_COORDINATE * size
+    work = (density.work if density else TORCH_WORK) + _PER_COORDINATE * size
     learned = next(parts_of(transition, Composed | LocalScales | LocationScale | Rotation), ())
     work += _PER_ELEMENT * sum(x.numel() for x in parts_of(learned, Tensor))
     match next(parts_of(transition, Dense | LowRank | Sparse), None):

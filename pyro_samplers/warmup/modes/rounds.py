@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from ...compiler import Native
+from ...compiler import Native, WholeFunction
 from ...geometry import unit_metric
 from .. import constants
 from .peaks import Optimiser, Peaks
@@ -52,7 +52,7 @@ def with_more_rounds(
 
 def _affordable_starts(optimiser: Optimiser, steps: int) -> int:
     """The starts that the budget of arithmetic pays for. Through torch, that is none."""
-    if not isinstance(optimiser.density, Native):
+    if not isinstance(optimiser.density, Native) or isinstance(optimiser.density, WholeFunction):
         return 0
     size = len(optimiser.block.columns)
     evaluations = constants.EVALUATIONS // 4 * (1 if optimiser.has_gradient else size // 2 + 1)
