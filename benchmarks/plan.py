@@ -166,6 +166,8 @@ def silent_jobs(seed: int) -> Iterator[Job]:
     exact = product(("Langevin", "MetropolisHastings", "SIR", "NUTS"), (*NAMES, *HARD_TARGETS))
     for kernel, name in (*exact, *product(["Tempered"], SEVERAL_MODES)):
         yield Job("silent", kernel, name, seed, "silent_errors:count", limit_s=900.0)
+    for name in (*NAMES, *HARD_TARGETS):
+        yield Job("silent", "Langevin-lone", name, seed, "silent_errors:count", chains=1)
 
 
 SUITES = {

@@ -1,5 +1,6 @@
 """Runs of our kernels, in either driver, and of Pyro's NUTS."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -45,7 +46,10 @@ def race(job: Job) -> Figures:
 
         def run(seed: int) -> Arrays:
             pyro.set_rng_seed(seed)
-            mcmc.run(*args)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                mcmc.run(*args)
+            notes["warned"] = any(w.category.__name__ == "SamplingWarning" for w in caught)
             notes["backend"] = getattr(kernel, "backend", None)
             notes["backend_reason"] = getattr(kernel, "backend_reason", None)
             return {site: x.numpy() for site, x in mcmc.get_samples(group_by_chain=True).items()}

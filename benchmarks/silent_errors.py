@@ -45,7 +45,7 @@ def count(job: Job) -> Figures:
             scoring.worst_error, reference=scoring.posteriordb_reference(job.posterior)
         )
     inner = pyro_samplers.Langevin(model) if job.sampler == "Tempered" else model
-    kernel = getattr(pyro_samplers, job.sampler)(inner)
+    kernel = getattr(pyro_samplers, job.sampler.removesuffix("-lone"))(inner)
     mcmc = pyro_samplers.MCMC(kernel, job.draws, num_chains=job.chains, disable_progbar=True)
     seeds = np.arange(SILENT_RUNS) + SILENT_RUNS * job.seed
     errors, warned = np.zeros(len(seeds)), np.zeros(len(seeds), dtype=bool)
