@@ -53,12 +53,12 @@ def learn_coordinates(
 
     A site's local scales, or its few informed directions, are taken out before the hyperparameters.
     """
-    outer: LearnedTransform | None
-    if not (outer := find_local_scales(_gradients(states_at), fit, sites, random)):
-        scales = find_scales(_gradients(states_at), fit, sites, random)
-        if not len(scales.columns) or not (
-            outer := find_rotation(_gradients(states_at), fit, sites, random)
-        ):
+    probes = _gradients(states_at), fit, sites, random
+    outer: LearnedTransform | None = find_local_scales(*probes)
+    if outer is None:
+        scales = find_scales(*probes)
+        outer = find_rotation(*probes) if len(scales.columns) else None
+        if outer is None:
             return _given_scales(states_at, fit, scales, sites, has_mixed, random)
     states_at, fit = partial(_states_through, outer, states_at), _moved(fit, outer)
     rough = unit_metric(1 / fit.gradients.std(0))
@@ -124,10 +124,13 @@ def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> Loca
     for index, side in product(range(len(transform.log_scale) // 2), (0, 1)):
         column = int(transform.columns[index])
         mean, spread = float(transform.mean[index]), float(transform.spread[index])
-        edge, far = ((z[:, column] - mean) / spread * (2 * side - 1)).max(), torch.tensor(rows)
-        far[:, column] = mean + spread * (edge + _BEYOND) * (2 * side - 1)
-        held = limits.clone()
-        held[side, index] = edge * (2 * side - 1)
+        edge, far, held = (
+            (min, max)[side](z[:, column]),
+            torch.from_numpy(rows).clone(),
+            limits.clone(),
+        )
+        far[:, column] = edge + spread * _BEYOND * (2 * side - 1)
+        held[side, index] = (edge - mean) / spread
         heights = []
         for candidate in limits, held:
             x, log_det = transform._replace(limits=candidate).forward(far)
@@ -154,9 +157,8 @@ def _states_through(transform: LearnedTransform, states_at: States, rows: np.nda
     x, log_det = transform.forward(z := torch.from_numpy(rows))
     states = states_at(x.numpy())
     gradient = transform.pullback(z, torch.from_numpy(states.gradient)).numpy()
-    return states._replace(
-        log_density=states.log_density + log_det.sum(1).numpy(), gradient=gradient
-    )
+    log_density = states.log_density + log_det.sum(1).numpy()
+    return states._replace(log_density=log_density, gradient=gradient)
 
 
 def _moved(fit: Fit, transform: LearnedTransform) -> Fit:

@@ -82,7 +82,9 @@ def lanczos(
         for _ in range(2):  # once leaves rounding errors that grow
             start = start - basis[:step] @ start @ basis[:step]
         basis[step] = start / np.linalg.norm(start)
-        start = images[step] = times(basis[step])
+        images[step] = times(basis[step])
+        # A nudge keeps the search going once it has found an invariant subspace.
+        start = images[step] + 1e-9 * np.linalg.norm(images[step]) * np.roll(basis[0], step + 1)
     projected = basis @ images.T
     values, vectors = scipy.linalg.eigh((projected + projected.T) / 2)
     return values, vectors.T @ basis

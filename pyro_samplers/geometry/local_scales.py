@@ -14,7 +14,7 @@ from .fit import Fit
 from .hessian import STEP, Gradients
 
 _POINTS, _PASSES, _PROBES = 48, 3, 4
-_MOST_SCALARS = 32
+_MOST_SITES, _MOST_SCALARS = 6, 32  # that are tried
 _MOST_ELEMENTS = 256  # on which what a site's elements share is chosen
 _POWERS = (2.0, -2.0, 1.0, -1.0)  # for a scale or a variance, non-centred or centred
 _KNEES, _CAPS = 24, (2.0, 0.0, -2.0, -4.0, -6.0)  # the second are beside the largest u
@@ -81,7 +81,8 @@ def find_local_scales(
     """For the first site whose curvatures follow another of the same size, element by element."""
     rows = np.unique(np.linspace(0, len(fit.positions) - 1, _POINTS).astype(int))
     x, g, sizes = fit.positions[rows], fit.gradients[rows], np.bincount(sites)
-    for child, parent in permutations(np.flatnonzero(sizes > 1), 2):
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_SITES]
+    for child, parent in permutations(largest[sizes[largest] >= _FEW], 2):
         own, parents = sites == child, sites == parent
         if sizes[child] != sizes[parent] or np.median(x[:, parents].std(0)) < _LEAST_SPREAD:
             continue

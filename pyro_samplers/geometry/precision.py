@@ -151,9 +151,8 @@ def _entries(times: Operator, pattern: Any, points: int, random: np.random.Gener
     for colour in range(colours.max() + 1):
         signs = random.choice([-1.0, 1.0], (points, size)) * (colours == colour)
         chosen = colours[columns] == colour
-        values[chosen] = (times(signs[None])[0][:, rows[chosen]] * signs[:, columns[chosen]]).mean(
-            0
-        )
+        responses = times(signs[None])[0][:, rows[chosen]]
+        values[chosen] = (responses * signs[:, columns[chosen]]).mean(0)
     matrix = sparse.csc_array((values, (rows, columns)), pattern.shape)
     return (matrix + matrix.T) / 2
 

@@ -17,6 +17,7 @@ from .fit import Fit
 from .hessian import Gradients, Hessian, lanczos
 
 _LEAST_SIZE, _LEAST_COUPLING = 8, 0.3  # of a site
+_MOST_SITES = 6
 _STEPS, _MOST_INFORMED = 64, 52
 _INFORMED = 2.0  # the curvature of such a direction, over the least
 _RANK_UNIT = 16  # since each rank is compiled apart
@@ -42,8 +43,9 @@ def find_rotation(
     gradients_at: Gradients, fit: Fit, sites: np.ndarray, random: np.random.Generator
 ) -> Rotation | None:
     """The rotation of each site that needs one, or None if none does."""
-    reflections = []
-    for site in np.flatnonzero(np.bincount(sites) >= _LEAST_SIZE):
+    reflections, sizes = [], np.bincount(sites)
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_SITES]
+    for site in largest[sizes[largest] >= _LEAST_SIZE]:
         columns = np.flatnonzero(sites == site)
         unit = np.full(len(columns), 1 / fit.gradients[:, columns].std(0).mean())
         axes = _informed(Hessian.among(gradients_at, fit, columns, unit), random)

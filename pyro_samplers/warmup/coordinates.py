@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from .cost import effective_draw_cost, effective_draw_work, is_wasteful, window_
 from .explorer import start_exploring, walks_of
 from .mixing import worst_autocorrelation_time
 from .windows import SlowWindows, estimate_of, window_fit
+
+#: What NumPy and SciPy raise for a curvature that is not finite or is singular.
+_USELESS_CURVATURE = ValueError, RuntimeError
 
 
 def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: float) -> ChainState:
@@ -75,9 +80,7 @@ class CoordinateWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[CoordinateWindows, ChainState]:
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
-        fit = window_fit(
-            chain._replace(transition=self.plain), trace.states, old.metric, has_mixed=True
-        )
+        fit = window_fit(chain._replace(transition=self.plain), trace.states, old.metric, True)
         in_draws = worst_autocorrelation_time(fit.positions)
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
         if self.current is None or not np.ptp(fit.positions, axis=0).all():
@@ -89,8 +92,9 @@ class CoordinateWindows(NamedTuple):
         # Later coordinates come of better draws, and a chain that saw less had it easier.
         if has_spread or work < constants.STEADY_GROWTH * self.best_work:
             step = next(parts_of(chain.transition, GeneralisedHMC)).epsilon.value.item()
-            best = self.current.refitted(fit._replace(step=step), has_mixed)
-            done = done._replace(best=best, best_work=work)
+            with suppress(*_USELESS_CURVATURE):
+                best = self.current.refitted(fit._replace(step=step), has_mixed)
+                done = done._replace(best=best, best_work=work)
         is_quick = chain.warmup.autocorrelation_time < constants.QUICK_TIME
         is_stalled = self.made > 1 and work > self.best_work / constants.STEADY_GROWTH
         is_over = (is_quick or is_stalled) and not has_spread
@@ -102,18 +106,17 @@ class CoordinateWindows(NamedTuple):
         chain = chain._replace(transition=self.plain).noting(coordinates=self.best)
         if self.best_work < self.plain_work:
             return chain
-        return chain.noting(
-            schedule=(SlowWindows(), _Choice(self.best_work), *chain.warmup.schedule)
-        )
+        contest = SlowWindows(), _Choice(self.best_work)
+        return chain.noting(schedule=(*contest, *chain.warmup.schedule))
 
     def _next_window(
         self, chain: ChainState, has_mixed: bool
     ) -> tuple[CoordinateWindows, ChainState]:
-        fit, position, density = estimate_of(chain), chain.state.position, self.plain.density
+        fit, position, states_at = estimate_of(chain), chain.state.position, _states_at(chain)
         try:
-            found = learn_coordinates(density.each, fit, _sites(chain), has_mixed, _random(chain))  # type: ignore[attr-defined]
+            found = learn_coordinates(states_at, fit, _sites(chain), has_mixed, _random(chain))
             transition = in_coordinates(self.mover, found, fit, position)
-        except (ValueError, RuntimeError):  # SciPy's and NumPy's, for a curvature that is no use
+        except _USELESS_CURVATURE:
             found, transition = None, self.plain
         most = constants.MOST_CELLS_PER_FIT // len(position)
         length = max(min(chain.warmup.steps // 6, most, constants.MOST_DRAWS_PER_FIT), 48)
@@ -134,12 +137,16 @@ class _Choice(NamedTuple):
 
 def _is_funnel(chain: ChainState) -> bool:
     """However cheap it is, a funnel needs other coordinates, or the chain would miss its neck."""
-    fit: Any = estimate_of(chain)
-    if fit.divergence().max() < constants.FUNNEL_DIVERGENCE:
-        return False
-    states_at = chain.transition.density.each
-    scales = find_scales(lambda x: states_at(x).gradient, fit, _sites(chain), _random(chain))
-    return scales.slope.max(initial=0) - scales.slope.min(initial=0) > constants.FUNNEL_SLOPE
+    fit, states_at = estimate_of(chain), _states_at(chain)
+    if fit.divergence().max() > constants.FUNNEL_DIVERGENCE:
+        with suppress(*_USELESS_CURVATURE):
+            found = find_scales(lambda x: states_at(x).gradient, fit, _sites(chain), _random(chain))
+            return np.abs(found.slope).max(initial=0) > constants.FUNNEL_SLOPE
+    return False
+
+
+def _states_at(chain: ChainState) -> Callable[[np.ndarray], Any]:
+    return chain.warmup.explorer.density.each
 
 
 def _sites(chain: ChainState) -> np.ndarray:
