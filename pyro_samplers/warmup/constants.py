@@ -51,6 +51,7 @@ MAX_THINNING = 1024
 WORK_PER_DRAW = 5e7
 LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
+FULL_WINDOW = 200  # the draws that can measure it; fewer need a shorter one
 SMALL_SITE = 4  # in elements
 BROKEN_PROMISE = 5.0  # their cost over that of the earlier windows, at which warm-up adapts again
 

@@ -12,7 +12,7 @@ from ..chains.runner import Runner
 from ..chains.state import ChainState
 from ..transitions import hooks
 from ..transitions.state import parts_of
-from .constants import MEASURABLE_TIME, SMALL_SITE
+from .constants import FULL_WINDOW, MEASURABLE_TIME, SMALL_SITE
 from .cost import affordable_thinning
 from .mixing import worst_autocorrelation_time
 
@@ -39,9 +39,10 @@ class FinalWindows(NamedTuple):
             most = min(most, affordable_thinning(chain, self.uses_gradient))
             in_draws = _slowest(trace.states.position, self.is_discrete, chain.history.sites)
             time = chain.thinning * in_draws
-            if in_draws <= MEASURABLE_TIME or chain.thinning >= most:
+            measurable = MEASURABLE_TIME * min(max(self.length / FULL_WINDOW, 0.5), 1)
+            if in_draws <= measurable or chain.thinning >= most:
                 return self._replace(window=0, time=time), chain.noting(draws=trace.states)
-            chain = chain._replace(thinning=min(math.ceil(time / 2), most))
+            chain = chain._replace(thinning=min(math.ceil(1.5 * time / measurable), most))
         chain = chain._replace(transition=hooks.tuned(chain.transition, trace))
         return self._replace(window=self.length, most_thinning=most, is_pilot=False), chain
 
