@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..chains.evaluation import exploring
 from ..chains.history import Trace
 from ..chains.runner import Runner
 from ..chains.state import ChainState
@@ -146,7 +147,7 @@ def _is_funnel(chain: ChainState) -> bool:
 
 
 def _states_at(chain: ChainState) -> Callable[[np.ndarray], Any]:
-    return chain.warmup.explorer.density.each
+    return exploring()(chain.warmup.explorer.density.each)
 
 
 def _sites(chain: ChainState) -> np.ndarray:
