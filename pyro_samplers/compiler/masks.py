@@ -62,7 +62,9 @@ def masked_loop(
             moving = going_on(done)
             if until and done and guess is None and lookout.sees_none(moving, done):
                 break
-            batch.moving, batch.place = moving, (*place, 0)
+            # The passes of a fixed count may differ in kind, so each has its own guesses.
+            is_fixed = until is None and not torch.is_tensor(count)
+            batch.moving, batch.place = moving, (*place, done * is_fixed, 0)
             updated, row = body(carry)
             carry = updated if moving is outer else _where(moving, updated, carry)
             rows.append(row)

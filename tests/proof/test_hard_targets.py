@@ -29,8 +29,9 @@ def test_quantiles(kernel_class, name, seed):
 
 @pytest.mark.parametrize("seed", range(sized(1, 20)))
 def test_a_kernel_that_misses_the_neck_warns(seed, monkeypatch):
-    """Even on the seeds where R-hat and ESS see nothing."""
+    """In the model's own coordinates, even on the seeds where R-hat and ESS see nothing."""
     monkeypatch.setattr("pyro_samplers.kernels.checks.mixing_warnings", lambda *args: [])
+    monkeypatch.setattr("pyro_samplers.warmup.schedule.takes_coordinates", lambda *args: False)
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(seed)
     centred = Mixture([Fitted(), CrankNicolson(), RandomWalk()])

@@ -124,7 +124,7 @@ def test_it_reaches_the_neck():
 def test_without_the_volume_it_is_biased(monkeypatch):
     right = reparameterised._pulled_back
     monkeypatch.setattr(
-        reparameterised, "_pulled_back", lambda x, z, log_det: right(x, z, 0.9 * log_det)
+        reparameterised, "_pulled_back", lambda t, x, z, log_det: right(t, x, z, 0.9 * log_det)
     )
     with pytest.raises(Biased):
         assert_reaches_the_neck()
