@@ -19,7 +19,7 @@ from .weights import ancestors, is_uneven
 
 _PROBES, _EXPLORED = 400, 4000
 _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into a gap
-_LEAST_MODE_SHARE, _LEAST_OF_DUE = 0.03, 0.75
+_LEAST_MODE_SHARE = 0.03
 _LEAST_UNREACHED_SHARE = 0.02
 
 
@@ -85,10 +85,12 @@ class Coverage:
         known = fit_cloud(self._draws.numpy(force=True), self._heights.numpy(force=True))
         return modes_around(self._plan, self._weighing.runner, known)
 
-    def slights_a_mode(self) -> bool:
-        """Whether one of several modes holds clearly fewer draws than its mass would give it."""
-        due, held = self._shares
-        return bool(((due > _LEAST_MODE_SHARE / 3) & (held < _LEAST_OF_DUE * due)).any())
+    def may_slight_a_mode(self) -> bool:
+        """Whether the mass, or the draws, are spread over several modes.
+
+        Estimates of mass are too noisy to show that the draws' shares are right.
+        """
+        return bool((np.maximum(*self._shares) > _LEAST_MODE_SHARE / 3).sum() > 1)
 
     def missed_modes(self) -> list[str]:
         due, held = self._shares

@@ -80,7 +80,7 @@ def smc(
         population = _Population(plan, weighing, from_prior, count)
         result, coverage = population.tempered(program, share), population.coverage()
         warnings, modes = population.warnings(result, coverage), coverage.modes
-        if len(modes) > 1 and (warnings or coverage.slights_a_mode()):
+        if len(modes) > 1 and (warnings or coverage.may_slight_a_mode()):
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
             fits = [mode.as_mode(weighing.runner) for mode in modes]
             cores = [core_of(weighing.runner, mode) for mode in modes]
