@@ -24,6 +24,7 @@ def with_more_rounds(
     """
     size, random = len(optimiser.block.columns), optimiser.runner.stream.generator
     found, own, seen = peaks, peaks.rows([0]), peaks.rows([0])
+    unscaled = optimiser._replace(metric=unit_metric(np.ones(size)))
     count, idle = len(peaks.positions) - 1, 0
     left = max(_affordable_starts(optimiser, steps), constants.LEAST_ROUNDS * count)
     # A peak that few starts come back to deserves one more round, whatever they found.
@@ -34,14 +35,16 @@ def with_more_rounds(
         new = peaks.rows(peaks.is_stationary & (constants.EQUAL_HEIGHT < gaps) & (gaps < np.inf))
         new = new.rows(np.unique(new.log_densities // constants.EQUAL_HEIGHT, True)[1])
         new = new.rows(~optimiser.is_on(new, own))
+        if len(new.positions):  # under a narrow mode's mass matrix, any gentle slope looks level
+            rise = unscaled.maximise(new.positions).log_densities - new.log_densities
+            new = new.rows(rise < constants.VALLEY_DEPTH)
         seen, idle = seen.plus(new), 0 if len(new.positions) else idle + count
         count = min(2 * count, left, max(constants.MOST_CELLS_OF_STARTS // size, count))
         if not count or idle >= constants.PATIENCE * (len(seen.positions) - 1 + is_doubtful / 2):
             break
         batches = _candidates(random, count, dispersed, seen, optimiser.metric.scale)
         starts = batches[optimiser.log_densities(batches).argmax(0), np.arange(count)]
-        metric = optimiser.metric if is_scaled else unit_metric(np.ones(size))
-        peaks = optimiser._replace(metric=metric).maximise(starts)
+        peaks = (optimiser if is_scaled else unscaled).maximise(starts)
         found, left = found.plus(peaks), left - count
         if not is_scaled:  # in which a wide, gentle slope passes for a peak
             peaks = peaks.rows(
