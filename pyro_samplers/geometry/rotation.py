@@ -16,7 +16,7 @@ from torch import Tensor
 from .fit import Fit
 from .hessian import Gradients, Hessian, lanczos
 
-_LEAST_SIZE, _LEAST_COUPLING = 8, 0.3  # of a site
+_LEAST_SIZE, _LEAST_COUPLING = 16, 0.3  # of a site
 _MOST_SITES = 6
 _STEPS, _MOST_INFORMED = 64, 52
 _INFORMED = 2.0  # the curvature of such a direction, over the least

@@ -40,7 +40,7 @@ LEAST_STEPS_TO_LEARN = 50
 IDEAL_COST = (
     1.8  # evaluations for an effective draw of a Gaussian, over the dimension's fourth root
 )
-EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 1e9
+EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 2e9
 UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
 FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.35  # of any one coordinate
 MOST_COORDINATE_WINDOWS = 5
