@@ -42,7 +42,7 @@ IDEAL_COST = (
 )
 EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 2e9
 UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
-FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.35  # of any one coordinate
+FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.6  # of any one coordinate
 MOST_COORDINATE_WINDOWS = 5
 QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
 
