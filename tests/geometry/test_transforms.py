@@ -14,7 +14,7 @@ from pyro_samplers.geometry.metric import unit_metric
 from pyro_samplers.geometry.rotation import find_rotation
 from pyro_samplers.geometry.transform import Composed
 
-SIZE = 12
+SIZE = 16
 
 
 def noise(*shape):

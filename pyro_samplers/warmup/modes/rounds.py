@@ -36,8 +36,10 @@ def with_more_rounds(
         new = new.rows(np.unique(new.log_densities // constants.EQUAL_HEIGHT, True)[1])
         new = new.rows(~optimiser.is_on(new, own))
         if len(new.positions):  # under a narrow mode's mass matrix, any gentle slope looks level
-            rise = unscaled.maximise(new.positions).log_densities - new.log_densities
-            new = new.rows(rise < constants.VALLEY_DEPTH)
+            found = found.plus(further := unscaled.maximise(new.positions))
+            is_peak = further.log_densities < new.log_densities + constants.VALLEY_DEPTH
+            leads_higher = further.log_densities > own.log_densities + constants.VALLEY_DEPTH
+            new = new.rows(is_peak | leads_higher)
         seen, idle = seen.plus(new), 0 if len(new.positions) else idle + count
         count = min(2 * count, left, max(constants.MOST_CELLS_OF_STARTS // size, count))
         if not count or idle >= constants.PATIENCE * (len(seen.positions) - 1 + is_doubtful / 2):
