@@ -22,7 +22,13 @@ from ..transitions.reparameterised import Interweaving
 from ..transitions.state import parts_of
 from . import constants
 from .adaptation import Stage
-from .cost import effective_draw_cost, effective_draw_work, is_wasteful, window_thinning
+from .cost import (
+    draws_to_learn_from,
+    effective_draw_cost,
+    effective_draw_work,
+    is_wasteful,
+    window_thinning,
+)
 from .explorer import start_exploring, walks_of
 from .mixing import worst_autocorrelation_time
 from .windows import SlowWindows, estimate_of, window_fit
@@ -119,8 +125,7 @@ class CoordinateWindows(NamedTuple):
             transition = in_coordinates(self.mover, found, fit, position)
         except _USELESS_CURVATURE:
             found, transition = None, self.plain
-        most = constants.MOST_CELLS_PER_FIT // len(position)
-        length = max(min(chain.warmup.steps // 6, most, constants.MOST_DRAWS_PER_FIT), 48)
+        length = draws_to_learn_from(len(position), chain.warmup.steps // 6)
         time = chain.warmup.autocorrelation_time if self.made else 1
         thinning = window_thinning(chain, time / 5, constants.MOST_SLOW_THINNING)
         chain = chain._replace(transition=transition, thinning=thinning)

@@ -58,6 +58,12 @@ def is_wasteful(chain: ChainState, weight: float) -> bool:
     return weight * waste * chain.warmup.steps > price
 
 
+def draws_to_learn_from(size: int, wanted: int = constants.MOST_DRAWS_PER_FIT) -> int:
+    """How many draws to learn coordinates from: enough for their regressions, and few if large."""
+    most = min(constants.MOST_DRAWS_PER_FIT, constants.MOST_CELLS_PER_FIT // size)
+    return max(min(wanted, most), constants.LEAST_DRAWS_TO_LEARN)
+
+
 def window_thinning(chain: ChainState, time: float, most: int) -> int:
     """The thinning of a window of adaptation: more if the chain is slow, and less if it is dear."""
     affordable = constants.WINDOW_EVALUATIONS / max(chain.warmup.transition_cost, 1)

@@ -13,14 +13,8 @@ from ..chains.state import ChainState
 from ..chains.verification import spaced
 from ..transitions import State, hooks
 from ..transitions.state import parts_of
-from .constants import (
-    FULL_WINDOW,
-    MEASURABLE_TIME,
-    MOST_CELLS_PER_FIT,
-    MOST_DRAWS_PER_FIT,
-    SMALL_SITE,
-)
-from .cost import affordable_thinning
+from .constants import FULL_WINDOW, MEASURABLE_TIME, SMALL_SITE
+from .cost import affordable_thinning, draws_to_learn_from
 from .mixing import worst_autocorrelation_time
 
 
@@ -48,9 +42,7 @@ class FinalWindows(NamedTuple):
             time = chain.thinning * in_draws
             measurable = MEASURABLE_TIME * min(max(self.length / FULL_WINDOW, 0.5), 1)
             if in_draws <= measurable or chain.thinning >= most:
-                count = min(
-                    MOST_DRAWS_PER_FIT, max(MOST_CELLS_PER_FIT // len(self.is_discrete), 48)
-                )
+                count = draws_to_learn_from(len(chain.state.position))
                 draws = State._make(spaced(field, count) for field in trace.states)
                 return self._replace(window=0, time=time), chain.noting(draws=draws)
             chain = chain._replace(thinning=min(math.ceil(1.5 * time / measurable), most))
