@@ -15,6 +15,7 @@ from .native import Native, Stopped, Stream, compile_function, require_native_co
 from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
+from .recorder import mark_cold
 from .scans import differentiable_scan, differentiable_while, is_eager
 from .sparse import multiply_sparse_triangular, solve_sparse_triangular
 from .strong_zeros import StrongZeros
@@ -47,6 +48,7 @@ __all__ = [
     "is_eager",
     "known",
     "map_leaves",
+    "mark_cold",
     "multiply_sparse_triangular",
     "precisely",
     "repeat",

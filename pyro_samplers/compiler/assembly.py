@@ -72,6 +72,7 @@ class Assembly:
         self.lines: list[str] = []
         self.frame_size = 0
         self.draws = False  # whether it reads the context's generator
+        self.has_callees = False
         self.constants: list[float | np.ndarray] = []
         self._tables: dict[Node, int] = {}  # their places among the constants
         self._declarations: dict[str, str] = {}
@@ -166,6 +167,7 @@ class Assembly:
 
     def call_linked(self, callee: int, io: str) -> None:
         """Call the function with this number, whichever the link names at run time."""
+        self.has_callees = True
         link = self.let(f"load ptr, ptr {self.offset('%link', 2 + callee, 'ptr')}")
         address = self.let(f"load ptr, ptr {link}")
         self.do(f"call void {address}(ptr {io}, ptr %rest, ptr %context, ptr {link})")

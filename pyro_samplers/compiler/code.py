@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .assembly import ConstantPool
 from .emit import emit
-from .machine import machine_code
+from .machine import Effort, machine_code
 from .stack import BYTES_PER_INSTRUCTION
 from .tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
 from .translate import interface_layout, translate
@@ -50,7 +50,9 @@ class Code:
     def __init__(self, tape: Tape) -> None:
         try:
             assembly = emit(translate(tape))
-            self.machine = machine_code(*assembly.modules())
+            effort = Effort.LESS if assembly.has_callees else Effort.FULL  # which do most work
+            effort = Effort.LEAST if tape.is_cold else effort
+            self.machine = machine_code(*assembly.modules(), effort=effort)
         except NotCompilable:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import pickle
 import weakref
+from enum import Enum, auto
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,16 @@ _ADDRESS = ctypes.c_void_p
 _Entry = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, ctypes.POINTER(Context), _ADDRESS, _ADDRESS)
 
 _loaded: MemoryCache[MachineCode] = MemoryCache(2**26)
+
+
+class Effort(Enum):
+    """How much LLVM optimises."""
+
+    LEAST = auto()  #: not at all, in two fifths of the time
+    LESS = (
+        auto()
+    )  #: without loop strength reduction, which takes a fifth of the time for 2% at most
+    FULL = auto()
 
 
 class MachineCode:
@@ -52,15 +63,15 @@ class MachineCode:
         return MachineCode, (self._files, self._externals)
 
 
-def machine_code(main: str, *parts: str) -> MachineCode:
+def machine_code(main: str, *parts: str, effort: Effort = Effort.FULL) -> MachineCode:
     """The machine code of modules of IR with no data or addresses. The first defines ``run``."""
     modules = main + ENTRY, *parts
-    entry = DiskEntry("object", "\0".join([repr(processor()), *modules]).encode())
+    entry = DiskEntry("object", "\0".join([repr((processor(), effort)), *modules]).encode())
     code = _loaded.get(entry.digest)
     if code is None:
         content = entry.read()
         if content is None:
-            entry.write(content := pickle.dumps([_object_file(text) for text in modules]))
+            entry.write(content := pickle.dumps([_object_file(x, effort) for x in modules]))
         code = MachineCode(pickle.loads(content), symbols.named_in("\n".join(modules)))
         _loaded.put(entry.digest, code, code.nbytes)
     return code
@@ -85,15 +96,22 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, jit=True)
 
 
-def _object_file(text: str) -> bytes:
+_shared_target_machine = cache(_target_machine)  # an engine takes one for its own
+
+
+def _object_file(text: str, effort: Effort) -> bytes:
     report("generating code")
-    level = int(text.count("\n") <= _MAX_OPTIMISED_LINES)
+    is_optimised = effort is not Effort.LEAST and text.count("\n") <= _MAX_OPTIMISED_LINES
+    target = _shared_target_machine(int(is_optimised))
     text = "".join([*[f"declare void @{name}()\n" for name in symbols.named_in(text)], text])
-    with _target_machine(level) as target, llvm.create_context() as context:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = target.triple, str(target.target_data)
-            module.verify()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        module.verify()
+        llvm.set_option("", f"-disable-lsr={int(effort is not Effort.FULL)}")
+        try:
             return target.emit_object(module)
+        finally:
+            llvm.set_option("", "-disable-lsr=0")  # as Numba shares these options
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

@@ -242,7 +242,8 @@ def _installation_fault() -> str:
         with unrecorded():
             example = self_test.example()
         tape, treedef, _ = record_nested(self_test.calls, (example,))
-        found = Native(Code(tape), treedef, ())._execute([example], Stream(self_test.SEED))
+        code = Code(tape._replace(is_cold=True))
+        found = Native(code, treedef, ())._execute([example], Stream(self_test.SEED))
         with unrecorded():
             fault = self_test.fault(found)
     except Exception as error:

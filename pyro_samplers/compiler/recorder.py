@@ -89,6 +89,7 @@ class Recorder(DispatchMode):
         self.callees: dict[Any, int] = {}  #: the compiled functions called, with their numbers
         self.authors: set[CodeType] = set()  #: the user's functions seen on the stack
         self.failure: str | None = None
+        self.is_cold = False
         self.factorisations: dict[str, None] = {}  #: the lines at which torch might have raised
         self.failing_factorisation: str | None = None  #: one of them, which is to raise
         self.seen: set[int] = set()  #: the storages tracked or described since it was cleared
@@ -333,6 +334,12 @@ def active_recorder() -> Recorder | None:
     return getattr(_local, "recorder", None)
 
 
+def mark_cold() -> None:
+    """Say that the function being recorded runs too briefly to repay optimising its code."""
+    if recorder := active_recorder():
+        recorder.is_cold = True
+
+
 @collector_paused()
 def record(
     function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], recorder: Recorder
@@ -346,7 +353,7 @@ def record(
             outputs = list(function(*inputs))
     finally:
         _local.recorder = outer
-    tape = Tape(views, tuple(recorder.entries), recorder.describe(outputs))
+    tape = Tape(views, tuple(recorder.entries), recorder.describe(outputs), recorder.is_cold)
     if recorder.failure:
         raise NotCompilable(recorder.failure)
     return tape

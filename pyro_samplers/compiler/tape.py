@@ -133,6 +133,7 @@ class Tape(NamedTuple):
     inputs: tuple[View, ...]
     entries: tuple[Entry, ...]
     outputs: tuple[View | Data, ...]
+    is_cold: bool = False  #: whether it runs too briefly to repay optimising
 
 
 def without_data(part: Any) -> Any:

@@ -36,7 +36,7 @@ def test_parts_stay_short_and_pass_on_numbers_and_truths(monkeypatch, tmp_path):
     monkeypatch.setenv(cache.FOLDER_VARIABLE, str(tmp_path))
     monkeypatch.setattr(partition, "_MAX_PART_LINES", 300)
     monkeypatch.setattr(
-        machine, "_object_file", lambda text: lengths.append(text.count("\n")) or compile_(text)
+        machine, "_object_file", lambda *a: lengths.append(a[0].count("\n")) or compile_(*a)
     )
     native = compile_function(steps(20), (normals(20),))
     for x in normals(20), -normals(20):

@@ -16,7 +16,8 @@ from .indexing import put, take
 from .reductions import reduce, sum_
 from .rules import rule
 
-_MAX_UNROLLED = 64
+_MAX_UNROLLED = 16  # beyond which BLAS is about as fast, and costs no compiling
+_MAX_UNROLLED_DATA = 64  # as a product and its gradient then share one pass over the data
 _LEAST_SPARSITY = 12  # elements for each non-zero. With fewer, BLAS is as fast as an index.
 
 
@@ -27,7 +28,8 @@ def mm(left: Array, right: Array) -> Array:
     strides = [max(factor.strides[axis] for factor in factors) for axis in range(3)]
     longest = max(range(3), key=lambda axis: (shape[axis], -strides[axis]))
     work = left.size * right.shape[1]
-    if work > _MAX_UNROLLED * shape[longest]:
+    has_data = left.storage.data is not None or right.storage.data is not None
+    if work > (_MAX_UNROLLED_DATA if has_data else _MAX_UNROLLED) * shape[longest]:
         if shape[1] <= memory.MAX_SCALARS:  # a few outer products
             return sum_(elementwise(operator.mul, *factors), 1)
         if shape[2] == 1 and (product := _sparse_product(left, right)):

@@ -11,6 +11,7 @@ from ...chains.evaluation import exploring
 from ...chains.rows import map_rows
 from ...chains.runner import Runner
 from ...chains.state import ChainState
+from ...compiler import mark_cold
 from ...geometry import Metric, as_torch
 from ...target import Target
 from ...transitions import Block, Conditional, Density, scalar
@@ -101,6 +102,7 @@ def continuous_block(target: Target) -> Block:
 
 
 def _maximise(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, ...]]:
+    mark_cold()
     density, metric, evaluations = given(carry, start)
     block = next(parts_of(density, Conditional)).block
     peak, *rest = maximise(density, metric, block.take(start), evaluations)
