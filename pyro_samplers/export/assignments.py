@@ -40,7 +40,7 @@ def obstacle(replay: Replay, names: Sequence[str]) -> str:
     ):
         return (
             f"cannot sum out {listed(latents)}. Each observation may have one Bernoulli or "
-            "categorical latent, in the same plates and with equally many values."
+            "categorical latent, in its plates or outer ones, and with equally many values."
         )
     owners = {n: some[0] for some, block in zip(own, blocks, strict=True) if some for n in block}
     try:

@@ -26,7 +26,11 @@ def is_names(option: Any) -> bool:
 def model_groups(replay: Replay, log_likelihood: Any) -> dict[str, Group]:
     variables, in_doubt = [], []
     if is_names(log_likelihood):
-        variables = [_named_variable(replay, log_likelihood)]
+        names = _named(
+            replay, "log_likelihood", log_likelihood, replay.likelihoods + replay.factors
+        )
+        replay = replay.pooled(names)
+        variables = [_named_variable(replay, names)]
     elif log_likelihood and replay.likelihoods:
         variables, in_doubt = with_assignments(replay, evident_variables(replay)), replay.factors
     deterministic, variables = _computable(replay, variables)
@@ -81,12 +85,11 @@ def _is_finite(values: np.ndarray) -> bool:
     return bool(np.isfinite([values.min(), values.max()]).all())
 
 
-def _named_variable(replay: Replay, patterns: str | Sequence[str]) -> list[str]:
-    """List the sites that make up a variable of the log likelihood.
+def _named_variable(replay: Replay, names: Sequence[str]) -> list[str]:
+    """Check and order the sites that make up a variable of the log likelihood.
 
     The latents come last, since the first site gives the variable its name.
     """
-    names = _named(replay, "log_likelihood", patterns, replay.likelihoods + replay.factors)
     if missing := [name for name in replay.missing if name not in names]:
         raise ValueError(f"log_likelihood needs the draws of {listed(missing)}. {MISSING_LATENT}")
     if reason := obstacle(replay, names):

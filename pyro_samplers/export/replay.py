@@ -1,5 +1,6 @@
 """The model run again at the draws, for what the sampler did not keep."""
 
+import copy
 import functools
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -62,6 +63,7 @@ class Replay:
         self.draws = dict(draws)
         self.leading = next(iter(draws.values())).shape[:2]
         self._rounded: dict[str, torch.dtype] = {}  # sites whose own dtype would change the draws
+        self._pooled: dict[str, torch.Size] = {}  # the shape to which a site's terms are summed
         try:
             self.sites, self._last = self._probe(0, narrow=True), self._probe(-1, narrow=True)
         except RuntimeError:  # as if NUTS ran in the float64 of its start, and the model needs that
@@ -95,6 +97,26 @@ class Replay:
 
     def latents_among(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.sites[name].is_latent]
+
+    def pooled(self, names: Sequence[str]) -> "Replay":
+        """A replay whose rows are those of the one latent among ``names``.
+
+        The terms of the other named sites are summed over plates inside the latent's, as over the
+        visits to a site whose occupancy is latent.
+        """
+
+        def frames(name: str) -> set[Any]:
+            return set(self.sites[name].msg["cond_indep_stack"])
+
+        latents = self.latents_among(names)
+        if len(latents) != 1 or latents[0] not in self.terms or not (outer := frames(latents[0])):
+            return self
+        shape = self.terms[latents[0]].shape
+        inner = [name for name in names if frames(name) > outer]
+        pooled = copy.copy(self)
+        pooled._pooled = {name: shape for name in inner if self.terms[name].numel() > shape.numel()}
+        pooled.terms = pooled.terms_given({})
+        return pooled
 
     def exported_draws(self) -> dict[str, Tensor]:
         """The draws, with discrete sites as integers and data in ``obs_mask``'s idle entries."""
@@ -185,6 +207,9 @@ class Replay:
             kept = kept & ~self._imputed[name]
         for _ in range(min(site.folded_dims, kept.dim())):
             kept = kept.any(-1)
+        if name in self._pooled:
+            shape = np.broadcast_shapes(kept.shape, terms.shape)
+            return kept.expand(shape).long().sum_to_size(terms.shape) == 0
         return ~kept.expand(terms.shape)
 
     def _evaluate_one(
@@ -238,7 +263,8 @@ class Replay:
         terms = weighted(site, log_terms(site, guard, self._stand_ins.get(site.name)))
         if site.name in self._imputed:
             terms = torch.where(self._imputed[site.name], 0.0, terms)
-        return terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
+        terms = terms.sum(tuple(range(-site.folded_dims, 0))) if site.folded_dims else terms
+        return terms.sum_to_size(self._pooled[site.name]) if site.name in self._pooled else terms
 
     def plates(self, name: str, shape: Sequence[int], pointwise: bool = False) -> dict[int, str]:
         """The plate of each axis of a site's value, or of its log likelihood, that has one."""

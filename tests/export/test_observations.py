@@ -282,6 +282,23 @@ def test_assignments_that_reach_other_rows_are_conditioned_on():
     assert_allclose(only_likelihood(mcmc, True), expected[..., KEEP], rtol=1e-5)
 
 
+@pytest.mark.parametrize("site_dim, visit_dim", [(-2, -1), (-1, -2)])
+def test_a_named_latent_of_an_outer_plate_makes_its_rows_the_observations(site_dim, visit_dim):
+    seen = torch.tensor([[0, 0, 0], [1, 0, math.nan], [math.nan] * 3, [math.nan, 0, 0]])
+
+    def occupancy():
+        chance, y = sample_mu().sigmoid(), seen if site_dim == -2 else seen.T
+        with pyro.plate("site", 4, dim=site_dim):
+            z = pyro.sample("z", dist.Bernoulli(0.3))
+            with pyro.plate("visit", 3, dim=visit_dim):
+                pyro.sample("y", dist.Bernoulli(z * chance).mask(~y.isnan()), obs=y)
+
+    mcmc = noise_run(occupancy)
+    p = stats.logistic.cdf(draws_of_mu(mcmc))
+    expected = 0.3 * p ** [0, 1, 0] * (1 - p) ** [3, 1, 2] + 0.7 * np.array([1, 0, 1])
+    assert_allclose(only_likelihood(mcmc, ["y", "z"]), np.log(expected), rtol=1e-4)
+
+
 def test_assignments_can_be_drawn_afresh():
     data = to_arviz(noise_run(mixture), log_likelihood=False, posterior_predictive=["y", "z"])
     assert data["posterior_predictive"]["y"].shape == data["posterior_predictive"]["z"].shape
