@@ -20,6 +20,7 @@ from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
 from .batched import sample_in_vmap
+from .counts import sample_counts, totals_by_row
 from .mapping import DrawFunction, Named, map_over_draws
 
 Sites = dict[str, Tensor]
@@ -199,7 +200,10 @@ class _Forward(Messenger):
                 # Torch's function of this name imports SymPy, which is slow.
                 batch_shape = np.broadcast_shapes(fn.batch_shape, data_batch)
                 fn = fn if batch_shape == fn.batch_shape else fn.expand(torch.Size(batch_shape))
-            value = fn.sample() if zero is None else sample_in_vmap(fn, zero)
+            if (totals := totals_by_row(site.core, data)) is not None:
+                value = sample_counts(site.core, totals, fn.batch_shape + fn.event_shape, zero)
+            else:
+                value = fn.sample() if zero is None else sample_in_vmap(fn, zero)
         except NotImplementedError:
             if data is not None and not self._is_wanted(site.name):
                 return data

@@ -114,3 +114,27 @@ def test_an_improper_site_must_be_given():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         ancestral_sample(normal_mean, Y, **options)
+
+
+COUNTS = torch.tensor([[1.0, 2.0, 1.0], [10.0, 25.0, 5.0]])
+SHARES = torch.tensor([0.2, 0.5, 0.3])
+
+
+@pytest.mark.parametrize(
+    "fn, data, inflation",
+    [
+        (dist.Multinomial(probs=SHARES, validate_args=False), COUNTS, 1.0),
+        (dist.Multinomial(40, SHARES), COUNTS, 1.0),
+        (dist.DirichletMultinomial(4 * SHARES), COUNTS, (40 + 4) / (1 + 4)),
+        (dist.DirichletMultinomial(4 * SHARES, COUNTS.sum(-1)), None, (40 + 4) / (1 + 4)),
+    ],
+)
+def test_counts_keep_the_total_of_each_row(fn, data, inflation):
+    def model():
+        with pyro.plate("row", 2):
+            pyro.sample("counts", fn, obs=data)
+
+    counts = ancestral_sample(model, num_samples=4000)["counts"]
+    assert (counts.sum(-1) == COUNTS.sum(-1)).all()
+    assert_mean(counts[None, :, 1], 40 * SHARES)
+    assert_mean((counts[None, :, 1] - 40 * SHARES) ** 2, inflation * 40 * SHARES * (1 - SHARES))
