@@ -1,0 +1,32 @@
+"""Rounding may lower the density in a funnel's neck, but never raises it."""
+
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+
+from pyro_samplers.chains.backend import Backend
+from pyro_samplers.chains.compiled_model import CompiledModel
+from pyro_samplers.target import ModelTarget
+
+FAMILIES = {
+    "Gamma": lambda a: dist.Gamma(a, a),
+    "InverseGamma": lambda a: dist.InverseGamma(a, a),
+    "Beta": lambda a: dist.Beta(2 * a, 2 * a),
+    "Dirichlet": lambda a: dist.Dirichlet(2 * a.expand(2)),
+}
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_huge_concentration_makes_no_false_peak(name, backend):
+    def model():
+        log_a = pyro.sample("log_a", dist.ImproperUniform(dist.constraints.real, (), ()))
+        pyro.sample("x", FAMILIES[name](log_a.exp()))
+
+    torch.set_default_dtype(torch.float64)
+    target, log_a = ModelTarget(model), torch.linspace(15, 60, 91)
+    density = CompiledModel(target, torch.zeros(2), Backend.first(backend, target)).density
+    found = torch.stack([density(torch.tensor([x, 0.0])).log_density for x in log_a])
+    error = found - dist.Normal(0.0, (-log_a / 2).exp()).log_prob(torch.tensor(0.0))
+    assert error.max() < 1e-5 and error[log_a < 21].min() > -1e-3
