@@ -27,6 +27,10 @@ from .recorder import Recorder, active_recorder, is_users, traits, unrecorded, u
 from .tape import Call, CatchesFactorisation, Data, NotCompilable, Operation
 
 _WORK_PER_CALL = 50_000  # as elements
+_TORCH_APPLY = vars(torch._C._FunctionBase)["apply"]
+# A hook below ``Function`` also sees an ``apply`` that was looked up long ago. From torch 2.15
+# ``Function`` holds the C method itself, which never calls down.
+_HOOKED: Any = Function if vars(Function)["apply"] is _TORCH_APPLY else _SingleLevelFunction
 _Flat = Callable[..., list[Tensor]]
 _patch_lock, _patchers = threading.Lock(), list[None]()
 
@@ -216,8 +220,8 @@ class _Part(Callback):
 @contextmanager
 def functions_intercepted() -> Iterator[None]:
     """A context in which recordings see each ``autograd.Function``, as no mode of torch's does."""
-    with _patch_lock:  # below ``Function``, whose ``apply`` may have been looked up long ago
-        _SingleLevelFunction.apply = classmethod(_intercepted)  # type: ignore[attr-defined]
+    with _patch_lock:
+        _HOOKED.apply = classmethod(_intercepted)
         _patchers.append(None)
     try:
         yield
@@ -225,7 +229,7 @@ def functions_intercepted() -> Iterator[None]:
         with _patch_lock:
             _patchers.pop()
             if not _patchers:
-                del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+                _HOOKED.apply = _TORCH_APPLY
 
 
 def _intercepted(cls: Any, *args: Any, **kwargs: Any) -> Any:

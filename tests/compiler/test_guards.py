@@ -58,7 +58,8 @@ class InNumPy(torch.autograd.Function):
         return grad * ctx.slope, None, None
 
 
-in_numpy = InNumPy.apply
+def in_numpy(*args):
+    return InNumPy.apply(*args)
 
 
 def with_jitter(x):
@@ -111,7 +112,7 @@ OPERATORS = {
     "long FFT": lambda x: torch.fft.irfft(torch.fft.rfft(x, 600).square())[:9],
     "complex": lambda x: torch.fft.fft2(x.view(2, 3)).conj().exp().abs(),
     "NumPy": lambda x: in_numpy(x * 2, 3.0, TABLE[0])[0] * in_numpy(x, 1.0, TABLE[1])[1],
-    "backward in NumPy": BackwardInNumPy.apply,
+    "backward in NumPy": lambda x: BackwardInNumPy.apply(x),
 }
 NATIVE = {
     "dct": lambda x: dct(x.view(2, 3), 0) * idct(x[:3]),
@@ -198,6 +199,13 @@ def test_a_call_back_follows_its_data():
     for shift in TABLE[:2]:
         function = with_gradients(lambda x, shift=shift: in_numpy(x, 2.0, shift)[0])
         assert_same(guarded(function, normals(6))[0](-normals(6)), function(-normals(6)))
+
+
+@pytest.mark.skipif(torch.__version__ >= (2, 15), reason="such an apply runs no Python")
+def test_an_apply_that_was_looked_up_earlier_is_called_back():
+    apply = InNumPy.apply
+    function = with_gradients(lambda x: apply(x, 2.0, TABLE[0])[0])
+    assert_same(guarded(function, normals(6))[0](-normals(6)), function(-normals(6)))
 
 
 def test_the_backward_pass_does_not_repeat_the_forward_one():
