@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pyro
 import pytest
@@ -8,6 +9,7 @@ from pyro_samplers.compiler import cache, native
 
 pytest.register_assert_rewrite("tests.checks")
 torch.set_num_threads(1)  # the tensors are tiny, and a thread pool does not survive a fork
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores Ctrl-C
 
 
 @pytest.fixture(scope="session", autouse=True)

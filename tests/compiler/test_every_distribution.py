@@ -129,12 +129,12 @@ OTHERS = {
     ),
 }
 NO_DENSITY = {"Distribution", "ExponentialFamily", "TorchDistribution", "LinearHMM"}
+MEMBERS = vars(torch.distributions) | vars(dist)
 
 
 def test_the_tables_have_every_distribution():
     bases = torch.distributions.Distribution, dist.Distribution
-    members = (vars(torch.distributions) | vars(dist)).items()
-    names = {name for name, x in members if isinstance(x, type) and issubclass(x, bases)}
+    names = {name for name, x in MEMBERS.items() if isinstance(x, type) and issubclass(x, bases)}
     args = torch.tensor(0.1), torch.tensor(1.0), torch.zeros(3)
     covered = {type(build(*args)).__name__ for build in (CONTINUOUS | LIKELIHOODS).values()}
     assert names - covered - OTHERS.keys() == NO_DENSITY
@@ -142,6 +142,9 @@ def test_the_tables_have_every_distribution():
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_it_compiles_with_varying_parameters(name):
+    if {"Stable": "StableWithLogProb"}.get(name, name) not in MEMBERS:
+        pytest.skip("its density came with a later torch or Pyro")
+
     def model():
         x = pyro.sample("x", dist.Normal(torch.zeros(5), 0.3).to_event(1))
         fn, value = OTHERS[name](x[0], x[1].exp(), x[2:])
