@@ -10,7 +10,7 @@ from benchmarks.reference import database
 from benchmarks.reference.database import Arrays
 from benchmarks.timing import Figures, Run, cold_and_warm
 
-LONG_RUN_THINNING = 10
+LONG_RUN_THINNING = 5
 
 
 def race(job: Job) -> Figures:
