@@ -17,7 +17,7 @@ from .progress import reporting_to
 from .pytrees import map_leaves
 from .recorder import mark_cold
 from .scans import differentiable_scan, differentiable_while, is_eager
-from .sparse import multiply_sparse_triangular, solve_sparse_triangular
+from .sparse import UnitTriangular
 from .strong_zeros import StrongZeros
 from .tape import CompilerFault, NotCompilable
 from .threads import spare_threads
@@ -35,6 +35,7 @@ __all__ = [
     "Stopped",
     "Stream",
     "StrongZeros",
+    "UnitTriangular",
     "WholeFunction",
     "as_if_precise",
     "call_each",
@@ -49,7 +50,6 @@ __all__ = [
     "known",
     "map_leaves",
     "mark_cold",
-    "multiply_sparse_triangular",
     "precisely",
     "repeat",
     "reporting_to",
@@ -59,7 +59,6 @@ __all__ = [
     "scan",
     "scan_rows",
     "signature",
-    "solve_sparse_triangular",
     "spare_threads",
     "ties_ignored",
     "timed_by",

@@ -1,78 +1,65 @@
-"""Products and solves with a sparse lower-triangular matrix whose pattern is known only when run.
-
-The matrix is in compressed sparse column form, as in SciPy: column ``j`` has the rows
-``indices[indptr[j]:indptr[j + 1]]`` and those ``values``, and starts with its diagonal entry.
-Entries past ``indptr[-1]`` are padding. Any other pattern raises ``IndexError``.
-"""
+"""Products and solves with a sparse unit-triangular matrix whose pattern is known only when run."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
 _library = torch.library.Library("pyro_samplers", "FRAGMENT")
 _library.define(
-    "sparse_triangular(Tensor indptr, Tensor indices, Tensor values, Tensor x, "
+    "unit_triangular(Tensor rows, Tensor columns, Tensor values, Tensor used, Tensor x, "
     "bool transpose, bool solve) -> Tensor"
 )
 
 
-def multiply_sparse_triangular(
-    indptr: Tensor, indices: Tensor, values: Tensor, x: Tensor, *, transpose: bool = False
-) -> Tensor:
-    """The product L x, or Lᵀ x, of a sparse lower-triangular matrix and a vector."""
-    return _apply(indptr, indices, values, x, transpose, False)
+class UnitTriangular(NamedTuple):
+    """A matrix L with ones on its diagonal, which is triangular in some order of the coordinates.
+
+    Its other entries are listed in an order of elimination: no entry's row is the column of an
+    earlier one. The fields are all tensors or all NumPy arrays, and ``x`` is of the same kind.
+    """
+
+    rows: Any
+    columns: Any
+    values: Any
+    used: Any  #: one number; entries past so many are padding
+
+    def multiply(self, x: Any, transpose: bool = False) -> Any:
+        """L x, or Lᵀ x."""
+        return self._apply(x, transpose, False)
+
+    def solve(self, x: Any, transpose: bool = False) -> Any:
+        """L⁻¹ x, or L⁻ᵀ x."""
+        return self._apply(x, transpose, True)
+
+    def entries(self) -> list[np.ndarray]:
+        """The rows, columns and values without the padding, of a matrix in NumPy."""
+        return [part[: self.used.item()] for part in self[:3]]
+
+    def _apply(self, x: Any, transpose: bool, solve: bool) -> Any:
+        if isinstance(x, Tensor):
+            return torch.ops.pyro_samplers.unit_triangular(*self, x.detach(), transpose, solve)
+        (rows, columns, values), size = self.entries(), x.shape[-1]
+        firsts = np.full(size, len(columns))
+        np.minimum.at(firsts, columns, np.arange(len(columns)))
+        order = np.argsort(firsts, kind="stable")
+        places, every = np.argsort(order), np.arange(size)
+        where = np.r_[places[rows], every], np.r_[places[columns], every]
+        lower = scipy.sparse.csc_array((np.r_[values, np.ones(size)], where), (size, size))
+        if solve:
+            solver = scipy.sparse.linalg.splu(lower, "NATURAL", 0)
+            return solver.solve(x.take(order, -1).T, "NT"[transpose]).T.take(places, -1)
+        return (x.take(order, -1) @ (lower if transpose else lower.T)).take(places, -1)
 
 
-def solve_sparse_triangular(
-    indptr: Tensor, indices: Tensor, values: Tensor, x: Tensor, *, transpose: bool = False
-) -> Tensor:
-    """The solution L⁻¹ x, or L⁻ᵀ x, for a sparse lower-triangular matrix and a vector."""
-    return _apply(indptr, indices, values, x, transpose, True)
-
-
-def _apply(indptr: Tensor, indices: Tensor, values: Tensor, x: Tensor, *flags: bool) -> Tensor:
-    if x.dim() != 1 or indptr.shape != (len(x) + 1,) or {indices.shape} != {(values.numel(),)}:
-        raise ValueError(
-            "A sparse triangular matrix needs a vector x, an indptr with one entry more, "
-            "and as many indices as values."
-        )
-    return torch.ops.pyro_samplers.sparse_triangular(
-        indptr, indices, values.detach().reshape(-1), x.detach(), *flags
-    )
-
-
-def _with_scipy(
-    indptr: Tensor, indices: Tensor, values: Tensor, x: Tensor, transpose: bool, solve: bool
-) -> Tensor:
-    from scipy.sparse import csc_array, linalg  # slow to import, and few runs need it
-
-    starts, rows = (part.long().numpy(force=True) for part in (indptr, indices))
-    size, used = len(x), slice(starts[0], starts[-1])
-    if not _is_triangular(starts, rows):
-        raise IndexError("The pattern is not that of a lower-triangular matrix with its diagonal.")
-    entries, vector = values.double().numpy(force=True)[used], x.double().numpy(force=True)
-    starts, rows = (starts - starts[0]).astype(np.intc), rows[used].astype(np.intc)
-    if not solve or not size:
-        matrix = csc_array((entries, rows, starts), (size, size))
-        return torch.from_numpy((matrix.T if transpose else matrix) @ vector).to(x)
-    with np.errstate(all="ignore"):  # SciPy would raise where native code divides by zero
-        inverse = 1 / entries[starts[:-1]]
-        unit = csc_array((entries * inverse.repeat(np.diff(starts)), rows, starts), (size, size))
-        matrix, vector = (unit.T, vector * inverse) if transpose else (unit, vector)
-        result = linalg.spsolve_triangular(matrix, vector, not transpose, unit_diagonal=True)
-        return torch.from_numpy(result if transpose else result * inverse).to(x)
-
-
-def _is_triangular(starts: np.ndarray, rows: np.ndarray) -> bool:
-    if starts.min() < 0 or starts.max() > len(rows) or (np.diff(starts) <= 0).any():
-        return False
-    columns, used = np.arange(len(starts) - 1), rows[starts[0] : starts[-1]]
-    below = (used > columns.repeat(np.diff(starts))) & (used < len(columns))
-    return (rows[starts[:-1]] == columns).all() and below.sum() == len(used) - len(columns)
+def _with_scipy(*args: Any) -> Tensor:
+    *matrix, x, transpose, solve = args
+    in_numpy = UnitTriangular(*[part.numpy(force=True) for part in matrix])
+    return torch.from_numpy(in_numpy._apply(x.numpy(force=True), transpose, solve)).to(x)
 
 
 def _in_turn(info: Any, axes: tuple[int | None, ...], *args: Any) -> tuple[Tensor, int]:
@@ -81,8 +68,8 @@ def _in_turn(info: Any, axes: tuple[int | None, ...], *args: Any) -> tuple[Tenso
         [arg] * info.batch_size if axis is None else arg.unbind(axis)
         for arg, axis in zip(args, axes, strict=True)
     ]
-    return torch.stack(list(map(torch.ops.pyro_samplers.sparse_triangular, *batch))), 0
+    return torch.stack(list(map(torch.ops.pyro_samplers.unit_triangular, *batch))), 0
 
 
-_library.impl("sparse_triangular", _with_scipy, "CompositeExplicitAutograd")
-torch.library.register_vmap("pyro_samplers::sparse_triangular", _in_turn, lib=_library)
+_library.impl("unit_triangular", _with_scipy, "CompositeExplicitAutograd")
+torch.library.register_vmap("pyro_samplers::unit_triangular", _in_turn, lib=_library)

@@ -89,10 +89,10 @@ def _given_scales(
     if len(top):
         # One Newton step from each draw finds its conditional mode, without the draw's noise.
         modes = x[:, rest] + scale * given.colour(given.whiten_gradient(gradients))
-        moved = _moved(fit, transform := _transform(x, modes, scales, rest, unit))
+        moved = _moved(fit, transform := _transform(x, modes, scales, sites, unit))
         calibrated = scales.calibrated(moved, sites)
         if not np.allclose(calibrated.slope, scales.slope, rtol=0.1):
-            moved = _moved(fit, transform := _transform(x, modes, calibrated, rest, unit))
+            moved = _moved(fit, transform := _transform(x, modes, calibrated, sites, unit))
         transform = _limited(transform, moved.positions, states_at).padded()
         own = moved.positions[:, top], moved.gradients[:, top]
         marginal = fit_metric(*own, unit_metric(scales.spread), 1.0, has_mixed)[1]
@@ -101,10 +101,12 @@ def _given_scales(
 
 
 def _transform(
-    x: np.ndarray, modes: np.ndarray, scales: Scales, rest: np.ndarray, unit: np.ndarray
+    x: np.ndarray, modes: np.ndarray, scales: Scales, sites: np.ndarray, unit: np.ndarray
 ) -> LocationScale:
     theta, centre, count = scales.standardised(x), modes.mean(0), len(scales.slope)
-    found = fit_locations((modes - centre) / unit, scales.at(x)[:, rest], theta, count)
+    rest = np.setdiff1d(np.arange(len(sites)), scales.columns)
+    offsets = (modes - centre) / unit
+    found = fit_locations(offsets, scales.at(x)[:, rest], sites[rest], theta, count)
     location, shift = (np.zeros((len(rows), x.shape[1])) for rows in found[:2])
     location[:, rest], shift[:, rest] = found.location * unit, found.shift * unit
     location[0, rest] += centre
@@ -175,8 +177,15 @@ def _joined(
     if not isinstance(given, Sparse):
         factor = scipy.linalg.block_diag(unit[:, None] * given[1], marginal)
         return Dense.of(factor[np.argsort(np.r_[rest, top])])
-    first = scipy.sparse.diags_array(1 / unit[given.order]) @ given.matrix
-    second = np.linalg.cholesky(np.linalg.inv(marginal @ marginal.T))
-    metric = Sparse.of(scipy.sparse.block_diag([first, second]), np.r_[rest[given.order], top])
-    directions = np.pad(given.directions, ((0, 0), (0, len(top))))
+    precision = np.linalg.inv(marginal @ marginal.T)
+    other = Sparse.of_cholesky(np.linalg.cholesky(precision), np.arange(len(top)))
+    (i, j, first), (k, m, second) = given.factor.entries(), other.factor.entries()
+    places = np.argsort(np.r_[rest, top])
+    metric = Sparse.of(
+        np.r_[rest[i], top[k]],
+        np.r_[rest[j], top[m]],
+        np.r_[first * unit[j] / unit[i], second],
+        np.r_[given.pivots / unit, other.pivots][places],
+    )
+    directions = np.pad(given.directions, ((0, 0), (0, len(top))))[:, places]
     return metric._replace(directions=directions, stretch=given.stretch)

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .metric import Dense, Diagonal, LowRank, Metric, unit_metric
+from .metric import RANKS, Dense, Diagonal, LowRank, Metric, unit_metric
 
 # Added to both covariances, in units of the chain's step. It holds a direction that the chain has
 # not explored to the old scale, and limits how fast a flat one grows.
 _RIDGE = 1e-4
-_RANKS = (4, 16, 48)  # few, because each is compiled apart
-_LEAST_STRETCH = 1.6
+_LEAST_STRETCH, _DRAWS_PER_DIRECTION = 1.6, 4
 
 
 class Fit(NamedTuple):
@@ -59,6 +58,10 @@ class Fit(NamedTuple):
     def stiffest(self) -> float:
         """The largest mean curvature of the log density in any direction, in the metric's units."""
         return _spreads(*self._whitened()[::-1])[0].max()
+
+    def curvature(self) -> float:
+        """The mean curvature of -log p over all directions, in the metric's units."""
+        return self.metric.whiten_gradient(self.gradients).var(0).mean()
 
     def divergence(self) -> np.ndarray:
         """Each white coordinate's share of the Fisher divergence from the metric's Gaussian."""
@@ -141,7 +144,7 @@ def fit_metric(
     unit = step * old.scale
     scale = fit_diagonal(x, g, unit, mixed)
     if count < 16:
-        return Diagonal(scale)
+        return unit_metric(scale)
     # A very wide or stiff direction shows in every coordinate, so the diagonal is fitted without.
     strongest = [_leading_scores(rows, min(count // 8, 8)) for rows in (x / scale, g * scale)]
     scores = np.linalg.qr(np.hstack(strongest))[0]
@@ -181,13 +184,13 @@ def _with_stretches(scale: np.ndarray, x: np.ndarray, g: np.ndarray) -> Metric:
     strength = np.abs(np.log(stretch))
     needed = np.count_nonzero(strength > math.log(_LEAST_STRETCH))
     if not needed:
-        return Diagonal(scale)
-    rank = next((rank for rank in _RANKS if rank >= needed), _RANKS[-1])
-    kept = np.argsort(-strength)[:rank]
+        return unit_metric(scale)
+    measurable = [rank for rank in RANKS if rank <= max(len(x) // _DRAWS_PER_DIRECTION, RANKS[0])]
+    kept = np.argsort(-strength)[: next((r for r in measurable if r >= needed), measurable[-1])]
     return LowRank(scale, directions.T[kept], stretch[kept])
 
 
-def _leading(rows: np.ndarray, count: int = _RANKS[-1]) -> np.ndarray:
+def _leading(rows: np.ndarray, count: int = RANKS[-1]) -> np.ndarray:
     """Rows that span the leading principal components."""
     return _leading_scores(rows, count).T @ rows
 

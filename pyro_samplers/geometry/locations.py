@@ -21,17 +21,17 @@ class Locations(NamedTuple):
 
 
 def fit_locations(
-    modes: np.ndarray, scale: np.ndarray, theta: np.ndarray, scales: int
+    modes: np.ndarray, scale: np.ndarray, sites: np.ndarray, theta: np.ndarray, scales: int
 ) -> Locations:
     """Fit modes ≈ a(θ) + scaleᵖ c(θ) in each column, in units of the scale.
 
     The first ``scales`` columns of θ set scales. Only c depends on those, since at the neck of a
-    funnel the elements gather at a location that does not.
+    funnel the elements gather at a location that does not. A site's elements share their p.
     """
     width = 1 + theta.shape[1]
     if (count := math.ceil(modes.shape[1] * 4 * width**2 / _MOST_CELLS)) > 1:
-        pairs = zip(np.array_split(modes, count, 1), np.array_split(scale, count, 1), strict=True)
-        parts = [fit_locations(*pair, theta, scales) for pair in pairs]
+        chunks = [np.array_split(columns, count, -1) for columns in (modes, scale, sites)]
+        parts = [fit_locations(*chunk, theta, scales) for chunk in zip(*chunks, strict=True)]
         return Locations(*[np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)])
     features = np.c_[np.ones(len(theta)), theta]
     in_a = np.r_[0, 1 + scales : width]
@@ -43,7 +43,7 @@ def fit_locations(
         )
         for power in (0, 1)
     )
-    is_centred = centred_cost < plain_cost
+    is_centred = np.bincount(sites, centred_cost - plain_cost)[sites] < 0
     found, location = np.where(is_centred, centred, plain), np.zeros((width, modes.shape[1]))
     location[in_a] = found[: len(in_a)]
     return Locations(location, found[len(in_a) :], is_centred.astype(float))

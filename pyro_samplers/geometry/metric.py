@@ -10,10 +10,12 @@ import numpy as np
 import scipy
 import torch
 
-from ..compiler import multiply_sparse_triangular, solve_sparse_triangular
+from ..compiler import UnitTriangular
 
 Array = Any  # a tensor or a NumPy array
 MAX_DENSE_SIZE = 128
+RANKS = 4, 16, 48  # few, because each is compiled apart
+_MOST_PADDED_SIZE = 4096  # up to which idle directions cost less than compiling without them
 
 
 class Metric(Protocol):
@@ -126,70 +128,59 @@ class LowRank(NamedTuple):
 
 
 class Sparse(NamedTuple):
-    """The metric of a sparse mass matrix L Lᵀ, after a stretch along a few directions.
+    """The metric of a sparse mass matrix L P² Lᵀ, after a stretch along a few directions.
 
-    L is lower triangular, in compressed sparse columns, for the coordinates in another ``order``.
+    L is a ``UnitTriangular``, whose fields follow ``scale``, and P is the diagonal of ``pivots``.
     """
 
     scale: Array
-    order: Array
-    places: Array  # of each coordinate in that order
-    indptr: Array
-    indices: Array
+    rows: Array
+    columns: Array
     values: Array
+    used: Array
+    pivots: Array
     directions: Array  # one in each row
     stretch: Array
     diagonal: Array
 
     @staticmethod
-    def of(factor: Any, order: np.ndarray) -> Sparse:
+    def of(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, pivots: np.ndarray) -> Sparse:
         """Room is left for more entries, so that one compiled program serves similar factors."""
-        factor, ones = scipy.sparse.tril(factor, format="csc").sorted_indices(), np.ones(len(order))
-        room = len(order) * 4 ** math.ceil(math.log(factor.nnz / len(order) + 1, 4))
-        rows, values = (np.pad(x, (0, room - factor.nnz)) for x in (factor.indices, factor.data))
-        places, none = np.argsort(order), np.zeros((0, len(order)))
-        return Sparse(ones, order, places, factor.indptr, rows, values, none, ones[:0], ones)
+        size, used = len(pivots), len(values)
+        room = size * 4 ** math.ceil(math.log(used / max(size, 1) + 1.5, 4))
+        entries = [np.pad(part, (0, room - used)) for part in (rows, columns, values)]
+        ones, none = np.ones(size), np.zeros((0, size))
+        return Sparse(ones, *entries, np.array([used]), pivots, none, ones[:0], ones)
+
+    @staticmethod
+    def of_cholesky(factor: Any, order: np.ndarray) -> Sparse:
+        """From the lower factor of the mass matrix with its coordinates in this ``order``."""
+        below, pivots = scipy.sparse.tril(factor, -1, "csc").tocoo(), factor.diagonal()
+        values = below.data / pivots[below.col]
+        return Sparse.of(order[below.row], order[below.col], values, pivots[np.argsort(order)])
 
     @property
-    def matrix(self) -> Any:
-        """L for SciPy, of a metric in NumPy."""
-        return scipy.sparse.csc_array((self.values, self.indices, self.indptr))
+    def factor(self) -> UnitTriangular:
+        return UnitTriangular(*self[1:5])
 
     def colour(self, z: Array) -> Array:
-        return self._solve(_stretched(z * self.diagonal, self.directions, self.stretch), True)[
-            ..., self.places
-        ]
+        stretched = _stretched(z * self.diagonal, self.directions, self.stretch)
+        return self.factor.solve(stretched / self.pivots, transpose=True)
 
     def whiten(self, x: Array) -> Array:
-        white = self._multiply(x[..., self.order], True)
+        white = self.factor.multiply(x, transpose=True) * self.pivots
         return _stretched(white, self.directions, 1 / self.stretch) / self.diagonal
 
     def whiten_gradient(self, g: Array) -> Array:
-        return (
-            _stretched(self._solve(g[..., self.order], False), self.directions, self.stretch)
-            * self.diagonal
-        )
+        white = self.factor.solve(g) / self.pivots
+        return _stretched(white, self.directions, self.stretch) * self.diagonal
 
     def colour_gradient(self, g: Array) -> Array:
         unstretched = _stretched(g / self.diagonal, self.directions, 1 / self.stretch)
-        return self._multiply(unstretched, False)[..., self.places]
+        return self.factor.multiply(unstretched * self.pivots)
 
     def log_volume(self) -> float:
-        return (
-            np.log(self.diagonal).sum()
-            + np.log(self.stretch).sum()
-            - np.log(self.values[self.indptr[:-1]]).sum()
-        )
-
-    def _multiply(self, x: Array, transpose: bool) -> Array:
-        if isinstance(x, np.ndarray):
-            return x @ (self.matrix if transpose else self.matrix.T)
-        return multiply_sparse_triangular(*self[3:6], x, transpose=transpose)
-
-    def _solve(self, x: Array, transpose: bool) -> Array:
-        if isinstance(x, np.ndarray):
-            return scipy.sparse.linalg.splu(self.matrix, "NATURAL", 0).solve(x.T, "NT"[transpose]).T
-        return solve_sparse_triangular(*self[3:6], x, transpose=transpose)
+        return np.log(self.diagonal / self.pivots).sum() + np.log(self.stretch).sum()
 
 
 def _stretched(z: Array, directions: Array, by: Array) -> Array:
@@ -201,7 +192,11 @@ def unit_metric(scale: np.ndarray) -> Metric:
 
     It has the class that a fitted one will have, so that one compiled program serves for both.
     """
-    return Dense.of(np.diag(scale)) if len(scale) <= MAX_DENSE_SIZE else Diagonal(scale)
+    if len(scale) <= MAX_DENSE_SIZE:
+        return Dense.of(np.diag(scale))
+    if len(scale) <= _MOST_PADDED_SIZE:
+        return LowRank(scale, np.zeros((RANKS[0], len(scale))), np.ones(RANKS[0]))
+    return Diagonal(scale)
 
 
 def identity_like(position: torch.Tensor) -> Metric:

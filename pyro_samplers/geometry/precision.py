@@ -16,14 +16,14 @@ import scipy.sparse as sparse
 from scipy.sparse.linalg import spilu, splu
 
 from .hessian import Hessian, lanczos
-from .metric import Dense, Sparse
+from .metric import RANKS, Dense, Sparse
 
 _LEAST_BUCKETS, _MOST_PROBED_ALONE = 64, 640
 _WEAKEST_ENTRY, _ABOVE_NOISE = 0.02, 6.0  # beside a diagonal of about 1, and beside a row's median
 _MOST_NEIGHBOURS = 30
 _MOST_DENSE_TERMS = 4
 _MOST_FILL, _DROP_TOLERANCES, _TOLERATED_CONDITION = 10.0, (0.03, 0.003, 0.0001), 2.5
-_RANKS, _LEAST_STRETCH = (4, 16, 48), 2.0  # few ranks, because each is compiled apart
+_LEAST_STRETCH = 2.0
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -38,20 +38,21 @@ def dense_metric(hessian: Hessian, gradients: np.ndarray, random: np.random.Gene
 def sparse_metric(hessian: Hessian, gradients: np.ndarray, random: np.random.Generator) -> Sparse:
     """The same from a sparse factor, stretched along the directions in which that errs most."""
     factor, order = _sparse_factor(hessian, random)
-    metric, solve = Sparse.of(factor, order), splu(factor, "NATURAL", 0.0).solve
+    metric, solve = Sparse.of_cholesky(factor, order), splu(factor, "NATURAL", 0.0).solve
+    places = np.argsort(order)
 
     def whitened(z: np.ndarray) -> np.ndarray:
-        return solve(hessian.times(solve(z, "T")[metric.places])[order])
+        return solve(hessian.times(solve(z[order], "T")[places])[order])[places]
 
     white = metric.whiten_gradient(gradients)
-    for steps in _RANKS[1:]:
+    for steps in RANKS[1:]:
         values, axes = lanczos(whitened, random.normal(size=hessian.size), steps)
         stretch = _positive(values, white @ axes.T) ** -0.5
         strength = np.abs(np.log(stretch))
         needed = np.count_nonzero(strength > math.log(_LEAST_STRETCH))
-        if needed < _RANKS[0]:
+        if needed < RANKS[0]:
             break
-    kept = np.argsort(-strength)[: next(rank for rank in _RANKS if rank >= needed)]
+    kept = np.argsort(-strength)[: next(rank for rank in RANKS if rank >= needed)]
     return metric._replace(directions=axes[kept], stretch=stretch[kept])
 
 

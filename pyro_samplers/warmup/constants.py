@@ -3,7 +3,7 @@
 # Initial windows, which reach the bulk of the posterior.
 INITIAL_DRAWS_PER_STEP = 4  # at most, over all the windows
 RESTART_DRAWS_PER_STEP = 2  # the same, from another start
-INITIAL_LEAPFROG_STEPS = 3
+INITIAL_TRAJECTORY_LENGTH, LEAST_INITIAL_STEPS = 1.5, 3
 INITIAL_ACCEPTANCE, INITIAL_WALK_ACCEPTANCE = 0.8, 0.3
 WALKS_PER_DIMENSION = 2  # for each draw, if there is no gradient
 STEADY_LOG_GROWTH = -1.5, 0.8  # of any scale from one window to the next
@@ -47,6 +47,7 @@ QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
 # Final windows, which tune the kernel's own transition and its thinning.
 MAX_THINNING = 1024
 WORK_PER_DRAW = 5e7
+WORK_OF_WINDOWS, SPARE_SHARE = 2e8, 0.2  # in Python, and how much of it draws may take for free
 LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
 FULL_WINDOW = 200  # the draws that can measure it; fewer need a shorter one

@@ -34,8 +34,8 @@ def step_work(chain: ChainState) -> float:
             work += _PER_ELEMENT * size**2
         case LowRank(directions=directions):
             work += 2 * _PER_ELEMENT * directions.numel()
-        case Sparse(directions=directions, indptr=indptr):
-            work += 2 * _PER_ELEMENT * directions.numel() + _PER_NONZERO * int(indptr[-1])
+        case Sparse(directions=directions, used=used):
+            work += 2 * _PER_ELEMENT * directions.numel() + _PER_NONZERO * int(used)
     return work
 
 
@@ -68,6 +68,13 @@ def window_thinning(chain: ChainState, time: float, most: int) -> int:
     """The thinning of a window of adaptation: more if the chain is slow, and less if it is dear."""
     affordable = constants.WINDOW_EVALUATIONS / max(chain.warmup.transition_cost, 1)
     return min(math.ceil(min(time, affordable)), most)
+
+
+def spare_thinning(chain: ChainState) -> int:
+    """The transitions for a draw that would add little to the fixed cost of a run."""
+    fixed = constants.WORK_OF_WINDOWS + constants.WORK_TO_COMPILE * bool(chain.warmup.coordinates)
+    work = max(chain.warmup.transition_cost, 1) * step_work(chain) * chain.warmup.steps
+    return int(constants.SPARE_SHARE * fixed / work)
 
 
 def affordable_thinning(chain: ChainState, uses_gradient: bool) -> int:

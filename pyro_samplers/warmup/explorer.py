@@ -90,8 +90,9 @@ class Explorer(NamedTuple):
             moves = scalar(constants.WALKS_PER_DIMENSION * size)
             return ProbingWalk(density, metric, epsilon, moves)
         epsilon = StepSize.seeking(size**-0.25, constants.INITIAL_ACCEPTANCE)
-        steps = scalar(constants.INITIAL_LEAPFROG_STEPS)
-        return GeneralisedHMC(density, metric, epsilon, position.new_zeros(size), steps)
+        steps = round(constants.INITIAL_TRAJECTORY_LENGTH * size**0.25)
+        most = scalar(max(steps, constants.LEAST_INITIAL_STEPS))
+        return GeneralisedHMC(density, metric, epsilon, position.new_zeros(size), most)
 
     def state_at(self, chain: ChainState, part: Tensor) -> State:
         """The state with the block at ``part``, and the rest where the chain is."""

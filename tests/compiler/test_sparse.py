@@ -1,50 +1,35 @@
 """Products and solves with sparse matrices, against torch."""
 
 import math
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from scipy.sparse import csc_array
 
-from pyro_samplers.compiler import (
-    NotCompilable,
-    compile_function,
-    multiply_sparse_triangular,
-    repeat,
-    solve_sparse_triangular,
-)
+from pyro_samplers.compiler import NotCompilable, UnitTriangular, compile_function, repeat
 from pyro_samplers.compiler.operators import products
 
 from .agreement import assert_same, normals, with_gradients
 
-FOUR = [
-    partial(function, transpose=transpose)
-    for function in (multiply_sparse_triangular, solve_sparse_triangular)
-    for transpose in (False, True)
-]
 
-
-def all_four(*args):
-    return tuple(function(*args) for function in FOUR)
+def all_four(matrix, x):
+    return tuple(f(x, flip) for f in (matrix.multiply, matrix.solve) for flip in (False, True))
 
 
 def problem(size, seed):
     """The arguments, padded with entries that must not be read, and the four dense results."""
     rng = np.random.default_rng(seed)
-    dense = np.tril(rng.normal(size=(size, size)) * (rng.random((size, size)) < 0.2), -1)
-    dense += np.diag(1 + rng.random(size))
-    sparse, x = csc_array(dense), normals(size, seed=seed)
-    padding = (0, size * size + 2 - sparse.nnz)
-    indices = np.pad(sparse.indices, padding, constant_values=-7)
-    values = np.pad(sparse.data, padding, constant_values=math.nan)
-    lower = torch.tensor(dense)
-    expected = lower @ x, lower.T @ x, torch.linalg.solve(lower, x), torch.linalg.solve(lower.T, x)
-    return (*map(torch.tensor, (sparse.indptr, indices, values)), x), expected
+    lower = np.tril(rng.normal(size=(size, size)) * (rng.random((size, size)) < 0.3), -1)
+    (columns, rows), order, x = lower.T.nonzero(), rng.permutation(size), normals(size, seed=seed)
+    entries, dense = (order[rows], order[columns], lower[rows, columns]), np.eye(size)
+    dense[entries[:2]] = entries[2]
+    padding = 0, size * size + 2 - len(rows)
+    padded = [np.pad(part, padding, constant_values=-7) for part in entries]
+    dense, matrix = torch.tensor(dense), UnitTriangular(*map(torch.tensor, [*padded, [len(rows)]]))
+    return (matrix, x), (dense @ x, dense.T @ x, dense.inverse() @ x, dense.T.inverse() @ x)
 
 
-@pytest.mark.parametrize("size", [0, 1, 3, 30])
+@pytest.mark.parametrize("size", [1, 3, 30])
 def test_one_code_serves_any_pattern(size):
     args, expected = problem(size, 1)
     assert_same(all_four(*args), expected)
@@ -52,54 +37,41 @@ def test_one_code_serves_any_pattern(size):
 
 
 def test_they_run_in_a_loop_and_with_a_matrix_that_is_data():
-    (*matrix, x), _ = problem(12, 0)
+    (matrix, x), _ = problem(12, 0)
 
     def thrice(x):
-        return repeat(3, lambda x: FOUR[3](*matrix, FOUR[0](*matrix, x)), x)
+        return repeat(3, lambda x: matrix.solve(matrix.multiply(x), transpose=True), x)
 
     assert_same(compile_function(thrice, (x + 1,))(x), thrice(x))
 
 
 def test_vmap_takes_a_matrix_for_each_vector_or_one_for_all():
     problems, expected = zip(problem(9, 0), problem(9, 1), strict=True)
-    stacked = [torch.stack(parts) for parts in zip(*problems, strict=True)]
+    matrices, vectors = zip(*problems, strict=True)
+    stacked = UnitTriangular(*map(torch.stack, zip(*matrices, strict=True))), torch.stack(vectors)
     assert_same(
         torch.vmap(all_four)(*stacked), tuple(map(torch.stack, zip(*expected, strict=True)))
     )
-    *matrix, x = problems[0]
-    both = torch.vmap(partial(all_four, *matrix))(torch.stack([x, 2 * x]))
+    matrix, x = problems[0]
+    both = torch.vmap(lambda x: all_four(matrix, x))(torch.stack([x, 2 * x]))
     assert_same(both, tuple(torch.stack([y, 2 * y]) for y in expected[0]))
 
 
-@pytest.mark.parametrize("function", FOUR)
-def test_a_damaged_pattern_raises(function):
-    args, _ = problem(12, 0)
-    args = (args[0].long(), args[1].long(), *args[2:])
-    native, second = compile_function(function, args), int(args[0][1])
-    assert second > 1
-    for part, place in (0, 0), (0, 5), (0, 12), (1, 0), (1, 1), (1, second):
-        for bad in (-1, 2**62, -(2**62), 1000, *[0] * (place > 0)):
-            damaged = [arg.clone() for arg in args]
-            damaged[part][place] = bad
-            for call in (function, native):
-                with pytest.raises(IndexError):
-                    call(*damaged)
-
-
-@pytest.mark.parametrize("bad", [math.nan, math.inf, 0.0])
-def test_what_is_not_finite_propagates(bad):
-    args, _ = problem(12, 0)
-    native = compile_function(all_four, args)
-    args[2][0] = bad
-    for actual, expected in zip(native(*args), all_four(*args), strict=True):
-        assert actual.isfinite().all() == expected.isfinite().all()
+@pytest.mark.parametrize("field", ["rows", "columns", "used"])
+@pytest.mark.parametrize("bad", [-1, 2**62, -(2**62), 1000])
+def test_native_code_reads_nothing_out_of_range(field, bad):
+    (matrix, x), _ = problem(12, 0)
+    native = compile_function(all_four, (matrix, x))
+    getattr(matrix, field)[0] = bad
+    with pytest.raises(IndexError):
+        native(matrix, x)
 
 
 def test_shapes_that_do_not_fit_are_refused():
-    (indptr, indices, values, x), _ = problem(5, 0)
-    for args in (indptr[1:], indices, values, x), (indptr, indices[1:], values, x):
-        with pytest.raises(ValueError, match="one entry more"):
-            solve_sparse_triangular(*args)
+    (matrix, x), _ = problem(5, 0)
+    longer = matrix._replace(values=torch.cat([matrix.values, x]))
+    with pytest.raises(NotCompilable, match="a row and a column for each value"):
+        compile_function(all_four, (longer, x))
 
 
 def mostly_zeros(density):

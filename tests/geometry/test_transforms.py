@@ -88,7 +88,7 @@ def test_a_rotation_leaves_only_the_first_coordinates_informed():
 def test_a_sparse_metric_is_its_dense_factor_in_numpy_and_in_torch():
     random = np.random.default_rng(0)
     lower = scipy.sparse.random_array((SIZE, SIZE), density=0.3, rng=random) + 2 * np.eye(SIZE)
-    metric = Sparse.of(scipy.sparse.csc_array(lower), random.permutation(SIZE))._replace(
+    metric = Sparse.of_cholesky(np.tril(lower), random.permutation(SIZE))._replace(
         directions=np.linalg.qr(random.normal(size=(SIZE, 2)))[0].T,
         stretch=np.array([3.0, 0.2]),
         diagonal=random.uniform(0.5, 2, SIZE),

@@ -179,11 +179,13 @@ def det(x: Array) -> list[Array]:
     return [elementwise(lambda sign, logarithm: sign * exp(logarithm), sign, logarithm), *factors]
 
 
-@rule("pyro_samplers::sparse_triangular")
-def sparse_triangular(
-    indptr: Array, indices: Array, values: Array, x: Array, transpose: bool, solve: bool
+@rule("pyro_samplers::unit_triangular")
+def unit_triangular(
+    rows: Array, columns: Array, values: Array, used: Array, x: Array, transpose: bool, solve: bool
 ) -> Array:
-    matrix = indptr, indices, values
+    if x.shape != (x.size,) or not rows.size == columns.size == values.size:
+        raise ValueError("A sparse matrix needs a vector, and a row and a column for each value.")
+    matrix = rows, columns, values, used
     buffers, offsets = zip(
         (fortran.writable(x, *matrix), 0), *map(Array.region, matrix), strict=True
     )
