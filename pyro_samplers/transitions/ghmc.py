@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..geometry import Fit, Metric, as_numpy, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, energy_of
-from .state import ONE, Density, State, Stats, acceptance_of, choose, scalar
+from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
 
 MAX_STEPS = 1024
@@ -35,6 +35,7 @@ class GeneralisedHMC(NamedTuple):
     learns_metric: bool = True
     learns_length: bool = True
     is_diagonal: bool = False
+    curvature: Tensor = ZERO  #: as for ``Dynamics``
 
     def step(self, state: State) -> tuple[GeneralisedHMC, State, Stats]:
         noise = torch.randn_like(self.momentum)
@@ -44,7 +45,7 @@ class GeneralisedHMC(NamedTuple):
         length = self.length * (0.7 + 0.6 * longer)
         steps = (length / epsilon).ceil().minimum(self.max_steps)
         epsilon = epsilon.minimum(length / steps)
-        dynamics = Dynamics(self.density, self.metric)
+        dynamics = Dynamics(self.density, self.metric, self.curvature)
         path, splits = dynamics.with_step_halving(state, momentum, epsilon, steps, self.max_steps)
         acceptance = acceptance_of(path.log_ratio)
         state, momentum = choose(acceptance, (path.end, path.momentum), (state, -momentum))
@@ -57,13 +58,14 @@ class GeneralisedHMC(NamedTuple):
         return moved, state, stats._replace(energy=energy_of(state, momentum))
 
     def fitted(self, fit: Fit) -> GeneralisedHMC:
-        metric, epsilon, length = self.metric, self.epsilon, self.length
+        metric, epsilon, length, curvature = self.metric, self.epsilon, self.length, self.curvature
         if self.learns_metric:
             fit = fit.diagonal() if self.is_diagonal else fit
             metric = as_torch(fit.metric, self.momentum.device)
             epsilon = epsilon.restarted(fit.step, reversals=3)
         if self.learns_length:
-            widest = fit._replace(metric=as_numpy(metric)).widest()
-            length = scalar(_TRAJECTORY_LENGTH * max(widest, float(self.learns_metric), 1e-100))
-            epsilon = epsilon if epsilon.is_frozen else epsilon._replace(ceiling=2 * length)
-        return self._replace(metric=metric, epsilon=epsilon, length=length)
+            fit = fit._replace(metric=as_numpy(metric))
+            length = scalar(_TRAJECTORY_LENGTH * max(fit.widest(), self.learns_metric, 1e-100))
+            if not epsilon.is_frozen:
+                epsilon, curvature = epsilon._replace(ceiling=2 * length), scalar(fit.curvature())
+        return self._replace(metric=metric, epsilon=epsilon, length=length, curvature=curvature)

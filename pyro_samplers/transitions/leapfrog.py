@@ -64,16 +64,24 @@ class Dynamics(NamedTuple):
 
     density: Density
     metric: Metric
+    #: ω², the mean curvature of -log p in the metric's units. With 0, steps are plain leapfrog.
+    curvature: Tensor = ZERO
 
     def at(self, point: State, momentum: Tensor) -> Phase:
         return Phase(point, momentum, self.metric.whiten_gradient(point.gradient))
 
     def step(self, start: Phase, epsilon: Tensor) -> Phase:
-        """One leapfrog step: half a kick, a drift, and half a kick."""
-        halfway = start.momentum + epsilon / 2 * start.force
-        point = self.density(start.point.position + epsilon * self.metric.colour(halfway))
+        """One leapfrog step: half a kick, a drift, and half a kick.
+
+        A kick of tan(ωε/2)/ω and a drift of sin(ωε)/ω, for ε/2 and ε, conserve the energy exactly
+        on a Gaussian of curvature ω². So only the posterior's departure from that limits the step.
+        """
+        kick = epsilon / 2 * (1 + self.curvature * epsilon**2 / 12)  # the tangent's series
+        drift = 2 * kick / (1 + self.curvature * kick**2)
+        halfway = start.momentum + kick * start.force
+        point = self.density(start.point.position + drift * self.metric.colour(halfway))
         force = self.metric.whiten_gradient(point.gradient)
-        return Phase(point, halfway + epsilon / 2 * force, force)
+        return Phase(point, halfway + kick * force, force)
 
     def leapfrog(
         self,
@@ -85,14 +93,17 @@ class Dynamics(NamedTuple):
     ) -> Trajectory:
         """Take ``steps`` leapfrog steps, or fewer if they diverge or exceed ``max_error``.
 
-        That limits the range of ε² |force|² / 8 along the way, and marks the trajectory unstable.
-        For a Gaussian that is the error in energy. Unlike that error it ignores jumps in the
-        density, which no shorter step would cure.
+        That limits the range of ε² (|force|² + ω² |p|²) / 8 along the way, and marks the trajectory
+        unstable. For a Gaussian that is the error in energy. Unlike that error it ignores jumps in
+        the density, which no shorter step would cure.
         """
+
+        def size_of(phase: Phase) -> Tensor:
+            return (phase.force.square() + self.curvature * phase.momentum.square()).sum()
 
         def leap(last: _Leap) -> _Leap:
             phase = self.step(last.phase, epsilon)
-            size = phase.force.square().sum()
+            size = size_of(phase)
             return _Leap(phase, last.least.minimum(size), last.most.maximum(size), last.leaps + 1)
 
         def is_unstable(last: _Leap) -> Tensor:
@@ -100,7 +111,7 @@ class Dynamics(NamedTuple):
             return epsilon**2 / 8 * (last.most - last.least) - max_error > 0
 
         first = self.at(start, momentum)
-        size, energy = first.force.square().sum(), first.energy()
+        size, energy = size_of(first), first.energy()
         hopeless = -DIVERGENT_ENERGY - energy
         last = repeat(
             steps,

@@ -11,8 +11,10 @@ from torch import Tensor
 from ..compiler import map_leaves, repeat
 from ..geometry import Fit, Metric, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, Phase, is_gentle
-from .state import ONE, Density, State, Stats, acceptance_of, choose
+from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
 from .step_size import StepSize
+
+_WIDEST_ANGLE = 1.1  # of one step on a Gaussian's orbit; near π the chain would only change sign
 
 
 class _Momenta(NamedTuple):
@@ -65,9 +67,14 @@ class NoUTurn(NamedTuple):
     is_multinomial: bool = True
     learns_metric: bool = True
     is_diagonal: bool = False
+    curvature: Tensor = ZERO  #: as for ``Dynamics``
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(self.density, self.metric, self.curvature)
 
     def step(self, state: State) -> tuple[NoUTurn, State, Stats]:
-        start = Dynamics(self.density, self.metric).at(state, torch.randn_like(state.position))
+        start = self.dynamics.at(state, torch.randn_like(state.position))
         energy = start.energy()
         zero, half = torch.zeros_like(energy), torch.full_like(energy, 0.5)
         slice_height = None if self.is_multinomial else -torch.rand_like(energy).log()
@@ -112,12 +119,12 @@ class NoUTurn(NamedTuple):
         Row k of the stack holds a finished run of 2^k points. Each new point is joined with the
         runs that it completes, as a carry passes through a binary counter.
         """
-        dynamics, zero = Dynamics(self.density, self.metric), torch.zeros_like(energy)
+        zero = torch.zeros_like(energy)
         rows = torch.arange(self.max_depth, dtype=torch.float64, device=energy.device)
 
         def grow(carry: tuple[_Tree, _Momenta, _Momenta]) -> tuple[_Tree, _Momenta, _Momenta]:
             tree, _, stack = carry
-            front, steps = dynamics.step(tree.front, self.epsilon.value), tree.steps + 1
+            front, steps = self.dynamics.step(tree.front, self.epsilon.value), tree.steps + 1
             point = front.point, front.energy()
             error = point[1] - energy
             own = -error if slice_height is None else (error <= slice_height).double().log()
@@ -145,5 +152,9 @@ class NoUTurn(NamedTuple):
         if not self.learns_metric:
             return self
         fit = fit.diagonal() if self.is_diagonal else fit
-        epsilon = self.epsilon.restarted(fit.step, reversals=3)
-        return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)
+        moved = self._replace(metric=as_torch(fit.metric, self.metric[0].device))
+        if self.epsilon.is_frozen:
+            return moved
+        curvature = scalar(fit.curvature())
+        epsilon = self.epsilon._replace(ceiling=(_WIDEST_ANGLE / curvature.sqrt()).clamp(max=1e100))
+        return moved._replace(epsilon=epsilon.restarted(fit.step, reversals=3), curvature=curvature)

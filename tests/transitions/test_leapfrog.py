@@ -22,7 +22,7 @@ def funnel(position):
 
 
 def move(kind, position, momentum):
-    return kind(funnel, METRIC).with_step_halving(
+    return kind(funnel, METRIC, scalar(0.6)).with_step_halving(
         funnel(position), momentum, EPSILON, STEPS, MAX_STEPS
     )
 
@@ -69,3 +69,19 @@ class NeverLooksBack(Dynamics):
 def test_a_missing_check_of_the_way_back_is_caught(call):
     with pytest.raises(AssertionError, match="the way back takes other steps"):
         assert_involution(call, NeverLooksBack)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.9, 2.0])
+def test_steps_that_know_a_gaussians_curvature_conserve_its_energy(epsilon):
+    def gaussian(x):
+        white = (x - 5) / METRIC.scale
+        return State(x, -1.5 * white @ white / 2, -1.5 * white / METRIC.scale, x, scalar(0))
+
+    def trajectory(curvature):
+        start, momentum = gaussian(METRIC.scale + 4), METRIC.scale - 2
+        dynamics = Dynamics(gaussian, METRIC, scalar(curvature))
+        return dynamics.leapfrog(start, momentum, scalar(epsilon), scalar(7), scalar(1e-9))
+
+    assert trajectory(1.5).log_ratio == pytest.approx(0, abs=1e-12)
+    assert trajectory(1.5).evaluations == 7
+    assert trajectory(0).log_ratio.abs() > 1e-5
