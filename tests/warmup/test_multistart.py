@@ -116,3 +116,26 @@ def test_the_work_of_a_loop_counts_many_times():
     once = compile_function(lambda x, count: x.sin(), examples)
     looped = compile_function(lambda x, count: repeat(count, torch.sin, x), examples)
     assert looped.work > 100 * once.work
+
+
+def beside_a_funnel(log_odds):
+    y = torch.linspace(-1.8, 1.8, 20)
+    x = pyro.sample("x", dist.Normal(0.0, 10.0))
+    sides = dist.Normal(torch.tensor([-4.0, 4.0]), 0.3).log_prob(x)
+    pyro.factor("sides", torch.logaddexp(sides[0], sides[1] + log_odds))
+    mu, tau = pyro.sample("mu", dist.Normal(0.0, 5.0)), pyro.sample("tau", dist.HalfNormal(2.0))
+    with pyro.plate("groups", len(y)):
+        pyro.sample("y", dist.Normal(pyro.sample("theta", dist.Normal(mu, tau)), 1.0), obs=y)
+
+
+def test_a_funnel_hides_no_other_mode(recwarn):
+    warned = 0
+    for seed in range(8):
+        pyro.set_rng_seed(seed)
+        mcmc = MCMC(Langevin(beside_a_funnel), 200, 1000, disable_progbar=True)
+        mcmc.run(14.0)
+        assert mcmc.get_samples()["x"].min() > 0
+        recwarn.clear()
+        mcmc.run(0.0)
+        warned += any("another mode" in str(warning.message) for warning in recwarn)
+    assert warned >= 6  # a search misses it about once in twenty

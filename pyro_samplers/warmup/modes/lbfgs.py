@@ -27,9 +27,9 @@ class _Iterate(NamedTuple):
 
 
 def maximise(
-    density: Density, metric: Metric, start: Tensor, evaluations: Tensor
+    density: Density, metric: Metric, start: Tensor, evaluations: Tensor, is_free: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Ascend until little is left to gain or the evaluations are spent.
+    """Ascend in the free coordinates, until little is left to gain or the evaluations are spent.
 
     Returns the position, its log density, and the squared length of its whitened gradient.
     Steps are held to a radius that grows with success, as one wild step can land on a far plateau.
@@ -42,11 +42,11 @@ def maximise(
     def attempt(carry: tuple[_Iterate, Tensor, Tensor]) -> tuple[_Iterate, Tensor, Tensor]:
         here, radius, _ = carry
         direction = _direction(here)
-        shift = metric.colour(direction)
+        shift = metric.colour(direction) * is_free
         length = shift.square().sum().sqrt()
         share = (radius / length).clamp(max=1)
         step, state = share * direction, evaluate(here.position + share * shift, here.log_density)
-        gradient = metric.whiten_gradient(state.gradient)
+        gradient = metric.whiten_gradient(state.gradient * is_free)
         change, better = here.gradient - gradient, state.log_density > here.log_density
         product = (step * change).sum()
         curved = product > 0
@@ -61,7 +61,7 @@ def maximise(
         return select(better, there, here), radius, expected_gain
 
     state = evaluate(start, torch.where(evaluations > 0, -math.inf, math.inf))
-    gradient = metric.whiten_gradient(state.gradient)
+    gradient = metric.whiten_gradient(state.gradient * is_free)
     unset = torch.zeros_like(gradient), torch.zeros_like(gradient), torch.zeros_like(ONE)
     history = (unset,) * _MEMORY
     first = _Iterate(start, state.log_density, gradient, ONE, history)

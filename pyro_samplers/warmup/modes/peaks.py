@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,8 @@ class Optimiser(NamedTuple):
     block: Block
     metric: Metric
     has_gradient: bool = True  #: if not, differences stand in
+    #: A value for each coordinate that is held still, and NaN for the others.
+    held: np.ndarray | float = math.nan
 
     @staticmethod
     def of(runner: Runner, chain: ChainState) -> Optimiser:
@@ -63,7 +66,9 @@ class Optimiser(NamedTuple):
         if not self.has_gradient:
             objective = Differenced(objective, metric, scalar(constants.DIFFERENCE))
             evaluations //= 4  # as each takes one for every coordinate
-        carry = objective, metric, scalar(evaluations)
+        is_free = np.broadcast_to(np.isnan(self.held), starts.shape[1:])
+        starts, is_free = np.where(is_free, starts, self.held), is_free[self.block.columns]
+        carry = objective, metric, scalar(evaluations), like.new_tensor(is_free)
         with exploring():
             _, found = map_rows(
                 self.runner, _maximise, carry, like.new_tensor(starts), _ROWS_PER_CALL
@@ -74,7 +79,8 @@ class Optimiser(NamedTuple):
     def log_densities(self, positions: np.ndarray) -> np.ndarray:
         """Evaluate the rows, by code that is compiled already."""
         rows = positions.reshape(-1, positions.shape[-1])
-        return self.maximise(rows, 0).log_densities.reshape(positions.shape[:-1])
+        found = self._replace(held=math.nan).maximise(rows, 0)
+        return found.log_densities.reshape(positions.shape[:-1])
 
     def is_on(self, peaks: Peaks, known: Peaks) -> np.ndarray:
         """Whether each is on a known peak: not far above it, and parted from it by no valley.
@@ -103,7 +109,7 @@ def continuous_block(target: Target) -> Block:
 
 def _maximise(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, ...]]:
     mark_cold()
-    density, metric, evaluations = given(carry, start)
+    density, metric, *settings = given(carry, start)
     block = next(parts_of(density, Conditional)).block
-    peak, *rest = maximise(density, metric, block.take(start), evaluations)
+    peak, *rest = maximise(density, metric, block.take(start), *settings)
     return carry, (block.put(start, peak), *rest)

@@ -21,7 +21,7 @@ from .mass import log_mass_ratio
 from .peaks import Optimiser, Peaks
 from .rounds import with_more_rounds
 
-_RETRIES, _LABEL_DRAWS = 3, 64
+_RETRIES, _LABEL_DRAWS, _MOST_HELD = 3, 64, 32
 _DRAWS_TRACED = 400, 32  # natively, and through torch
 _log_mass = attrgetter("log_mass")
 
@@ -32,6 +32,7 @@ class Basin(NamedTuple):
     chain: ChainState
     peak: Peaks  #: one row
     log_mass: float = 0.0  #: up to a constant that all modes share
+    held: np.ndarray | float = math.nan  #: as for the ``Optimiser`` that found the peak
 
     @property
     def fit(self) -> Fit:
@@ -49,10 +50,22 @@ class Basin(NamedTuple):
     @property
     def is_neck(self) -> bool:
         """Whether the peak lies far outside the draws, as at the bottom of a funnel."""
-        offsets = (
-            self.peak.positions[0, self.chain.warmup.explorer.block.columns] - self.fit.centre()
-        )
-        return bool((np.abs(offsets) > constants.FAR * self.fit.metric.scale).any())
+        return bool(self._distances().max() > constants.FAR)
+
+    def scales_of_neck(self, optimiser: Optimiser) -> np.ndarray:
+        """The draws' centre in each far coordinate to which the peak owes its height, else NaN."""
+        (peak,), distances = self.peak.positions, self._distances()
+        far = np.argsort(-distances)[: min(np.sum(distances > constants.FAR), _MOST_HELD)]
+        columns, centre = optimiser.block.columns[far], self.fit.centre()[far]
+        brought_back = np.where(np.arange(len(peak)) == columns[:, None], centre[:, None], peak)
+        is_held = optimiser.log_densities(brought_back) < 0.9 * self.height + 0.1 * self.level
+        held = np.full(len(peak), math.nan)
+        held[columns[is_held]] = centre[is_held]
+        return held
+
+    def _distances(self) -> np.ndarray:
+        peak = self.peak.positions[0, self.chain.warmup.explorer.block.columns]
+        return np.abs(peak - self.fit.centre()) / self.fit.metric.scale
 
     def holds(self, optimiser: Optimiser, peaks: Peaks, log_densities: np.ndarray) -> np.ndarray:
         """Whether draws belong to the mode: they lead to its peak, and are as high as its own.
@@ -88,8 +101,26 @@ def find_modes(
         is_thorough: Whether to fit many modes well enough to jump between them, or a few roughly.
         known: What an earlier search from this chain found.
     """
+    optimiser = Optimiser.of(runner, chain)
+    leader, *others = modes = _search(optimiser, chain, starts, is_thorough, known)
+    if not leader.is_neck:
+        return modes
+    # Every start runs down the funnel, whose depth hides other modes. So its scale is held still.
+    optimiser = Optimiser.of(runner, leader.chain)._replace(held=leader.scales_of_neck(optimiser))
+    leader = _basin_of(optimiser, leader.chain)._replace(log_mass=leader.log_mass)
+    known = [leader, *[mode for mode in others if not mode.is_neck]]
+    return _search(optimiser, leader.chain, starts, is_thorough, known)
+
+
+def _search(
+    optimiser: Optimiser,
+    chain: ChainState,
+    starts: np.ndarray,
+    is_thorough: bool,
+    known: Sequence[Basin],
+) -> list[Basin]:
     most_modes, most_in_vain, log_widening = constants.THOROUGH if is_thorough else constants.QUICK
-    optimiser, size, in_vain = Optimiser.of(runner, chain), chain.warmup.explorer.size, 0
+    size, in_vain = chain.warmup.explorer.size, 0
     peaks = _peaks_from(optimiser, chain, starts, is_thorough)
     own = Basin(chain, peaks.rows([0]))
     modes = list(known) or [own]
@@ -107,10 +138,10 @@ def find_modes(
         if not len(peaks.positions):
             break
         if is_thorough and modes[0] is own:  # whose fit may span several modes
-            modes = [heaviest := _basin_from(runner, chain, _best_draw(chain), is_thorough)]
+            modes = [heaviest := _basin_from(optimiser, chain, _best_draw(chain), is_thorough)]
             peaks = peaks.plus(own.peak.rows(~optimiser.is_on(own.peak, heaviest.peak)))
         top = peaks.rows([peaks.log_densities.argmax()])
-        new = _basin_from(runner, chain, top.positions[0], is_thorough)
+        new = _basin_from(optimiser, chain, top.positions[0], is_thorough)
         peaks = peaks.rows(~optimiser.is_on(peaks, new.peak))
         # A chain may leave a peak by chance, so one that led to none higher gets a few more tries.
         if new.height > top.log_densities[0] + constants.VALLEY_DEPTH or in_vain >= _RETRIES:
@@ -147,8 +178,10 @@ def shares_in(runner: Runner, modes: Sequence[Basin], draws: np.ndarray) -> np.n
     """The share of some evenly spaced draws that belongs to each mode."""
     draws = draws[:: math.ceil(len(draws) / _DRAWS_TRACED[not runner.compiled.native])]
     optimiser = Optimiser.of(runner, modes[0].chain)
-    peaks, log_densities = optimiser.maximise(draws), optimiser.log_densities(draws)
-    return np.array([mode.holds(optimiser, peaks, log_densities).mean() for mode in modes])
+    optimisers = {id(mode.held): optimiser._replace(held=mode.held) for mode in modes}
+    peaks = {key: each.maximise(draws) for key, each in optimisers.items()}
+    log_densities = optimiser.log_densities(draws)
+    return np.array([x.holds(optimiser, peaks[id(x.held)], log_densities).mean() for x in modes])
 
 
 def _peaks_from(
@@ -164,10 +197,14 @@ def _peaks_from(
 
 
 def _basin_from(
-    runner: Runner, chain: ChainState, position: np.ndarray, is_thorough: bool
+    optimiser: Optimiser, chain: ChainState, position: np.ndarray, is_thorough: bool
 ) -> Basin:
-    chain = fitted_from(runner, chain, position, is_thorough)
-    return Basin(chain, Optimiser.of(runner, chain).maximise(_best_draw(chain)[None]))
+    return _basin_of(optimiser, fitted_from(optimiser.runner, chain, position, is_thorough))
+
+
+def _basin_of(optimiser: Optimiser, chain: ChainState) -> Basin:
+    optimiser = optimiser._replace(metric=estimate_of(chain).metric)
+    return Basin(chain, optimiser.maximise(_best_draw(chain)[None]), held=optimiser.held)
 
 
 def _best_draw(chain: ChainState) -> np.ndarray:
