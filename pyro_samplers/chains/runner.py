@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..compiler import Stream, repeat, scan, spare_threads
 from ..target import PYRO_LOCK
-from ..transitions import Density, State, Stats, scalar
+from ..transitions import State, Stats, scalar
 from ..transitions.state import advance
 from .compiled_model import CompiledModel
 from .history import Trace
@@ -33,8 +33,6 @@ class Runner:
 
     def __init__(self, compiled: CompiledModel, seed: int = 0) -> None:
         self.compiled, self.stream = compiled, Stream(seed)
-        #: If set, it takes the function and arguments of each call, to make it in a batch.
-        self.relay: Callable[..., Any] | None = None
         self._torch_generator = None if compiled.native else torch.Generator().manual_seed(seed)
 
     @property
@@ -68,15 +66,8 @@ class Runner:
             blocks.append(rows)
         return chain, trace_of(chain, blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
 
-    def evaluate(self, density: Density, position: Tensor) -> State:
-        """``density(position)``, in a batch if there is one."""
-        return self.relay(_evaluate, (density, position)) if self.relay else density(position)
-
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Run a pure function, in a batch if there is one."""
-        return self.relay(function, args) if self.relay else self.call_here(function, *args)
-
-    def call_here(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a pure function."""
         with _drawing_from(self._torch_generator, self.compiled.target.device):
             return self.compiled.run(function, *args, stream=self.stream)
 
@@ -132,10 +123,6 @@ def one_blas_thread(cores: int | None = None) -> Iterator[None]:
 @cache
 def _blas_libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
-
-
-def _evaluate(density: Density, position: Tensor) -> State:
-    return density(position)
 
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:

@@ -8,7 +8,6 @@ from .adjoint import Leaves
 from .batch import call_each, call_stacked, signature
 from .callback import PYTHON_LOCK, TORCH_WORK, WholeFunction, timed_by
 from .control import known, repeat, scan, scan_rows, when
-from .forecast import Forecast
 from .guards import Guarded, compile_guarded
 from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, require_native_code, run_compiled
@@ -16,6 +15,7 @@ from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
 from .recorder import mark_cold
+from .replay import Replayed
 from .scans import differentiable_scan, differentiable_while, is_eager
 from .sparse import UnitTriangular
 from .strong_zeros import StrongZeros
@@ -27,11 +27,11 @@ __all__ = [
     "PYTHON_LOCK",
     "TORCH_WORK",
     "CompilerFault",
-    "Forecast",
     "Guarded",
     "Leaves",
     "Native",
     "NotCompilable",
+    "Replayed",
     "Stopped",
     "Stream",
     "StrongZeros",

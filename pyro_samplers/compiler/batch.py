@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .forecast import Forecast
 from .masks import batch
 from .pytrees import flatten, rebuild
 
@@ -18,7 +17,7 @@ def call_stacked(function: Callable[..., Any], shared: Any, rows: Any) -> Any:
     leaves, treedef = flatten((shared, rows))
     last, first_stacked = leaves[-1], len(flatten(shared)[0])
     dims = [None if index < first_stacked else 0 for index in range(len(leaves))]
-    found, shape = _mapped(function, treedef, leaves, dims, last.device, None)
+    found, shape = _mapped(function, treedef, leaves, dims, last.device)
 
     def untouched(index: int) -> Tensor:
         leaf = leaves[index]
@@ -31,14 +30,13 @@ def call_each(
     function: Callable[..., Any],
     calls: Sequence[tuple[Any, ...]],
     device: torch.device,
-    forecast: Forecast | None = None,
 ) -> list[Any]:
     """Compute ``[function(*args) for args in calls]`` as a batch of one ``signature``."""
     own = [flatten(args)[0] for args in calls]
-    leaves = [_stack(column, device) for column in zip(*own, strict=True)]
-    treedef, dims = flatten(calls[0])[1], [0] * len(leaves)
-    found, shape = _mapped(function, treedef, leaves, dims, device, forecast)
-    columns = [[given[x] for given in own] if isinstance(x, int) else x.unbind() for x in found]
+    columns: list[Any] = list(zip(*own, strict=True))
+    leaves = [_stack(column, device) for column in columns]
+    found, shape = _mapped(function, flatten(calls[0])[1], leaves, [0] * len(leaves), device)
+    columns = [columns[x] if isinstance(x, int) else x.unbind() for x in found]
     return [rebuild(shape, row) for row in zip(*columns, strict=True)]
 
 
@@ -48,6 +46,8 @@ def signature(pytree: Any) -> Hashable:
 
 
 def _stack(column: tuple[Tensor, ...], device: torch.device) -> Tensor:
+    if all(x is column[0] for x in column):  # as a mass matrix is shared
+        return column[0].expand(len(column), *column[0].shape)
     if all(x.is_cpu for x in column):
         return torch.stack(column)
     return torch.stack([x.to(device, non_blocking=True) for x in column])
@@ -59,7 +59,6 @@ def _mapped(
     leaves: list[Tensor],
     dims: Sequence[int | None],
     device: torch.device,
-    forecast: Forecast | None,
 ) -> tuple[list[Tensor | int], Any]:
     """The leaves and treedef of the result. An argument that it hands on is given by its index."""
     sources: list[int | None] = []
@@ -74,10 +73,12 @@ def _mapped(
         return [x for x, source in zip(results, sources, strict=True) if source is None]
 
     mapped = torch.vmap(member, tuple(dims), randomness="different")
+    outer = dict(vars(batch))
     try:
-        batch.is_open, batch.device, batch.forecast, batch.place = True, device, forecast, (0,)
+        batch.is_open, batch.device, batch.moving = True, device, None
         with torch.no_grad():
             changed = iter(mapped(*[leaf.to(device, non_blocking=True) for leaf in leaves]))
     finally:
-        batch.is_open, batch.moving, batch.on_host = False, None, {}
+        vars(batch).clear()
+        vars(batch).update(outer)
     return [next(changed) if source is None else source for source in sources], shape

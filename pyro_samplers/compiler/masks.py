@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .forecast import Forecast, Place
 from .pytrees import map_leaves
 from .ties import unwrapped
 
@@ -23,8 +20,6 @@ class _Batch(threading.local):
     #: By the id of an argument, its values on the host, so that counting needs no transfer.
     on_host: dict[int, Tensor]
     device: torch.device
-    forecast: Forecast | None
-    place: Place  #: of the next loop
 
 
 batch = _Batch()
@@ -45,50 +40,21 @@ def masked_loop(
     All members make each pass, and those that have finished keep their carry.
     """
     outer = moving = batch.moving
-    place, rows = batch.place, list[Any]()
-    known = batch.on_host.get(id(count), count)
-    is_counted = not torch.is_tensor(known) or known.is_cpu or known.dtype == torch.bool
-    forecast = None if is_counted and until is None else batch.forecast
-    guess = forecast.guess(place) if forecast else None
-    least, most = _passes(known) if guess is None else (0, guess)
-    lookout = _Lookout()
-
-    def going_on(done: int) -> Tensor | None:
-        found = moving if done < least else _both(moving, count >= done + 1)
-        return _both(found, ~until(carry)) if until and done else found
-
-    with forecast.watching(place, rows) if forecast and guess is None else nullcontext():
-        for done in range(most):
-            moving = going_on(done)
-            if until and done and guess is None and lookout.sees_none(moving, done):
+    least, most = _passes(batch.on_host.get(id(count), count))
+    rows = []
+    for done in range(most):
+        if done >= least:
+            moving = _both(moving, count >= done + 1)
+        if until and done:
+            moving = _both(moving, ~until(carry))
+            if not unwrapped(moving).any():
                 break
-            # The passes of a fixed count may differ in kind, so each has its own guesses.
-            is_fixed = until is None and not torch.is_tensor(count)
-            batch.moving, batch.place = moving, (*place, done * is_fixed, 0)
-            updated, row = body(carry)
-            carry = updated if moving is outer else _where(moving, updated, carry)
-            rows.append(row)
-    if forecast and guess is not None:
-        forecast.note(unwrapped(cast(Tensor, going_on(guess))))
-    batch.moving, batch.place = outer, (*place[:-1], place[-1] + 1)
+        batch.moving = moving
+        updated, row = body(carry)
+        carry = updated if moving is outer else _where(moving, updated, carry)
+        rows.append(row)
+    batch.moving = outer
     return carry if rows else map_leaves(_near, carry), rows
-
-
-class _Lookout:
-    """A test of whether any member still moves, made at each pass, but seldom on a device."""
-
-    due = 1
-
-    def sees_none(self, moving: Any, done: int) -> bool:
-        if done < self.due:
-            return False
-        flags = unwrapped(moving)
-        left = int(flags.sum())
-        if left and not flags.is_cpu:
-            # At the rate at which members have finished, one is left after so many more passes.
-            rate = math.log((flags.numel() + 1) / left) / done
-            self.due = done + min(int(math.log(left) / rate), 3 * done)
-        return not left
 
 
 def _passes(count: Tensor | int) -> tuple[int, int]:

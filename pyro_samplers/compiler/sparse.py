@@ -68,6 +68,9 @@ def _in_turn(info: Any, axes: tuple[int | None, ...], *args: Any) -> tuple[Tenso
         [arg] * info.batch_size if axis is None else arg.unbind(axis)
         for arg, axis in zip(args, axes, strict=True)
     ]
+    if all(axis is None or not arg.stride(axis) for arg, axis in zip(args[:4], axes, strict=False)):
+        *shared, _, transpose, solve = [each[0] for each in batch]  # so one factorisation serves
+        return _with_scipy(*shared, torch.stack(batch[4]), transpose, solve), 0
     return torch.stack(list(map(torch.ops.pyro_samplers.unit_triangular, *batch))), 0
 
 

@@ -36,7 +36,7 @@ from .chunks import on_threads
 from .goal import Goal
 from .progress import Hook, compiling_bar, with_bar
 from .remote import send_chains
-from .vectorised.batcher import as_a_batch
+from .vectorised.sampling import as_a_batch
 
 
 class MCMC(pyro.infer.MCMC):

@@ -43,10 +43,8 @@ def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: f
     They borrow the walks of the kernel's ``own`` transition. ``is_wasteful`` takes the ``weight``.
     """
     plain, walks = chain.transition, walks_of(own, chain.transition.density)
-    if not is_wasteful(chain, weight) and (walks or runner.relay or not _is_funnel(chain)):
+    if not is_wasteful(chain, weight) and (walks or not _is_funnel(chain)):
         return chain
-    if runner.relay:  # the chains of a batch would each probe the density alone
-        return chain.noting(schedule=(SlowWindows(), *chain.warmup.schedule))
     # The slower a chain, the more of the hard parts a short window has missed.
     unseen = min(1 + chain.warmup.autocorrelation_time / 10, constants.UNSEEN_COST)
     mover = Interweaving(plain, walks) if walks else plain
@@ -60,7 +58,7 @@ def learn_again(
     """Learn from the final windows and ``tune`` anew, if they met what the earlier ones missed."""
     draws, old, work = chain.warmup.draws, estimate_of(chain), effective_draw_work(chain)
     is_worse = effective_draw_cost(chain) > constants.BROKEN_PROMISE * chain.warmup.promised_cost
-    if not draws or runner.relay or not (is_worse and is_wasteful(chain, constants.UNSEEN_COST)):
+    if not draws or not (is_worse and is_wasteful(chain, constants.UNSEEN_COST)):
         return chain
     chain = start_exploring(runner, chain, density)
     plain = chain.warmup.explorer.new_mover(chain, old.metric)._replace(max_steps=scalar(MAX_STEPS))

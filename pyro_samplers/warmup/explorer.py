@@ -117,7 +117,7 @@ def start_exploring(
     ``own`` is the kernel's transition, whose walks it borrows.
     """
     position = chain.state.position
-    state = runner.evaluate(density, position)
+    state = density(position)
     explorer = Explorer(density, len(state.gradient) > 0, Block(((0, len(position)),)), None)
     if sweeps and block:
         is_discrete = runner.compiled.target.is_discrete.numpy(force=True)

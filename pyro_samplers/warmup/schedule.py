@@ -116,7 +116,7 @@ def adopt_estimate(
     runner: Runner, chain: ChainState, transition: Transition, density: Density
 ) -> ChainState:
     """Hand the chain from the explorer to its own transition."""
-    state = runner.evaluate(density, chain.state.position)
+    state = density(chain.state.position)
     fit, coordinates = estimate_of(chain), chain.warmup.coordinates
     chain = chain.noting(promised_cost=effective_draw_cost(chain))
     if coordinates is None:

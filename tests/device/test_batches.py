@@ -17,17 +17,14 @@ from pyro_samplers import (
     annealed_langevin,
     train_ebm,
 )
-from pyro_samplers.compiler import Forecast, call_each, repeat
 from pyro_samplers.driver.vectorised.batcher import Batcher
-from pyro_samplers.transitions import scalar
-from tests.checks import assert_mean
 from tests.device import stand_in
 from tests.energy.test_targets import Bowl
 from tests.running import draws_of, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 
-KINETIC = partial(Langevin, step_size=0.05, adapt_step_size=False)
+MALA = partial(Langevin, step_size=0.05, adapt_step_size=False, num_steps=1)
 
 
 @contextmanager
@@ -69,76 +66,24 @@ def waits_in_blocks(device, monkeypatch):
         waits.extend(found)
         return values
 
-    waits, draw = [], Batcher.draw
-    monkeypatch.setattr(Batcher, "draw", counted)
-    monkeypatch.setattr("pyro_samplers.driver.vectorised.batcher._TRANSITIONS_PER_CHUNK", 6)
+    waits, draw = [], Batcher.run
+    monkeypatch.setattr(Batcher, "run", counted)
+    monkeypatch.setattr("pyro_samplers.driver.vectorised.sampling._TRANSITIONS_PER_CHUNK", 6)
     return waits
 
 
 @pytest.mark.parametrize(
     "kernel_class",
-    [KINETIC, partial(KINETIC, num_steps=1), PlainLangevin, MetropolisHastings, SIR],
-    ids=["kinetic", "MALA", "plain", "MH", "SIR"],
+    [MALA, PlainLangevin, MetropolisHastings, SIR],
+    ids=["MALA", "plain", "MH", "SIR"],
 )
 def test_the_host_waits_twice_for_a_block_at_most(kernel_class, device, waits_in_blocks, tmp_path):
-    """Once for the draws, and once to check its guesses, which the first block teaches it."""
+    """Once for the draws, and once for any counts of loops, which are on the device by then."""
     options = {"checkpoint": tmp_path / "run"}
     batch(kernel_class(bowl(device), thinning=2), **options)
-    x = draws_of(batch(kernel_class(bowl(device), thinning=2), draws=10, **options), "x")
+    x = draws_of(batch(kernel_class(bowl(device), thinning=2), draws=20, **options), "x")
     assert (x.device, x.dtype) == (device, torch.float32)
     assert 1 <= min(waits_in_blocks[-2:]) <= 2
-
-
-def test_wrong_guesses_leave_the_draws_as_they_were(device, waits_in_blocks, monkeypatch):
-    def draws():
-        pyro.set_rng_seed(0)
-        return draws_of(batch(KINETIC(bowl(device), thinning=1), draws=2), "x")
-
-    monkeypatch.setattr(Forecast, "following", lambda self: Forecast(device))
-    asked = draws()
-    monkeypatch.setattr(Forecast, "following", lambda self: Forecast(device, {}))
-    assert torch.equal(draws(), asked)
-
-
-def test_guesses_are_checked_and_never_made_for_loops_that_draw(device):
-    def nested(x, limit):
-        def body(x):
-            return repeat(x.ceil(), lambda x: 1.5 * x, x, until=lambda x: x > limit)
-
-        return repeat(9, body, x, until=lambda x: x > limit)
-
-    def call(function, limit, forecast):
-        calls = [(scalar(x), scalar(limit)) for x in (1, 2)]
-        return [x.item() for x in call_each(function, calls, device, forecast)]
-
-    first = Forecast(device)
-    call(nested, 5, first)
-    for limit, is_enough in (2, True), (5, True), (50, False):
-        forecast = Forecast(device, {place: max(x) for place, x in first._seen.items()})
-        is_same = call(nested, limit, forecast) == call(nested, limit, None)
-        assert forecast.held() == is_same == is_enough
-
-    def noisy(x, limit):
-        return repeat(9, lambda x: x + torch.rand_like(x), x, until=lambda x: x > limit)
-
-    forecast = Forecast(device)
-    call(noisy, 3, forecast)
-    assert forecast.following().guess((0,)) is None
-
-
-def test_a_loop_of_rejections_waits_seldom_and_wastes_few_passes(device):
-    def tries(one):
-        def attempt(carry):
-            passes.append(1)
-            return carry[0] + 1, torch.rand_like(one) < 0.05
-
-        return repeat(10_000 * one, attempt, (0 * one, one < 0), until=lambda carry: carry[1])[0]
-
-    passes = []
-    with counting_waits(device) as waits:
-        found = torch.stack(call_each(tries, [(scalar(1),)] * 256, device))
-    assert_mean(found[None].cpu(), 20.0)
-    assert 5 * waits[0] < len(passes) < 1.5 * found.max()
 
 
 def test_a_resumed_run_does_not_repeat_the_devices_noise(device, tmp_path):

@@ -14,8 +14,8 @@ from tests.device import stand_in
 @pytest.mark.skipif("DEVICE" in os.environ, reason="a device was chosen")
 def test_batches_on_the_stand_in():
     tests = Path(__file__).with_name("test_batches.py")
-    # test_vectorised.py holds transitions of fixed length to no reads at all, and more cheaply.
-    chosen = "kinetic or not twice_for_a_block"
+    # test_vectorised.py holds the other transitions to no reads at all, and more cheaply.
+    chosen = "MALA or not twice_for_a_block"
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", chosen, str(tests)]
     done = subprocess.run(
         command, env=os.environ | {"DEVICE": "standin"}, capture_output=True, text=True

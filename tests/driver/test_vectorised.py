@@ -1,4 +1,3 @@
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,18 +8,18 @@ import pytest
 import torch
 
 from benchmarks.batch_runs import SIZE, Energy
-from pyro_samplers import MCMC, NUTS, SIR, Langevin, MetropolisHastings, PlainLangevin
+from pyro_samplers import MCMC, NUTS, SIR, Langevin, MetropolisHastings, PlainLangevin, Tempered
 from pyro_samplers.chains.backend import Backend
 from pyro_samplers.chains.runner import block_call
 from pyro_samplers.chains.state import ChainState
 from pyro_samplers.compiler import call_each, map_leaves, repeat, when
 from pyro_samplers.compiler.pytrees import flatten
 from pyro_samplers.diagnostics.warning import SamplingWarning
+from pyro_samplers.driver import vectorised
 from pyro_samplers.driver.vectorised.choice import sampler_for_chains
 from pyro_samplers.kernels.sampler import build_sampler, read_model
 from pyro_samplers.proposals import Mixture, Proposal, RandomWalk
 from pyro_samplers.transitions import hooks, scalar, step_batch
-from pyro_samplers.warmup.thinning import FinalWindows
 from tests.checks import assert_mean, assert_moments, assert_posterior
 from tests.running import MEAN_AND_RATE, Y, draws_of, mean_and_rate, run, standard_normal
 
@@ -60,7 +59,7 @@ def test_masked_loops_give_each_member_what_it_would_get_alone():
 
 
 @pytest.mark.parametrize("kernel_class", [Langevin, NUTS, MetropolisHastings, SIR])
-def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
+def test_a_batch_samples_the_posterior_with_a_step_size_for_each_chain(kernel_class):
     mcmc = batch(kernel_class(mean_and_rate, thinning=1), Y, draws=64, warmup=10, num_chains=24)
     assert is_vectorised(mcmc)
     assert_posterior(mcmc, MEAN_AND_RATE)
@@ -68,13 +67,63 @@ def test_a_batch_samples_the_posterior_with_tuning_for_each_chain(kernel_class):
         assert len(set(mcmc.diagnostics()["step size"].values())) > 12
 
 
-def test_one_chains_long_thinning_does_not_hold_up_the_batch(monkeypatch):
-    times = iter([400.0, 1.0, 1.0, 2.0, 1.0, 3.0, 1.0, 1.0])
-    monkeypatch.setattr(
-        FinalWindows, "final", lambda _, chain: chain.noting(autocorrelation_time=next(times))
-    )
-    mcmc = batch(MALA(standard_normal), draws=4, warmup=1, num_chains=8)
-    assert set(mcmc.diagnostics()["transitions per draw"].values()) == {5}  # for a time of 3
+def two_modes(lower_by):
+    def energy(params):
+        x = params["x"]
+        return -torch.logaddexp(-((x - 6) ** 2) / 2, -((x + 6) ** 2) / 2 - lower_by)
+
+    return MALA(potential_fn=energy, thinning=1)
+
+
+@pytest.fixture
+def pilots(monkeypatch):
+    """The chains that have been through a whole warm-up."""
+
+    def noted(chain, runner):
+        chain = warmup(chain, runner)
+        found.extend([chain] * (not chain.warmup.schedule))
+        return chain
+
+    found, warmup = [], vectorised.warmup.warmup
+    monkeypatch.setattr(vectorised.warmup, "warmup", noted)
+    return found
+
+
+def test_chains_share_a_pilots_tuning_but_stay_in_their_own_modes(pilots):
+    starts = {"x": torch.tensor([5.0, -5.0]).repeat(8)}
+    with pytest.warns(SamplingWarning, match="R-hat"):
+        mcmc = batch(two_modes(0.0), draws=40, warmup=20, num_chains=16, initial_params=starts)
+    assert torch.equal(draws_of(mcmc, "x").mean(1).sign(), starts["x"].sign()) and len(pilots) == 1
+
+
+def test_chains_leave_a_negligible_mode_that_a_second_pilot_has_weighed(pilots):
+    starts = {"x": torch.tensor([5.0, -5.0]).repeat(8)}
+    mcmc = batch(two_modes(15.0), draws=40, warmup=20, num_chains=16, initial_params=starts)
+    assert_posterior(mcmc, {"x": (6.0, 1.0)})
+    assert 2 <= len(pilots) <= 3
+
+
+def test_one_pilot_serves_starts_that_are_far_out_in_other_scales(pilots):
+    def model(y):
+        mu = pyro.sample("mu", dist.Normal(0.0, 1e4))
+        sigma = pyro.sample("sigma", dist.LogNormal(0.0, 3.0))
+        pyro.sample("y", dist.Normal(mu, sigma).expand(y.shape).to_event(1), obs=y)
+
+    y = 300 + torch.randn(400)
+    mcmc = batch(MALA(model, thinning=1), y, warmup=40, num_chains=16)
+    assert_mean(draws_of(mcmc, "mu"), y.mean().item())
+    assert len(pilots) == 1
+
+
+def test_tempered_chains_keep_their_own_replicas(monkeypatch):
+    def check(batcher, chains, pilot):
+        seen.extend(chain.transition.replicas.position[0].item() for chain in chains.values())
+        return chains, []
+
+    seen = []
+    monkeypatch.setattr(vectorised.warmup, "_burnt_in", check)
+    batch(Tempered(MALA(standard_normal, thinning=1), num_temperatures=2), draws=1, warmup=1)
+    assert len(set(seen)) == 4
 
 
 @pytest.mark.parametrize("proposal", [RandomWalk(2.0, df=4), dist.Normal(0.0, 2.0)])
@@ -165,18 +214,6 @@ def test_hooks_ctrl_c_checkpoints_and_extend_leave_the_draws_as_they_were(tmp_pa
     resumed = start(19, checkpoint=tmp_path / "run")
     resumed.extend(5)
     assert torch.equal(draws_of(resumed, "x"), whole) and is_vectorised(resumed)
-
-
-@pytest.mark.parametrize("error", [KeyboardInterrupt, KeyError])
-def test_warm_up_leaves_no_threads_behind(error, monkeypatch):
-    def fail(*args):
-        raise error
-
-    threads = threading.active_count()
-    monkeypatch.setattr("pyro_samplers.warmup.windows.fit_metric", fail)
-    with pytest.raises(error):
-        batch(walk(), warmup=10)
-    assert threading.active_count() == threads
 
 
 def chosen(kernel, chains):

@@ -25,7 +25,8 @@ from pyro_samplers import (
 )
 from pyro_samplers.driver import chunks
 from pyro_samplers.driver.checkpoint import file, warmup
-from pyro_samplers.driver.vectorised import batcher
+from pyro_samplers.driver.vectorised import sampling
+from pyro_samplers.driver.vectorised import warmup as vectorised_warmup
 from pyro_samplers.proposals import Flow
 from tests.driver.splitting import assert_same_run, seeded
 from tests.driver.stored_runs import discrete, minibatched, model, wide
@@ -159,9 +160,9 @@ def test_a_batch_keeps_its_finished_warm_up(path, monkeypatch):
     run = runs_of(kernel, warmup=2, num_chains=3, vectorize=True)
     whole = run()
     with monkeypatch.context() as patch, pytest.raises(Fault):
-        patch.setattr(batcher.Batcher, "draw", fail)
+        patch.setattr(sampling, "recorded", fail)
         run(checkpoint=path)
-    monkeypatch.setattr(batcher, "warmup", fail)
+    monkeypatch.setattr(vectorised_warmup, "warmup", fail)
     assert_same_run(run(checkpoint=path, seed=2), whole)
 
 

@@ -1,4 +1,4 @@
 """The chains of a run on the torch back end, moved as one batch by ``torch.vmap``.
 
-Each keeps its own start, tuning and history. Only their calls into torch are merged.
+They share what warm-up learns of the geometry. Each keeps its own start, noise and history.
 """

@@ -15,7 +15,8 @@ from ...kernels import Kernel
 from ...kernels.plan import Posterior
 from ...kernels.sampler import Sampler, on_backend
 from ...target import PYRO_LOCK
-from ...transitions import RandomScan, State, Stats
+from ...transitions import GeneralisedHMC, RandomScan, State, Stats, scalar
+from ...transitions.nuts import NoUTurn
 from ...transitions.state import advance, map_parts
 
 _LEAST_CHAINS = 16  # on a CPU. Fewer do not repay vmap, and the wait for the slowest chain.
@@ -71,6 +72,9 @@ def _fault(sampler: Sampler) -> str:
     """Try a small batch. Returns what is wrong with it, if anything."""
     plan, device = sampler.plan, sampler.plan.target.device
     transition = map_parts(sampler.transition, RandomScan, RandomScan.evened)
+    # Untuned and far from the bulk, trajectories would be as long as they may be.
+    transition = map_parts(transition, GeneralisedHMC, lambda x: x._replace(max_steps=scalar(2)))
+    transition = map_parts(transition, NoUTurn, lambda x: x._replace(max_depth=2))
     with PYRO_LOCK, torch.random.fork_rng(devices=[]):
         state = plan.density(plan.example)
 

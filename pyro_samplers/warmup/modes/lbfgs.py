@@ -27,7 +27,12 @@ class _Iterate(NamedTuple):
 
 
 def maximise(
-    density: Density, metric: Metric, start: Tensor, evaluations: Tensor, is_free: Tensor
+    density: Density,
+    metric: Metric,
+    start: Tensor,
+    evaluations: Tensor,
+    is_free: Tensor,
+    least_gain: float = _LEAST_GAIN,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Ascend in the free coordinates, until little is left to gain or the evaluations are spent.
 
@@ -66,7 +71,7 @@ def maximise(
     history = (unset,) * _MEMORY
     first = _Iterate(start, state.log_density, gradient, ONE, history)
     passes = evaluations * (state.log_density > -math.inf)
-    best, _, _ = repeat(passes, attempt, (first, ONE, ONE), lambda c: ~(c[2] > _LEAST_GAIN))
+    best, _, _ = repeat(passes, attempt, (first, ONE, ONE), lambda c: ~(c[2] > least_gain))
     return best.position, best.log_density, best.gradient.square().sum()
 
 
