@@ -59,5 +59,5 @@ def race(job: Job) -> Figures:
         notes["vectorised"] = "as one batch" in kernel.backend_reason
         return {n: x.numpy(force=True) for n, x in mcmc.get_samples(group_by_chain=True).items()}
 
-    notes: Figures = {}
+    notes: Figures = {"device": torch.cuda.get_device_name() if device == "cuda" else device}
     return cold_and_warm(lambda: run, job, set_up_compiles=False) | notes

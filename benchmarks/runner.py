@@ -48,6 +48,7 @@ def measure(job: Job, python: Path | str, tree: Path | None = None) -> Figures:
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",  # so that a cold run is cold
+            "TORCHINDUCTOR_CACHE_DIR": scratch,
             CODE_CACHE: scratch,
         }
         for name, content in {} if job.needs_peers else self_test_passes(python, tree).items():
