@@ -28,7 +28,10 @@ class Access:
         self.code, self.vectors, self.counters = vectors.code, vectors, counters
         self.length, self.lanes = length, range(min(LANES, length))
         self.mask: str | None = None
-        if masked:
+        if masked and counters[-1].isdigit():
+            count = length - int(counters[-1])
+            self.mask = f"<{', '.join(f'i1 {int(lane < count)}' for lane in range(LANES))}>"
+        elif masked:
             left = vectors.spread(self.code.let(f"sub i64 {length}, {counters[-1]}"), "i64")
             steps = ", ".join(f"i64 {lane}" for lane in range(LANES))
             self.mask = self.code.let(f"icmp sgt {_INDICES} {left}, <{steps}>")

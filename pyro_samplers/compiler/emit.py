@@ -137,10 +137,9 @@ class _Emitter:
         self.steps(block.steps, kept)
         finished = self.scalars.flag(body.finished)
         self._copy(code.address(loop), code.address(body.updated), body.carry_size)
-        if body.row_size:
-            start = code.let(f"mul i64 {counter}, {body.row_size}")
-            row = code.offset(code.address(loop, body.carry_size), start)
-            self._copy(row, code.address(body.updated, body.carry_size), body.row_size)
+        for size, source, stack in body.rows:
+            row = code.offset(code.address(loop, stack), code.let(f"mul i64 {counter}, {size}"))
+            self._copy(row, code.address(body.updated, source), size)
         code.enter(latch)
         code.do(f"{following} = add i64 {counter}, 1")
         code.enter(after, f"i1 {finished}, label {after}, label {head}")

@@ -35,13 +35,13 @@ class Graph(NamedTuple):
 
 
 class Body(NamedTuple):
-    """The inside of a loop node, whose buffer holds the carry and then the rows."""
+    """The inside of a loop node, whose buffer holds the carry and then each leaf's rows."""
 
     roots: list[Node]
     updated: Node  # a buffer with the next carry and then one row
     finished: Node
     carry_size: int
-    row_size: int
+    rows: list[tuple[int, int, int]]  # for each leaf: its size, and its offsets in the two buffers
 
 
 @collector_paused()
@@ -213,11 +213,12 @@ class _Translator:
         initials, carrieds, updateds, finals = ([item[i] for item in changing] for i in range(4))
         offsets, carry_size = memory.pack(view.storage_size for view in carrieds)
         carry_size += -carry_size % memory.LANES
-        row_offsets, end = memory.pack((math.prod(leaf.shape) for leaf in loop.row), carry_size)
-        row_size, capacity = end - carry_size, loop.rows[0].shape[0] if loop.rows else 0
+        row_sizes = [math.prod(leaf.shape) for leaf in loop.row]
+        row_offsets, end = memory.pack(row_sizes, carry_size)
+        stacks, size = memory.pack((view.storage_size for view in loop.rows), carry_size)
 
         outer = self.effects
-        buffer = memory.allocate(carry_size + capacity * row_size, outer.depth)
+        buffer = memory.allocate(size, outer.depth)
         buffer = _store_all(map(passed_on, initials, carrieds), buffer, offsets)
         self.effects = inner = Effects(outer.depth + 1, [])
         self.bind_regions(carrieds, Node("join", (buffer,), depth=inner.depth), offsets)
@@ -226,19 +227,13 @@ class _Translator:
         results = map(passed_on, [*updateds, *loop.row], [*carrieds, *loop.rows])
         written = _store_all(results, updated_buffer, offsets + row_offsets)
         finished = ZERO if loop.finished is None else self.resolve(loop.finished).item()
-        body = Body([written, finished, *inner.checks], written, finished, carry_size, row_size)
+        rows = list(zip(row_sizes, row_offsets, stacks, strict=True))
+        body = Body([written, finished, *inner.checks], written, finished, carry_size, rows)
         self.effects = outer
 
         passes = number(self.resolve(loop.passes).item())
         buffer = Node("loop", (buffer, passes, *outer.last_guard()), body)
-        self.bind_regions(finals, buffer, offsets)
-        for view, offset in zip(loop.rows, row_offsets, strict=True):
-            if view.storage_size == capacity * row_size:  # alone in the buffer, so read in place
-                self.bind_regions([view], buffer, [offset])
-                continue
-            strides = (row_size, *Array.dense(view.shape[1:]).strides)
-            rows = Array(Storage(capacity * row_size, (buffer, offset)), 0, view.shape, strides)
-            self.resolve(view).assign(rows)
+        self.bind_regions([*finals, *loop.rows], buffer, offsets + stacks)
 
 
 def _check_integers(entry: Operation) -> None:
