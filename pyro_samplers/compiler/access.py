@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -19,22 +20,25 @@ _INDICES = f"<{LANES} x i64>"
 class Access:
     """The reads and writes of one pass of a loop nest.
 
-    ``mask`` tells the lanes that lie before the end, in a pass that may reach it.
-
     Buffers are padded, so a whole vector may be read from any of their elements.
     """
 
     def __init__(self, vectors: Vectors, counters: list[str], length: int, masked: bool) -> None:
         self.code, self.vectors, self.counters = vectors.code, vectors, counters
         self.length, self.lanes = length, range(min(LANES, length))
-        self.mask: str | None = None
-        if masked and counters[-1].isdigit():
-            count = length - int(counters[-1])
-            self.mask = f"<{', '.join(f'i1 {int(lane < count)}' for lane in range(LANES))}>"
-        elif masked:
-            left = vectors.spread(self.code.let(f"sub i64 {length}, {counters[-1]}"), "i64")
-            steps = ", ".join(f"i64 {lane}" for lane in range(LANES))
-            self.mask = self.code.let(f"icmp sgt {_INDICES} {left}, <{steps}>")
+        self._is_masked = masked
+
+    @cached_property
+    def mask(self) -> str | None:
+        """The lanes that lie before the end, in a pass that may reach it."""
+        if not self._is_masked:
+            return None
+        if (start := self.counters[-1]).isdigit():
+            flags = [f"i1 {int(int(start) + lane < self.length)}" for lane in range(LANES)]
+            return f"<{', '.join(flags)}>"
+        left = self.vectors.spread(self.code.let(f"sub i64 {self.length}, {start}"), "i64")
+        steps = ", ".join(f"i64 {lane}" for lane in range(LANES))
+        return self.code.let(f"icmp sgt {_INDICES} {left}, <{steps}>")
 
     def at(self, base: str, strides: tuple[int, ...], kind: str = "double") -> str:
         for counter, stride in zip(self.counters, strides, strict=True):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,6 +14,8 @@ from .memory import MAX_SCALARS, Window
 from .nodes import ZERO, Node, column, number
 
 Region = tuple[Node, int]  # a buffer and an offset into it
+
+_buffers: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 
 
 class Storage:
@@ -83,7 +87,12 @@ class Storage:
         if self.data is not None:
             return memory.table(self.data), 0
         if self._elements or self._runs or not isinstance(self.base, tuple):
-            self.base = self.store_in(memory.allocate(self.size, self.depth), 0), 0
+            # Equal contents share a buffer, so that equal expressions of them are one node too.
+            base = object() if isinstance(self.base, np.ndarray) else self.base
+            key = self.size, base, *self.pieces.items()
+            if (buffer := _buffers.get(key)) is None:
+                buffer = _buffers[key] = self.store_in(memory.allocate(self.size, self.depth), 0)
+            self.base = buffer, 0
             self._settled, self._elements, self._runs = self.pieces, {}, {}
         return self.base
 
