@@ -38,7 +38,8 @@ MOST_DRAWS_PER_FIT, MOST_CELLS_PER_FIT = 600, 2**21
 # Windows in learned coordinates.
 LEAST_STEPS_TO_LEARN, LEAST_DRAWS_TO_LEARN = 50, 48
 IDEAL_COST = 1.8  # of a Gaussian's effective draw, in evaluations, over ⁴√dimension
-EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 2e9
+EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 1.5e9
+WORK_TO_LEARN = 2e6  # in Python, for each coordinate
 UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
 FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.6  # of any one coordinate
 MOST_COORDINATE_WINDOWS = 5

@@ -101,6 +101,7 @@ class CoordinateWindows(NamedTuple):
                 best = self.current.refitted(fit._replace(step=step), has_mixed)
                 done = done._replace(best=best, best_work=work)
         is_quick = chain.warmup.autocorrelation_time < constants.QUICK_TIME
+        is_quick |= not is_wasteful(chain, constants.UNSEEN_COST, is_compiled=True)
         is_stalled = self.made > 1 and work > self.best_work / constants.STEADY_GROWTH
         is_over = (is_quick or is_stalled) and not has_spread
         if is_over or done.made == constants.MOST_COORDINATE_WINDOWS:

@@ -48,13 +48,15 @@ def effective_draw_work(chain: ChainState) -> float:
     return effective_draw_cost(chain) * step_work(chain)
 
 
-def is_wasteful(chain: ChainState, weight: float) -> bool:
+def is_wasteful(chain: ChainState, weight: float, is_compiled: bool = False) -> bool:
     """Whether better coordinates could save more than it costs to learn and compile them.
 
     ``weight`` is how many times the waste of the last window the run is likely to have.
     """
-    waste = effective_draw_cost(chain) - constants.IDEAL_COST * len(chain.state.position) ** 0.25
-    price = constants.EVALUATIONS_TO_LEARN + constants.WORK_TO_COMPILE / step_work(chain)
+    size = len(chain.state.position)
+    waste = effective_draw_cost(chain) - constants.IDEAL_COST * size**0.25
+    work = constants.WORK_TO_LEARN * size + constants.WORK_TO_COMPILE * (not is_compiled)
+    price = constants.EVALUATIONS_TO_LEARN + work / step_work(chain)
     return weight * waste * chain.warmup.steps > price
 
 
