@@ -24,6 +24,7 @@ from ..windows import estimate_of
 from .lbfgs import maximise
 
 _ROWS_PER_CALL = 256
+_MOST_COLD_SIZE = 64  # beyond which optimised code repays its compiling
 _CONVERGED = 0.1  # the squared whitened distance between two results of L-BFGS at one peak
 _ALONG_A_SEGMENT = np.array([0.07, 0.29, 0.53, 0.81])  # uneven, as peaks may be evenly spaced
 
@@ -108,7 +109,8 @@ def continuous_block(target: Target) -> Block:
 
 
 def _maximise(carry: Any, start: Tensor) -> tuple[Any, tuple[Tensor, ...]]:
-    mark_cold()
+    if len(start) <= _MOST_COLD_SIZE:
+        mark_cold()
     density, metric, *settings = given(carry, start)
     block = next(parts_of(density, Conditional)).block
     peak, *rest = maximise(density, metric, block.take(start), *settings)

@@ -11,6 +11,7 @@ from ...geometry import unit_metric
 from .. import constants
 from .peaks import Optimiser, Peaks
 
+_UNCONVERGED_COST = 4  # of a start that uses all its evaluations, over a usual one
 _LONGEST_HOP = 2.0  # in each coordinate; far away, an ODE's solver can be busy for hours
 
 
@@ -47,7 +48,8 @@ def with_more_rounds(
         batches = _candidates(random, count, dispersed, seen, optimiser.metric.scale)
         starts = batches[optimiser.log_densities(batches).argmax(0), np.arange(count)]
         peaks = (optimiser if is_scaled else unscaled).maximise(starts)
-        found, left = found.plus(peaks), left - count
+        spent = np.where(peaks.is_stationary, 1, _UNCONVERGED_COST).sum()
+        found, left = found.plus(peaks), max(left - spent, 0)
         if not is_scaled:  # in which a wide, gentle slope passes for a peak
             peaks = peaks.rows(
                 peaks.log_densities > found.log_densities.max() - constants.VALLEY_DEPTH
@@ -60,7 +62,8 @@ def _affordable_starts(optimiser: Optimiser, steps: int) -> int:
     if not isinstance(optimiser.density, Native) or isinstance(optimiser.density, WholeFunction):
         return 0
     size = len(optimiser.block.columns)
-    evaluations = constants.EVALUATIONS // 4 * (1 if optimiser.has_gradient else size // 2 + 1)
+    evaluations = constants.EVALUATIONS // _UNCONVERGED_COST
+    evaluations *= 1 if optimiser.has_gradient else size // 2 + 1
     work = optimiser.density.work + constants.WORK_PER_COORDINATE * (20 + size)
     return constants.SEARCH_WORK_PER_STEP * steps // (work * (evaluations + constants.CANDIDATES))
 
