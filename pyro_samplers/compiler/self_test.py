@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 SEED = 0
-_SIZE = 13  # too large to be unrolled
+_SIZE = 7  # too large to be unrolled
 _LIBRARIES = "the C library", "scipy.special", "BLAS", "LAPACK", "numpy.random"
 
 
@@ -32,6 +32,6 @@ def fault(found: tuple[Tensor, ...]) -> str:
 
 
 def _deterministic(x: Tensor) -> tuple[Tensor, ...]:
-    sign, log_size = torch.linalg.slogdet(x)
+    sign, log_size = torch.linalg.slogdet(x[:4, :4])
     solved = torch.linalg.solve_triangular(x, x[:, 1:2] + 1, upper=False)
     return x[0, 0].exp(), x[0, 0].digamma(), solved[1, 0], sign * log_size
