@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from pyro.infer.mcmc import ArrowheadMassMatrix
+from pyro.ops.arrowhead import SymmArrowhead
 from torch import Tensor
 
 from ..chains.state import ChainState
@@ -23,6 +25,21 @@ class _Tuning(NamedTuple):
     metric: Metric
     layout: Layout  #: of the sites that the metric covers
 
+    def columns(self) -> Iterator[Tensor]:
+        """Those of a square root of the inverse mass matrix."""
+        index = torch.arange(self.layout.size, device=self.layout.device)
+        return (self.metric.colour((index == column).double()) for column in index)
+
+    def covariance(self, sites: Sequence[str]) -> Tensor:
+        factor = torch.stack(list(self.columns()), 1)
+        rows = torch.cat([factor[self.layout.spans[name]] for name in sites])
+        return rows @ rows.T
+
+    def variances(self, sites: Sequence[str]) -> Tensor:
+        zeros = torch.zeros(self.layout.size, dtype=torch.float64, device=self.layout.device)
+        whole = sum((column.square() for column in self.columns()), zeros)
+        return torch.cat([whole[self.layout.spans[name]] for name in sites])
+
 
 class Hamiltonian(Kernel):
     """A kernel whose transition has a step size and a metric."""
@@ -31,6 +48,7 @@ class Hamiltonian(Kernel):
     sums_out = SumsOut.TIED
     _tuning: _Tuning | None = None
     _blocks: Any = False
+    _adapter: Any = None
 
     def _set_full_mass(self, full_mass: Blocks) -> None:
         blocks = full_mass if isinstance(full_mass, list | tuple) else ()
@@ -59,27 +77,38 @@ class Hamiltonian(Kernel):
 
         Each block that was asked for has a matrix, and the other sites share a diagonal.
         """
-        if self._tuning is None:
-            return {}
-        _, metric, layout = self._tuning
-        names = tuple(layout.shapes)
+        if self._tuning and isinstance(self._adapter, ArrowheadMassMatrix):
+            return self.mass_matrix_adapter.inverse_mass_matrix
+        return self._in_blocks(self._tuning) if self._tuning else {}
+
+    @property
+    def mass_matrix_adapter(self) -> Any:
+        """If set to an ``ArrowheadMassMatrix``, it gives the last chain's mass matrix in that form.
+
+        Warm-up makes no use of it.
+        """
+        if not (self._tuning and isinstance(self._adapter, ArrowheadMassMatrix)):
+            return self._adapter
+        blocks, adapter = self._in_blocks(self._tuning), ArrowheadMassMatrix()
+        adapter.configure({sites: block.shape for sites, block in blocks.items()})
+        ((sites, (top, _)),) = adapter.mass_matrix.items()
+        mass = self._tuning.covariance(sites).inverse().to(self._tuning.layout.dtypes[sites[0]])
+        adapter.mass_matrix = {sites: SymmArrowhead(mass[: len(top)], mass.diagonal()[len(top) :])}
+        return adapter
+
+    @mass_matrix_adapter.setter
+    def mass_matrix_adapter(self, adapter: Any) -> None:
+        self._adapter = adapter
+
+    def _in_blocks(self, tuning: _Tuning) -> dict[tuple[str, ...], Tensor]:
+        names = tuple(tuning.layout.shapes)
         blocks = [names] if self._blocks is True else list(map(tuple, self._blocks or ()))
         if unknown := [name for block in blocks for name in block if name not in names]:
             raise ValueError(f"full_mass names {listed(unknown)}. The sites are {listed(names)}.")
-        index = torch.arange(layout.size, device=layout.device)
-        columns = (metric.colour((index == column).double()) for column in index)
-        found = {}
-        if blocks:
-            factor = torch.stack(list(columns), 1)
-            variances = factor.square().sum(1)
-            for block in blocks:
-                rows = torch.cat([factor[layout.spans[name]] for name in block])
-                found[block] = rows @ rows.T
-        else:
-            variances = sum((x.square() for x in columns), torch.zeros_like(index).double())
+        found = {block: tuning.covariance(block) for block in blocks}
         if rest := tuple(name for name in names if not any(name in block for block in blocks)):
-            found[rest] = torch.cat([variances[layout.spans[name]] for name in rest])
-        return {block: x.to(layout.dtypes[block[0]]) for block, x in found.items()}
+            found[rest] = tuning.variances(rest)
+        return {block: x.to(tuning.layout.dtypes[block[0]]) for block, x in found.items()}
 
     def note_tuning(self, sampler: Sampler, chain: ChainState) -> None:
         plan, self._tuning = sampler.plan, None

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro.infer import Predictive, config_enumerate
+from pyro.infer.mcmc import ArrowheadMassMatrix
 from pyro.infer.mcmc.util import initialize_model
 from torch.distributions import AffineTransform
 
@@ -83,6 +84,17 @@ def test_tuning_can_be_read_after_a_run(kernel_class, driver):
     torch.testing.assert_close(after_a_run(full_mass=True), {("a", "x"): whole}, **close)
     blocks = {("x",): COVARIANCE, ("a",): T([9.0])}
     torch.testing.assert_close(after_a_run(full_mass=[("x",)]), blocks, **close)
+
+
+@each_hamiltonian
+def test_an_arrowhead_adapter_holds_the_mass_matrix(kernel_class):
+    kernel = kernel_class(gaussian, full_mass=[("x",)])
+    kernel.mass_matrix_adapter = ArrowheadMassMatrix()
+    run(kernel, draws=10)
+    whole, close = torch.block_diag(COVARIANCE, T([[9.0]])), {"rtol": 0.05, "atol": 0.05}
+    top, bottom = kernel.mass_matrix_adapter.mass_matrix["x", "a"]
+    torch.testing.assert_close((top, bottom), (whole.inverse()[:2], T([1 / 9])), **close)
+    torch.testing.assert_close(kernel.inverse_mass_matrix, {("x", "a"): whole}, **close)
 
 
 @pytest.mark.parametrize("num_steps", [1, "auto"])
