@@ -18,24 +18,29 @@ from .context import field
 #: which no library exports under that name, and which this stack does not need.
 ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
 
-# Libraries do call it, and it touches every page down from the limit in the thread's information
-# block. So that limit is lifted meanwhile.
-_LIMIT = "ptr addrspace(256) inttoptr (i64 16 to ptr addrspace(256))"
-_LIFT, _RESTORE = "", ""
+# Windows keeps a stack's base and limit in the thread's information block, so these change with the
+# stack. Libraries do call ``__chkstk``, which touches every page down from the limit, and a C++
+# exception, as in SciPy's ``erfinv``, ends the process if its handler lies above the base.
+_BOUNDS = "ptr addrspace(256) inttoptr (i64 8 to ptr addrspace(256)), align 8"
+_FIELDS = f"{field('thread_stack')}\n{field('thread_bounds')}"
+_SAVE_BOUNDS = _OWN_BOUNDS = _THREAD_BOUNDS = _NOTE_BOUNDS = ""
 if sysconfig.get_platform() == "win-amd64":
-    _LIFT = f"""%lifted = load volatile i64, {_LIMIT}
-store i64 %lifted, ptr %stack_limit.at
-store volatile i64 0, {_LIMIT}"""
-    _RESTORE = f"%limit = load i64, ptr %stack_limit.at\nstore volatile i64 %limit, {_LIMIT}"
-_FIELDS = f"{field('thread_stack')}\n{field('stack_limit')}"
+    _SAVE_BOUNDS = f"""%saved = load volatile [2 x ptr], {_BOUNDS}
+store [2 x ptr] %saved, ptr %thread_bounds.at
+%own_bounds = insertvalue [2 x ptr] zeroinitializer, ptr %top, 0"""
+    _NOTE_BOUNDS = f"%own_bounds = load volatile [2 x ptr], {_BOUNDS}"
+    _OWN_BOUNDS = f"store volatile [2 x ptr] %own_bounds, {_BOUNDS}"
+    _THREAD_BOUNDS = f"""%thread_bounds = load [2 x ptr], ptr %thread_bounds.at
+store volatile [2 x ptr] %thread_bounds, {_BOUNDS}"""
 
 #: Around a call of Python, which checks its depth against the thread's own stack.
 LEAVE = f"""{_FIELDS}
+{_NOTE_BOUNDS}
 %own_stack = call ptr @llvm.stacksave.p0()
 %thread_stack = load ptr, ptr %thread_stack.at
 call void @llvm.stackrestore.p0(ptr %thread_stack)
-{_RESTORE}"""
-RETURN = f"{_LIFT}\ncall void @llvm.stackrestore.p0(ptr %own_stack)"
+{_THREAD_BOUNDS}"""
+RETURN = f"{_OWN_BOUNDS}\ncall void @llvm.stackrestore.p0(ptr %own_stack)"
 
 #: Calls ``run`` with the stack pointer at ``top``. An ``alloca`` outside the first block makes LLVM
 #: find this function's own values by the frame pointer, which stays in the caller's stack.
@@ -51,11 +56,12 @@ store volatile i8 0, ptr %anchor
 %callers = call ptr @llvm.stacksave.p0()
 {_FIELDS}
 store ptr %callers, ptr %thread_stack.at
-{_LIFT}
+{_SAVE_BOUNDS}
+{_OWN_BOUNDS}
 call void @llvm.stackrestore.p0(ptr %top)
 call void @run(ptr %io, ptr %frame, ptr %context, ptr %link)
 call void @llvm.stackrestore.p0(ptr %callers)
-{_RESTORE}
+{_THREAD_BOUNDS}
 ret void
 }}"""
 

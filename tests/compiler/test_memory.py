@@ -51,6 +51,12 @@ def test_lapack_needs_none_of_the_callers_stack():
     assert_same(on_small_stack(64, native, matrix), matrix.inverse())
 
 
+def test_a_library_may_throw_and_catch_on_our_stack():
+    """SciPy's ``erfinv`` does so outside its domain."""
+    x = torch.tensor([2.0, -3.0, 0.5])
+    assert_same(compile_function(torch.erfinv, (x,))(x), x.erfinv())
+
+
 @pytest.mark.parametrize("shape", [(), (8,)])
 def test_a_long_chain_compiles_on_a_small_stack(shape):
     @with_gradients
