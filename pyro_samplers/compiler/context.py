@@ -24,7 +24,7 @@ class Context(ctypes.Structure):
         ("bad_index", ctypes.c_int64),
         ("error", ctypes.c_void_p * 3),  # the type, value and traceback of what was raised
         ("thread_stack", ctypes.c_void_p),  # where Python left off
-        ("thread_bounds", ctypes.c_void_p * 2),  # of that stack, on Windows
+        ("thread_tib", ctypes.c_void_p * 3),  # what Windows knows of that stack
     ]
 
     def raise_failure(self) -> None:

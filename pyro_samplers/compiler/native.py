@@ -32,7 +32,7 @@ from .poison import POISONS, PoisoningRecorder
 from .pytrees import flatten, map_statics, rebuild
 from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
 from .sources import sources_digest
-from .stack import LIBRARY_BYTES, run_on_stack
+from .stack import CAN_SWITCH, LIBRARY_BYTES, run_on_stack
 from .tape import Call, CatchesFactorisation, NotCompilable, Tape, last_copies, without_data
 from .ties import ties
 
@@ -235,6 +235,8 @@ def require_native_code() -> None:
 @cache
 def _installation_fault() -> str:
     """Why native code fails its self-test, or nothing. A pass is remembered on disk."""
+    if not CAN_SWITCH:
+        return "Windows on Arm is not supported"
     entry = DiskEntry("check", repr([sources_digest(), processor(), sys.prefix]).encode())
     if entry.read() is not None:
         return ""

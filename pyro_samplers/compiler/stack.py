@@ -18,29 +18,32 @@ from .context import field
 #: which no library exports under that name, and which this stack does not need.
 ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
 
-# Windows keeps a stack's base and limit in the thread's information block, so these change with the
-# stack. Libraries do call ``__chkstk``, which touches every page down from the limit, and a C++
-# exception, as in SciPy's ``erfinv``, ends the process if its handler lies above the base.
-_BOUNDS = "ptr addrspace(256) inttoptr (i64 8 to ptr addrspace(256)), align 8"
-_FIELDS = f"{field('thread_stack')}\n{field('thread_bounds')}"
-_SAVE_BOUNDS = _OWN_BOUNDS = _THREAD_BOUNDS = _NOTE_BOUNDS = ""
+# On Windows a thread's information block starts with its stack's list of handlers, base and limit,
+# which must change with the stack, as for a fiber. Libraries do call ``__chkstk``, which touches
+# every page down from the limit. A C++ exception, as in SciPy's ``erfinv``, reads the other two.
+_TIB = "ptr addrspace(256) null"
+_EMPTY_TIB = "[ptr inttoptr (i64 -1 to ptr), ptr null, ptr null]"
+_FIELDS = f"{field('thread_stack')}\n{field('thread_tib')}"
+_SAVE_TIB = _OWN_TIB = _THREAD_TIB = _NOTE_TIB = ""
 if sysconfig.get_platform() == "win-amd64":
-    _SAVE_BOUNDS = f"""%saved = load volatile [2 x ptr], {_BOUNDS}
-store [2 x ptr] %saved, ptr %thread_bounds.at
-%own_bounds = insertvalue [2 x ptr] zeroinitializer, ptr %top, 0"""
-    _NOTE_BOUNDS = f"%own_bounds = load volatile [2 x ptr], {_BOUNDS}"
-    _OWN_BOUNDS = f"store volatile [2 x ptr] %own_bounds, {_BOUNDS}"
-    _THREAD_BOUNDS = f"""%thread_bounds = load [2 x ptr], ptr %thread_bounds.at
-store volatile [2 x ptr] %thread_bounds, {_BOUNDS}"""
+    _SAVE_TIB = f"""%saved = load volatile [3 x ptr], {_TIB}
+store [3 x ptr] %saved, ptr %thread_tib.at
+%own_tib = insertvalue [3 x ptr] {_EMPTY_TIB}, ptr %top, 1"""
+    _NOTE_TIB = f"%own_tib = load volatile [3 x ptr], {_TIB}"
+    _OWN_TIB = f"store volatile [3 x ptr] %own_tib, {_TIB}"
+    _THREAD_TIB = f"""%thread_tib = load [3 x ptr], ptr %thread_tib.at
+store volatile [3 x ptr] %thread_tib, {_TIB}"""
+#: Whether it is safe to change stacks. Windows on Arm keeps that block elsewhere.
+CAN_SWITCH = sysconfig.get_platform() != "win-arm64"
 
 #: Around a call of Python, which checks its depth against the thread's own stack.
 LEAVE = f"""{_FIELDS}
-{_NOTE_BOUNDS}
+{_NOTE_TIB}
 %own_stack = call ptr @llvm.stacksave.p0()
 %thread_stack = load ptr, ptr %thread_stack.at
 call void @llvm.stackrestore.p0(ptr %thread_stack)
-{_THREAD_BOUNDS}"""
-RETURN = f"{_OWN_BOUNDS}\ncall void @llvm.stackrestore.p0(ptr %own_stack)"
+{_THREAD_TIB}"""
+RETURN = f"{_OWN_TIB}\ncall void @llvm.stackrestore.p0(ptr %own_stack)"
 
 #: Calls ``run`` with the stack pointer at ``top``. An ``alloca`` outside the first block makes LLVM
 #: find this function's own values by the frame pointer, which stays in the caller's stack.
@@ -56,12 +59,12 @@ store volatile i8 0, ptr %anchor
 %callers = call ptr @llvm.stacksave.p0()
 {_FIELDS}
 store ptr %callers, ptr %thread_stack.at
-{_SAVE_BOUNDS}
-{_OWN_BOUNDS}
+{_SAVE_TIB}
+{_OWN_TIB}
 call void @llvm.stackrestore.p0(ptr %top)
 call void @run(ptr %io, ptr %frame, ptr %context, ptr %link)
 call void @llvm.stackrestore.p0(ptr %callers)
-{_THREAD_BOUNDS}
+{_THREAD_TIB}
 ret void
 }}"""
 

@@ -6,7 +6,7 @@ import pyro.distributions as dist
 import pytest
 
 from pyro_samplers import Langevin
-from pyro_samplers.compiler import cache, machine, native, stack, symbols
+from pyro_samplers.compiler import NotCompilable, cache, machine, native, stack, symbols
 from tests.running import run
 
 
@@ -41,6 +41,12 @@ def test_a_broken_library_means_torch(untested, monkeypatch, stand_in, reason):
     kernel = Langevin(lambda: pyro.sample("x", dist.Normal(0.0, 1.0)))
     run(kernel, draws=2, warmup=0)
     assert kernel.backend == "torch" and reason in kernel.backend_reason
+
+
+def test_a_platform_that_cannot_switch_stacks_compiles_nothing(untested, monkeypatch):
+    monkeypatch.setattr(native, "CAN_SWITCH", False)
+    with pytest.raises(NotCompilable, match="Windows on Arm"):
+        native.require_native_code()
 
 
 def test_a_large_frame_needs_no_stack_probe_on_windows():
