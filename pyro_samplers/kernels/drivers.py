@@ -47,7 +47,10 @@ def get_samples(
 
 
 def restore_integers(driver: Any) -> None:
-    """Give a driver that has Pyro's own ``get_samples`` the one above."""
+    """Give a driver that has Pyro's own ``get_samples`` the one above.
+
+    A transform that casts would be plainer, but ``summary`` and ``diagnostics`` fail on integers.
+    """
     if getattr(type(driver), "get_samples", None) is api.MCMC.get_samples:
         driver.get_samples = partial(get_samples, driver)
 
