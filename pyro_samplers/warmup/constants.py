@@ -47,7 +47,8 @@ QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
 
 # Final windows, which tune the kernel's own transition and its thinning.
 MAX_THINNING = 1024
-WORK_PER_DRAW = 5e7
+WORK_PER_DRAW = 5e7  # beyond which a draw is dear
+DEAR_TIME = 1.5  # the autocorrelation time that dear draws may keep, as those of NUTS do
 WORK_OF_WINDOWS, SPARE_SHARE = 2e8, 0.2  # in Python, and how much of it draws may take for free
 LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time

@@ -79,6 +79,11 @@ def spare_thinning(chain: ChainState) -> int:
     return int(constants.SPARE_SHARE * fixed / work)
 
 
+def cheap_thinning(chain: ChainState) -> int:
+    """The most transitions for a draw that is not dear."""
+    return int(constants.WORK_PER_DRAW / step_work(chain) / max(chain.warmup.transition_cost, 1))
+
+
 def affordable_thinning(chain: ChainState, uses_gradient: bool) -> int:
     """The most transitions for a draw, so that a chain that mixes badly ends, and warns.
 

@@ -13,8 +13,8 @@ from ..chains.state import ChainState
 from ..chains.verification import spaced
 from ..transitions import State, hooks
 from ..transitions.state import parts_of
-from .constants import FULL_WINDOW, MEASURABLE_TIME, SMALL_SITE
-from .cost import affordable_thinning, draws_to_learn_from, spare_thinning
+from .constants import DEAR_TIME, FULL_WINDOW, MEASURABLE_TIME, SMALL_SITE
+from .cost import affordable_thinning, cheap_thinning, draws_to_learn_from, spare_thinning
 from .mixing import worst_autocorrelation_time
 
 
@@ -57,11 +57,14 @@ def choose_thinning(runner: Runner, chain: ChainState, uses_gradient: bool) -> C
     """Thin by the autocorrelation time, with a margin for rare, long stays in the tails.
 
     Warm-up is too short to see those. They are likelier the slower the chain, and where no gradient
-    leads back from a tail. Transitions that cost little beside warm-up get a wider margin.
+    leads back from a tail. Transitions that cost little beside warm-up get a wider margin, and
+    dear ones with a gradient get none.
     """
     time = chain.warmup.autocorrelation_time
     margin = min(max(time / 2, 1.0), 1.5) * (1 if uses_gradient else 1.8)
     thinning = max(math.ceil(time * margin - 0.25), min(round(3 * time - 2), spare_thinning(chain)))
+    if uses_gradient:
+        thinning = min(thinning, max(math.ceil(time / DEAR_TIME), cheap_thinning(chain)))
     return chain._replace(thinning=min(thinning, affordable_thinning(chain, uses_gradient)))
 
 

@@ -172,6 +172,18 @@ def test_automatic_thinning_makes_draws_nearly_independent(kernel_class):
     assert np.corrcoef(x[1:], x[:-1])[0, 1] < 0.35
 
 
+def test_dear_draws_are_thinned_less(monkeypatch):
+    def thinning():
+        torch.manual_seed(0)
+        mcmc = run(Langevin(standard_normal, num_steps=1, step_size=0.1, adapt_step_size=False))
+        return mcmc._chains.states[0].thinning, mcmc._chains.states[0].warmup.autocorrelation_time
+
+    cheap, _ = thinning()
+    monkeypatch.setattr("pyro_samplers.warmup.constants.WORK_PER_DRAW", 1)
+    dear, time = thinning()
+    assert time / 2 < dear < time < cheap
+
+
 def test_tuned_plain_langevin_keeps_standard_deviations_within_five_percent():
     draws = draws_of(run(PlainLangevin(far_apart_scales), draws=40_000, warmup=1000), "x")
     assert ((draws.std((0, 1)) / SCALES - 1).abs() < 0.05).all()
