@@ -23,7 +23,8 @@ Value = TypeVar("Value")
 
 FOLDER_VARIABLE = "PYRO_SAMPLERS_CACHE"
 MAX_DISK_BYTES = 2**28
-MAX_FILES = 1000  # each write lists them
+MAX_FILES = 1000
+_SLACK = 0.02  # the share of a bound that is written between two trims, on average
 _NONCE_BYTES, _CHECK_BYTES = 16, 32
 _UNUSABLE = OSError, RuntimeError  # the second is for a user with no home
 
@@ -70,7 +71,9 @@ class DiskEntry:
                     file.write(hmac.digest(self.digest, stored, "sha256") + stored)
                 os.replace(partial, place / self._name)
             finally:
-                _trim(place)
+                # Listing a full folder takes as long as compiling a small function.
+                if nonce[0] / 256 < max(len(stored) / MAX_DISK_BYTES, 1 / MAX_FILES) / _SLACK:
+                    _trim(place)
 
     def _ciphered(self, nonce: bytes, content: bytes) -> bytes:
         pad = hashlib.shake_256(self.digest + nonce).digest(len(content))

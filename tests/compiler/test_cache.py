@@ -130,6 +130,23 @@ def test_the_entries_used_longest_ago_go_and_other_files_stay(folder, monkeypatc
     assert (folder / "notes.txt").exists()
 
 
+def test_an_expression_of_values_in_memory_is_computed_once(compiled):
+    def twice(x, w):
+        return tuple((torch.cat([x, x * x]) @ w).sum().exp() for _ in range(2))
+
+    args = normals(6) / 9, normals(12, 20)
+    assert_same(compile_function(twice, args)(*args), twice(*args))
+    assert compiled[0].count("libm.exp") == 1
+
+
+def test_the_number_of_files_stays_near_its_bound(folder, monkeypatch):
+    """Half of the writes trim here, so 40 in a row do not with a chance of 1e-12."""
+    monkeypatch.setattr(cache, "MAX_FILES", 100)
+    for number in range(200):
+        DiskEntry("object", bytes([number])).write(b"")
+    assert 100 <= len(list(folder.iterdir())) < 140
+
+
 def test_a_reader_among_writers_gets_a_whole_entry():
     entry, contents = DiskEntry("object", b"key"), [bytes([n]) * 10**5 for n in range(40)]
     with ThreadPoolExecutor(4) as pool:
