@@ -14,16 +14,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.distributions import GaussianHMM, InverseGamma
+from pyro.distributions import GammaPoisson, GaussianHMM, InverseGamma
 from pyro.ops.special import log_binomial
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical
+from torch.distributions import Bernoulli, Categorical, NegativeBinomial
 from torch.distributions.utils import clamp_probs, probs_to_logits
+from torch.nn.functional import logsigmoid
 
 from . import kalman
 from .incomplete_gamma import with_shape_gradient
 
 _DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
+_STIRLING_FROM = 2.0**24
 _torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
 
 
@@ -48,6 +50,30 @@ def _inverse_gamma(fn: InverseGamma, value: Tensor) -> Tensor:
     """Pyro goes through the square of the value, which a vague prior makes overflow."""
     shape, rate = fn.concentration, fn.rate
     return shape * rate.log() - shape.lgamma() - (shape + 1) * value.log() - rate / value
+
+
+def _log_multisets(size: Tensor, count: Tensor) -> Tensor:
+    """The logarithm of Γ(size + count) / (Γ(size) count!).
+
+    Near the Poisson limit, the difference of two lgammas is rounding alone, and Stirling's serves.
+    """
+    small, large = size.clamp(max=_STIRLING_FROM), size.clamp(min=_STIRLING_FROM)
+    exact = (small + count).lgamma() - small.lgamma()
+    stirling = (large + count - 0.5) * (count / large).log1p() + count * (large.log() - 1)
+    return torch.where(size < _STIRLING_FROM, exact, stirling) - (1.0 + count).lgamma()
+
+
+@wraps(NegativeBinomial.log_prob)
+def _negative_binomial(fn: NegativeBinomial, value: Tensor) -> Tensor:
+    size, logits = fn.total_count, fn.logits
+    ways = _log_multisets(size, value).masked_fill(size + value == 0, 0.0)
+    return size * logsigmoid(-logits) + value * logsigmoid(logits) + ways
+
+
+@wraps(GammaPoisson.log_prob)
+def _gamma_poisson(fn: GammaPoisson, value: Tensor) -> Tensor:
+    size, rate = fn.concentration, fn.rate
+    return _log_multisets(size, value) - size * rate.reciprocal().log1p() - value * rate.log1p()
 
 
 @wraps(Bernoulli.log_prob)  # or it would pass for a user's own
@@ -111,6 +137,8 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(*where, with_shape_gradient(getattr(*where))) for where in _INCOMPLETE_GAMMAS],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
     (InverseGamma, "log_prob", _inverse_gamma),
+    (NegativeBinomial, "log_prob", _negative_binomial),
+    (GammaPoisson, "log_prob", _gamma_poisson),
     (Bernoulli, "log_prob", _bernoulli),
     (Categorical, "log_prob", _categorical),
     (Categorical, "expand", _expand_categorical),

@@ -1,4 +1,4 @@
-"""The cheaper scores of Bernoulli and Categorical, against torch's own."""
+"""The cheaper or more exact scores of some distributions, against torch's own."""
 
 import math
 
@@ -74,3 +74,20 @@ def test_observed_categories_need_no_table_of_rows_by_categories():
 
     native = compile_function(Evaluator(ModelTarget(model), True), (torch.zeros(size - 1),))
     assert native.elements < rows * size / 2
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda size: dist.NegativeBinomial(size, logits=(3 / size).log()),
+        lambda size: dist.GammaPoisson(size, size / 3),
+    ],
+)
+def test_overdispersed_counts_reach_the_poisson_limit(family):
+    counts = torch.arange(9.0).double()[:, None]
+    assert_scores_as_torch(lambda size: family(size).log_prob(counts), normals(7).exp())
+    sizes = torch.logspace(7, 100, 94, dtype=torch.float64)
+    with isolated():
+        excess = family(sizes).log_prob(counts) - dist.Poisson(sizes[0] * 3e-7).log_prob(counts)
+    first_order = ((counts - 3) ** 2 - counts) / (2 * sizes)
+    assert (excess - first_order).abs().max() < 1e-7
