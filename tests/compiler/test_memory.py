@@ -67,7 +67,9 @@ def test_a_long_chain_compiles_on_a_small_stack(shape):
         return y
 
     x = normals(*shape).tanh()
-    assert_same(on_small_stack(512, lambda: compile_function(chain, (x,))(x)), chain(x))
+    # Python 3.13 itself recurses 10,000 deep to free a linked list.
+    kilobytes = 2048 if sys.version_info[:2] == (3, 13) else 512
+    assert_same(on_small_stack(kilobytes, lambda: compile_function(chain, (x,))(x)), chain(x))
 
 
 def test_a_context_keeps_its_generator():
