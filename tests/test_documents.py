@@ -65,6 +65,8 @@ def test_tutorial_runs_and_has_its_plots_stored(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # models/ is not installed
     notebook = nbformat.read(path, as_version=4)
+    if "botorch" in path.name:
+        pytest.importorskip("botorch")
     stored = plots(notebook)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     assert plots(nbclient.execute(notebook, timeout=600)) == stored
