@@ -57,10 +57,11 @@ def _log_multisets(size: Tensor, count: Tensor) -> Tensor:
 
     Near the Poisson limit, the difference of two lgammas is rounding alone, and Stirling's serves.
     """
+    dtype, size, count = torch.result_type(size, count), size.double(), count.double()
     small, large = size.clamp(max=_STIRLING_FROM), size.clamp(min=_STIRLING_FROM)
     exact = (small + count).lgamma() - small.lgamma()
     stirling = (large + count - 0.5) * (count / large).log1p() + count * (large.log() - 1)
-    return torch.where(size < _STIRLING_FROM, exact, stirling) - (1.0 + count).lgamma()
+    return (torch.where(size < _STIRLING_FROM, exact, stirling) - (1 + count).lgamma()).to(dtype)
 
 
 @wraps(NegativeBinomial.log_prob)

@@ -91,3 +91,6 @@ def test_overdispersed_counts_reach_the_poisson_limit(family):
         excess = family(sizes).log_prob(counts) - dist.Poisson(sizes[0] * 3e-7).log_prob(counts)
     first_order = ((counts - 3) ** 2 - counts) / (2 * sizes)
     assert (excess - first_order).abs().max() < 1e-7
+    with isolated():
+        rounded = family(sizes[:20].float() / 100).log_prob(counts.float())
+    assert (rounded - dist.Poisson(3.0).log_prob(counts.float())).abs().max() < 1e-3
