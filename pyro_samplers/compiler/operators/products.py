@@ -16,7 +16,7 @@ from .indexing import put, take
 from .reductions import reduce, sum_
 from .rules import rule
 
-_MAX_UNROLLED = 16  # beyond which BLAS is about as fast, and costs no compiling
+_MAX_UNROLLED = 16  # wider, a call of BLAS adds about 60 ns, and saves milliseconds of compiling
 _MAX_UNROLLED_DATA = 64  # as a product and its gradient then share one pass over the data
 _LEAST_SPARSITY = 12  # elements for each non-zero. With fewer, BLAS is as fast as an index.
 
