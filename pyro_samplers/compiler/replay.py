@@ -44,7 +44,7 @@ class Replayed:
 
     def on_vectors(self, vectors: Tensor) -> Outputs:
         """A batch is padded to the rows of a program, so that few programs serve a run."""
-        rows = vectors.reshape(-1, vectors.shape[-1])
+        rows = vectors.reshape(-1, vectors.shape[-1]).clone(memory_format=torch.contiguous_format)
         count = len(rows)
         size = count if count == 1 else count + -count % _ROWS_ALIGNED
         size = min([x for x in self.programs if x >= count > 1], default=size)
@@ -128,7 +128,7 @@ def _fused(module: fx.GraphModule, example: Tensor) -> Callable[[Tensor], Output
         fused(example)
     except Exception:  # it needs Triton and a C compiler
         return module
-    return lambda rows: fused(rows.contiguous())
+    return fused
 
 
 def _captured(
