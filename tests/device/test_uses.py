@@ -120,5 +120,5 @@ def test_one_chain_under_each_driver(driver, y):
 
 @pytest.mark.parametrize("sampler", [smc, importance_sample])
 def test_particles(sampler, y):
-    mu = sampler(location_and_scale, y, num_particles=200).get_samples()["mu"]
+    mu = sampler(location_and_scale, y, num_particles=200).resample(200)["mu"]
     assert mu.device == y.device and abs(mu.mean() - y.mean()) < y.std()

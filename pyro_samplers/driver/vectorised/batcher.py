@@ -33,7 +33,7 @@ class Batcher:
             self.runners[number].random_state = chain.random_state
             groups.setdefault(signature(tuple(args)), {})[number] = tuple(args)
         for group in groups.values():
-            carries, blocks = zip(*self.call(function, group), strict=True)
+            carries, blocks = zip(*self.call(function, group, is_random=True), strict=True)
             on_host = blocks if blocks[0].is_cpu else torch.stack(blocks).cpu()  # in one copy
             for number, *result in zip(group, carries, on_host, strict=True):
                 chain, rows = after_block(batch[number], result, count)
@@ -41,7 +41,9 @@ class Batcher:
                 made[number] = chain, trace_of(chain, rows)
         return dict(sorted(made.items()))
 
-    def call(self, function: Callable[..., Any], arguments: Mapping[int, Any]) -> list[Any]:
+    def call(
+        self, function: Callable[..., Any], arguments: Mapping[int, Any], is_random: bool = False
+    ) -> list[Any]:
         """Call a pure function with each chain's arguments, which have one ``signature``."""
         fault, device = "", self.chains.plan.target.device
         if self.chains.is_vectorised and len(arguments) > 1:
@@ -51,6 +53,6 @@ class Batcher:
             except Exception as error:  # if the fault is the model's, a lone chain raises it again
                 fault = f"a batch failed: {first_line(error)}"
         results = [self.runners[n].call(function, *args) for n, args in arguments.items()]
-        if fault:  # for good, since to retry would keep selecting the noise that does not fail
+        if fault and is_random:  # for good, since retries would select the noise that does not fail
             self.chains.note_batching(fault)
         return results

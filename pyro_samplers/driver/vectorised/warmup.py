@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ...chains.evaluation import exploring
 from ...chains.runner import capacity
 from ...chains.state import ChainState
 from ...compiler import map_leaves
@@ -74,6 +75,7 @@ class _Capped(NamedTuple):
         return state._replace(log_density=state.log_density.minimum(self.level), gradient=gradient)
 
 
+@exploring()
 def _ascended(batcher: Batcher, pilot: ChainState, starts: Positions) -> Positions:
     """Optimise each start, until it is as high as a typical draw of the pilot."""
     explorer, fit, target = pilot.warmup.explorer, estimate_of(pilot), batcher.chains.plan.target
@@ -105,6 +107,7 @@ def _ascend(
     return block.put(start, end)
 
 
+@exploring()
 def _restarted(batcher: Batcher, number: int, pilot: ChainState, positions: Positions) -> Positions:
     """Try other starts for the chains that are far below the pilot, and keep each one's best."""
     density, floor = pilot.warmup.explorer.density, _floor(estimate_of(pilot).log_densities, pilot)
