@@ -28,7 +28,6 @@ class Backend(NamedTuple):
     is_required: bool = False  #: whether the user asked for native code, and nothing else
     #: Whether the sampler's loops are compiled even if the model is not, and then call it back.
     may_call_back: bool = False
-    replays: bool = False  #: whether a GPU replays the density's operators without the model
 
     @staticmethod
     def first(requested: str, target: Target) -> Backend:
@@ -38,8 +37,7 @@ class Backend(NamedTuple):
         native = Backend(True, "the model and the transition compile", (), requested == "native")
         if target.device.type == "cpu":
             return native._replace(may_call_back=True)
-        backend = native.after(NotCompilable(f"its tensors are on {target.device}"))
-        return backend._replace(replays=target.device.type == "cuda")
+        return native.after(NotCompilable(f"its tensors are on {target.device}"))
 
     @property
     def name(self) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,7 +18,6 @@ from ..compiler import (
     Guarded,
     Native,
     NotCompilable,
-    Replayed,
     Stream,
     WholeFunction,
     compile_guarded,
@@ -252,8 +250,6 @@ class CompiledModel:
 
     def _prepare_density(self, with_gradient: bool) -> Density:
         function = self.in_torch(with_gradient)
-        if self.backend.replays and isinstance(function, TorchDensity):
-            return replace(function, replayed=Replayed(function.evaluator.all_but_position))
         if not self.native:
             return self.prepare(function, self.examples[:1])
         density = self._compile_density(with_gradient)

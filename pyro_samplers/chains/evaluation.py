@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import Replayed, StrongZeros, in_batch, precisely, ties_ignored
+from ..compiler import StrongZeros, in_batch, precisely, ties_ignored
 from ..target import FAILED_EVALUATION, Evaluation, ModelError, Target
 from ..transitions import State
 
@@ -58,9 +58,6 @@ class Evaluator:
         gradient, found = (self._differentiated if self.with_gradient else self._plain)(position)
         return State(position, found.log_density, gradient, found.values, found.log_jacobian)
 
-    def all_but_position(self, position: Tensor) -> tuple[Tensor, ...]:
-        return self.raw(position)[1:]
-
     def backward(self, log_density: Tensor, position: Tensor) -> Tensor:
         with ties_ignored(), StrongZeros() if self.strong_zeros else nullcontext():
             return torch.autograd.grad(log_density, position)[0]
@@ -100,7 +97,6 @@ class TorchDensity:
     evaluator: Evaluator
     #: Whether to repeat every operator in float64. Otherwise only what breaks down is repeated.
     is_precise: bool = False
-    replayed: Replayed | None = None  #: the evaluator, as a GPU replays it
 
     def __call__(self, position: Tensor) -> State:
         if in_batch():  # which cannot branch, nor tell which chain has failed
@@ -123,11 +119,9 @@ class TorchDensity:
         return State._make(torch.stack(x).numpy(force=True) for x in zip(*states, strict=True))
 
     def _raw(self, position: Tensor, is_precise: bool) -> State:
-        if is_precise:
-            return precisely(self.evaluator.raw, position)[1]
-        if self.replayed is None:
+        if not is_precise:
             return self.evaluator.raw(position)
-        return State(position, *self.replayed(position))
+        return precisely(self.evaluator.raw, position)[1]
 
 
 def _has_broken_down(state: State) -> bool:

@@ -15,7 +15,6 @@ from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
 from .recorder import mark_cold
-from .replay import Replayed
 from .scans import differentiable_scan, differentiable_while, is_eager
 from .sparse import UnitTriangular
 from .strong_zeros import StrongZeros
@@ -31,7 +30,6 @@ __all__ = [
     "Leaves",
     "Native",
     "NotCompilable",
-    "Replayed",
     "Stopped",
     "Stream",
     "StrongZeros",

@@ -73,12 +73,10 @@ def _mapped(
         return [x for x, source in zip(results, sources, strict=True) if source is None]
 
     mapped = torch.vmap(member, tuple(dims), randomness="different")
-    outer = dict(vars(batch))
     try:
-        batch.is_open, batch.device, batch.moving = True, device, None
+        batch.is_open, batch.device = True, device
         with torch.no_grad():
             changed = iter(mapped(*[leaf.to(device, non_blocking=True) for leaf in leaves]))
     finally:
-        vars(batch).clear()
-        vars(batch).update(outer)
+        batch.is_open, batch.moving, batch.on_host = False, None, {}
     return [next(changed) if source is None else source for source in sources], shape
