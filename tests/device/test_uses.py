@@ -64,6 +64,12 @@ def constrained(y):
         pyro.sample("y", dist.MultivariateNormal(mu * weights, scale_tril=factor), obs=y.view(2, 3))
 
 
+def process(y):
+    mu = pyro.sample("mu", dist.LogNormal(y.new_zeros(()), 1.0))
+    covariance = torch.exp(-mu * (y - y[:, None]).square()) + torch.eye(len(y), device=y.device)
+    pyro.sample("y", dist.MultivariateNormal(0 * y, covariance), obs=y)
+
+
 def series(y):
     mu = pyro.sample("mu", dist.Normal(y.new_zeros(()), 1.0))
 
@@ -99,7 +105,7 @@ def test_each_kernel_is_stored_and_resumed(kernel_class, y, tmp_path):
     assert torch.equal(draws_of(MCMC.load(tmp_path / "run"), "mu"), draws_of(resumed, "mu").cpu())
 
 
-@pytest.mark.parametrize("model", [centred, mixture, counts, constrained, series])
+@pytest.mark.parametrize("model", [centred, mixture, counts, constrained, process, series])
 def test_each_kind_of_model_moves_as_a_batch(model, y):
     mcmc = run(Langevin(model, thinning=1, max_tree_depth=2), y, draws=4, warmup=4, num_chains=4)
     assert all(mcmc.diagnostics()["vectorised"].values()), mcmc.kernel.backend_reason
