@@ -81,12 +81,16 @@ class Code:
             else:
                 memory[span] = (leaf.detach() if leaf.requires_grad else leaf).numpy().ravel()
 
-    def read_outputs(self, memory: np.ndarray, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+    def read_outputs(
+        self, memory: np.ndarray, inputs: Sequence[Tensor] = (), copy: bool = True
+    ) -> list[Tensor]:
         """Any of the ``inputs`` that the function hands on stays the same tensor, as in torch."""
         return [
             inputs[source]
             if inputs and source is not None
-            else torch.from_numpy((memory[at].reshape(shape) if shape else memory[at]).astype(kind))
+            else torch.from_numpy(
+                (memory[at].reshape(shape) if shape else memory[at]).astype(kind, copy=copy)
+            )
             for (at, shape, kind), source in zip(self._outputs, self._handed_on, strict=True)
         ]
 

@@ -10,7 +10,7 @@ import pickle
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -124,6 +124,14 @@ class Native:
         leaves: Any = [found[:, span].reshape(len(rows), *shape) for span, (shape, _) in pairs]
         return rebuild(self._skeleton, leaves)
 
+    def in_turn(self, calls: Iterable[tuple[Any, ...]], stream: Stream) -> Iterator[Any]:
+        """The result for each tuple of arguments. It holds only until the next is asked for."""
+        workspace = self._workspace(stream.context)
+        for args in calls:
+            self._code.signature.check(leaves := flatten(args)[0])
+            self._run(leaves, stream.context, *workspace)
+            yield rebuild(self._skeleton, self._code.read_outputs(workspace[0], copy=False))
+
     def _own_context(self) -> Context:
         """The context of a call with no stream. Seeding takes longer than most calls."""
         return Stream(0).context if self.draws else Context()
@@ -136,17 +144,20 @@ class Native:
 
     def _execute(self, leaves: list[Tensor], stream: Stream | None, hands_on: bool = False) -> Any:
         """``hands_on`` saves copying the unchanged leaves, which must have the recorded dtypes."""
-        code, context = self._code, stream.context if stream else self._own_context()
+        context = stream.context if stream else self._own_context()
         memory, arguments = self._workspace(context)
-        code.write_inputs(leaves, memory)
-        run_on_stack(self.stack_bytes, code.machine.enter, *arguments)
+        self._run(leaves, context, memory, arguments)
+        return rebuild(self._skeleton, self._code.read_outputs(memory, leaves if hands_on else ()))
+
+    def _run(self, leaves: list[Tensor], context: Context, memory: np.ndarray, args: Any) -> None:
+        self._code.write_inputs(leaves, memory)
+        run_on_stack(self.stack_bytes, self._code.machine.enter, *args)
         context.raise_failure()
         if context.stop:
             raise Stopped
         if context.bad_index:
             context.bad_index = 0
             raise IndexError("An index that depends on a varying value is out of range.")
-        return rebuild(self._skeleton, code.read_outputs(memory, leaves if hands_on else ()))
 
 
 @dataclasses.dataclass(frozen=True)

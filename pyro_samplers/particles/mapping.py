@@ -129,9 +129,11 @@ def _native_blocks(
     with reporting_to(lambda stage: tick()):
         loop = partial(scan_rows, body, ())
         native = compile_function(loop, arguments(0), is_verified=True)
-    for start in range(0, count, rows):
+    starts = range(0, count, rows)
+    found = native.in_turn(map(arguments, starts), stream)
+    for start in starts:
         with one_blas_thread():
-            results = native(*arguments(start), stream=stream)[1]
+            results = next(found)[1]
         block = _select(dict(zip(names, results, strict=True)), slice(count - start))
         if any(np.isnan(x.numpy()).any() for x in block.values()):
             raise CompilerFault("it gave NaN, where torch may raise")
