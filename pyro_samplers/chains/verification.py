@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,7 +45,9 @@ def verify(
         draws: Positions from all over the run, one in each row.
         evaluations: How many the run took. A longer run can afford more points.
     """
-    native, torch_rows = densities[0], _TorchRows(evaluator, densities[0])
+    native = densities[0]
+    batch = 0 if native.has_long_scan else _WORK_PER_BATCH // native.elements
+    torch_rows = _TorchRows(evaluator, native, batch)
     budget = max(_LEAST_WORK, _SHARE_OF_RUN * evaluations * native.cells)
     points = _points(evaluator.target, draws)[: max(int(budget / native.elements), 2)]
     points = _with_every_path(points, densities, draws)
@@ -56,7 +59,13 @@ def verify(
         suspects = _worst(scores, max(int(most), 1))
         if not len(suspects):
             continue
-        expected[suspects] = torch_rows.precise(points[suspects], expected[suspects])
+        # Where the gradients agree, float64 need not repeat them, which halves time and memory.
+        width, rerun = 1 + evaluator.target.constrained.size, torch_rows
+        if misfit(suspects, np.c_[found[suspects, :width], expected[suspects, width:]]).max() > 1:
+            width = expected.shape[1]
+        else:
+            rerun = _TorchRows(replace(evaluator, with_gradient=False), native, torch_rows.batch)
+        expected[suspects, :width] = rerun.precise(points[suspects], expected[suspects, :width])
         for row in suspects[_worst(misfit(suspects, expected[suspects]), _MOST_REEXAMINED)]:
             reference, noise = torch_rows.with_noise(points[row])
             if misfit([row], reference, noise)[0] > 1:
@@ -190,9 +199,8 @@ class _Misfit:
 class _TorchRows:
     """Torch's results at many points: under ``vmap`` if the model allows it, else one by one."""
 
-    def __init__(self, evaluator: Evaluator, native: Native) -> None:
-        self.evaluator, self.native = evaluator, native
-        self.batch = 0 if native.has_long_scan else _WORK_PER_BATCH // native.elements
+    def __init__(self, evaluator: Evaluator, native: Native, batch: int) -> None:
+        self.evaluator, self.native, self.batch = evaluator, native, batch
 
     def affordable(self, points: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """The first points, as many as the budget allows, and torch's own results there."""

@@ -58,6 +58,8 @@ class Data(NamedTuple):
         values = tensor.numpy(force=True)
         if 0 in values.strides:
             values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+        if values.nbytes >= _LARGE_BYTES and _is_uniform(values):  # as the gradient of a sum is
+            values = values[(slice(1),) * values.ndim]
         if not values.flags.forc:
             values = np.ascontiguousarray(values)
         strides = [
@@ -69,6 +71,11 @@ class Data(NamedTuple):
     def values(self) -> np.ndarray:
         flat = np.frombuffer(self.content, self.dtype)
         return as_strided(flat, self.shape, [flat.itemsize * stride for stride in self.strides])
+
+
+def _is_uniform(values: np.ndarray) -> bool:
+    first = values.flat[0]  # not zero, which has a sign
+    return bool(first and (values.flat[:64] == first).all() and (values == first).all())
 
 
 def _copied(values: np.ndarray, tensor: torch.Tensor) -> bytes:

@@ -4,6 +4,7 @@ Torch clamps a probability at the rounding error of its dtype, so that in float3
 counts as one of 1e-7. And n + 1 is n for a large total count.
 """
 
+import copy
 import inspect
 import math
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ import torch
 from pyro.distributions import GammaPoisson, GaussianHMM, InverseGamma
 from pyro.ops.special import log_binomial
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, NegativeBinomial
+from torch.distributions import Bernoulli, Categorical, NegativeBinomial, Normal
 from torch.distributions.utils import clamp_probs, probs_to_logits
 from torch.nn.functional import logsigmoid
 
@@ -27,6 +28,7 @@ from .incomplete_gamma import with_shape_gradient
 _DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
 _STIRLING_FROM = 2.0**24
 _torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
+_torch_normal, _MANY_ROWS = Normal.log_prob, 2**15
 
 
 def _logits(probs: Tensor, is_binary: bool = False) -> Tensor:
@@ -87,6 +89,15 @@ def _bernoulli(fn: Bernoulli, value: Tensor) -> Tensor:
     return terms.to(torch.promote_types(torch.result_type(fn.probs, 1.0), value.dtype))
 
 
+@wraps(Normal.log_prob)
+def _normal(fn: Normal, value: Tensor) -> Tensor:
+    """Torch repeats an expanded scale in three temporaries. A slice's gradient would cost more."""
+    if fn.scale.numel() >= _MANY_ROWS and not fn.scale.requires_grad:
+        fn = copy.copy(fn)
+        vars(fn)["scale"] = fn.scale[tuple(slice(None if x else 1) for x in fn.scale.stride())]
+    return _torch_normal(fn, value)
+
+
 def _expand_categorical(fn: Categorical, batch_shape: Any, _instance: Any = None) -> Categorical:
     new = _torch_expand_categorical(fn, batch_shape, _instance)
     for name in {"probs", "logits"} & vars(new).keys():
@@ -141,6 +152,7 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     (NegativeBinomial, "log_prob", _negative_binomial),
     (GammaPoisson, "log_prob", _gamma_poisson),
     (Bernoulli, "log_prob", _bernoulli),
+    (Normal, "log_prob", _normal),
     (Categorical, "log_prob", _categorical),
     (Categorical, "expand", _expand_categorical),
 ]

@@ -221,6 +221,18 @@ def test_a_harmless_use_compiles(name):
     assert_agrees(HARMLESS[name], (6,))
 
 
+def test_large_tensors_share_a_poison_that_still_shows_an_escape():
+    rows = torch.linspace(0, 1, 2**20, dtype=torch.float64)
+
+    def harmless(x):
+        return ((x * rows).add_(1.0) * (rows - x)).mean()
+
+    x = torch.tensor(2.0, dtype=torch.float64)
+    assert compile_function(harmless, (x,))(x + 1) == pytest.approx(harmless(x + 1))
+    with pytest.raises(NotCompilable, match="outside torch"):
+        compile_function(lambda x: from_dlpack(to_dlpack(x * rows)).sum() * x, (x,))
+
+
 @pytest.mark.parametrize("name", ["LongTensor", "to_dlpack"])
 def test_a_model_that_escapes_is_right_through_torch(name):
     prior, effect = torch.ones(4), WAYS_OUT[name]
