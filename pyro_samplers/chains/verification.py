@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from ..compiler import CompilerFault, Guarded, Native, as_if_precise, precisely
+from ..compiler.collector import collector_paused
 from ..target import Target, listed
 from ..transitions import State
 from .evaluation import OVERFLOW, Evaluator, exploring
@@ -26,7 +27,7 @@ from .evaluation import OVERFLOW, Evaluator, exploring
 TOLERANCE = 0.02  # in nats, and as a share of a gradient's or a value's usual size
 
 _MOST_DRAWS, _MOST_NEIGHBOURS = 24, 192
-_STRETCHES = (2.0, -1.5, -2.0, 1.5)  # of a draw's distance from the centre
+_STRETCHES = (2.0, -2.0)  # of a draw's distance from the centre
 _LEAST_WORK = 3 * 10**8  # elements that torch may read and write, however short the run
 _SHARE_OF_RUN = 0.005
 _WORK_PER_OPERATOR = 15_000  # as elements
@@ -35,6 +36,7 @@ _COST_OF_FLOAT64 = 4  # over a plain evaluation
 _MOST_REEXAMINED = 3
 
 
+@collector_paused()
 @np.errstate(all="ignore")
 def verify(
     evaluator: Evaluator, densities: list[Native], draws: np.ndarray, evaluations: float
@@ -95,7 +97,8 @@ def _points(target: Target, draws: np.ndarray) -> np.ndarray:
     kinds = [own]
     if len(own) > 1 and not is_discrete.all():
         centre, factors = np.median(own, axis=0), np.resize(_STRETCHES, (len(own), 1))
-        kinds.append(np.where(is_discrete, own, centre + factors * (own - centre)))
+        twice = own.repeat(2, 0)[: len(own)]
+        kinds.append(np.where(is_discrete, twice, centre + factors * (twice - centre)))
     if target.discrete:
         kinds.append(_neighbours(target, own, random))
     turns = np.concatenate([np.arange(len(kind)) / len(kind) for kind in kinds])
@@ -204,6 +207,8 @@ class _TorchRows:
 
     def affordable(self, points: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """The first points, as many as the budget allows, and torch's own results there."""
+        batches = min(budget / (_WORK_PER_OPERATOR * self.native.operators), len(points))
+        points = points[: max(int(batches), 1) * self.batch] if self.batch >= 4 else points
         with as_if_precise():
             rows = self._batched(lambda f, x: f(x), points)
             if rows is None:
