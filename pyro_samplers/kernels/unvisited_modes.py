@@ -18,6 +18,7 @@ from ..warmup.windows import InitialWindows, SlowWindows
 from .plan import Plan
 
 _LEAST_DRAWS, _MOST_DRAWS = 40, 200
+_LEAST_EVALUATIONS, _SHARE_OF_RUN = 200_000, 0.1  # that the fits of the modes may take
 LEAST_MASS = 0.03  # as a multiple of that of the chain's own mode
 
 
@@ -30,7 +31,9 @@ def unvisited_mode_warnings(
         return []
     runner, density = Runner(plan.compiled, seed=1), plan.with_gradient or plan.density
     scout = next(scouts_from(plan, chains[0].warmup.steps, density, chains[0].state.position))
-    modes = find_modes(runner, scout, np.stack(peaks), is_thorough=True)
+    spent = sum(float(chain.history.statistics(count)[1].evaluations.sum()) for chain in chains)
+    budget = max(_LEAST_EVALUATIONS, _SHARE_OF_RUN * spent)
+    modes = find_modes(runner, scout, np.stack(peaks), is_thorough=True, budget=budget)
     draws = np.concatenate([chain.history.positions(count) for chain in chains])
     least = max(mode.log_mass for mode in modes) + math.log(LEAST_MASS)
     if all(

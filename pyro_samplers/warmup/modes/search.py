@@ -91,6 +91,7 @@ def find_modes(
     starts: np.ndarray,
     is_thorough: bool,
     known: Sequence[Basin] = (),
+    budget: float = math.inf,
 ) -> list[Basin]:
     """The modes of some mass, the heaviest first. The chain's own leads, or is last if negligible.
 
@@ -100,16 +101,17 @@ def find_modes(
             goes on with others that are spread like them while it finds new peaks.
         is_thorough: Whether to fit many modes well enough to jump between them, or a few roughly.
         known: What an earlier search from this chain found.
+        budget: The evaluations after which no further peak is fitted.
     """
     optimiser = Optimiser.of(runner, chain)
-    leader, *others = modes = _search(optimiser, chain, starts, is_thorough, known)
+    leader, *others = modes = _search(optimiser, chain, starts, is_thorough, known, budget)
     if not leader.is_neck:
         return modes
     # Every start runs down the funnel, whose depth hides other modes. So its scale is held still.
     optimiser = Optimiser.of(runner, leader.chain)._replace(held=leader.scales_of_neck(optimiser))
     leader = _basin_of(optimiser, leader.chain)._replace(log_mass=leader.log_mass)
     known = [leader, *[mode for mode in others if not mode.is_neck]]
-    return _search(optimiser, leader.chain, starts, is_thorough, known)
+    return _search(optimiser, leader.chain, starts, is_thorough, known, budget)
 
 
 def _search(
@@ -118,6 +120,7 @@ def _search(
     starts: np.ndarray,
     is_thorough: bool,
     known: Sequence[Basin],
+    budget: float,
 ) -> list[Basin]:
     most_modes, most_in_vain, log_widening = constants.THOROUGH if is_thorough else constants.QUICK
     size, in_vain = chain.warmup.explorer.size, 0
@@ -130,7 +133,7 @@ def _search(
     if not known and own.height > own.level + 0.75 * size + NEGLIGIBLE_LOG_MASS:
         peaks = peaks.plus(own.peak)
 
-    while len(modes) < most_modes and in_vain < most_in_vain:
+    while len(modes) < most_modes and in_vain < most_in_vain and budget > 0:
         heaviest = max(modes, key=_log_mass)
         # A lower peak may hold more mass if it is wider, but most that still slope are no peaks.
         widening = log_widening * size * (peaks.is_stationary | is_thorough)
@@ -142,6 +145,8 @@ def _search(
             peaks = peaks.plus(own.peak.rows(~optimiser.is_on(own.peak, heaviest.peak)))
         top = peaks.rows([peaks.log_densities.argmax()])
         new = _basin_from(optimiser, chain, top.positions[0], is_thorough)
+        draws = new.chain.warmup.draws_made - chain.warmup.draws_made
+        budget -= draws * new.chain.warmup.transition_cost
         peaks = peaks.rows(~optimiser.is_on(peaks, new.peak))
         # A chain may leave a peak by chance, so one that led to none higher gets a few more tries.
         if new.height > top.log_densities[0] + constants.VALLEY_DEPTH or in_vain >= _RETRIES:
