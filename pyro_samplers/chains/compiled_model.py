@@ -142,10 +142,15 @@ class CompiledModel:
 
         return self.prepare(guarded, self.examples[:1])
 
-    def prepare(self, function: Callable[..., Any], *examples: tuple[Any, ...]) -> Any:
+    def prepare(
+        self, function: Callable[..., Any], *examples: tuple[Any, ...], is_confirmed: bool = False
+    ) -> Any:
         """Make a user's function fit to be called inside a transition."""
         if self.native:
-            return compile_guarded(function, *examples, fallback=partial(_unless_failed, function))
+            fallback = partial(_unless_failed, function)
+            return compile_guarded(
+                function, *examples, fallback=fallback, is_confirmed=is_confirmed
+            )
         if self.backend.calls_back:
             return WholeFunction(function, examples[0], self.backend.reason)
         return function

@@ -35,7 +35,7 @@ def compile_guarded(
     *examples: tuple[Any, ...],
     fallback: Callable[..., Any],
     is_exact: Callable[[Any], bool] = lambda result: False,
-    is_verified: bool = False,
+    **trust: bool,
 ) -> Native:
     """Compile a function that may branch on varying values, or use operators with no rule.
 
@@ -43,9 +43,10 @@ def compile_guarded(
         fallback: The function in torch, for the points that no compiled path serves. It returns
             None, or other shapes, for NaN throughout.
         is_exact: Whether a result of that owes nothing to rounding, so that its path can wait.
+        trust: The flags of ``compile_function`` that save recordings of the first path.
     """
     python = PythonCalls()
-    first = _compile_path(python, function, *examples, is_verified=is_verified)
+    first = _compile_path(python, function, *examples, **trust)
     if not python.decisions:
         return first
     if first.draws:  # to draw again after a miss would favour the paths that are not compiled
@@ -53,13 +54,13 @@ def compile_guarded(
     return Guarded(function, examples[0], first, python, fallback, is_exact)
 
 
-def _compile_path(python: PythonCalls, function: Any, *examples: Any, is_verified: bool) -> Native:
+def _compile_path(python: PythonCalls, function: Any, *examples: Any, **trust: bool) -> Native:
     """Compile, and again after each failure that shows what else needs Python."""
     while True:
         python.reset()
         try:
             with functions_intercepted():
-                return compile_function(function, *examples, is_verified=is_verified, python=python)
+                return compile_function(function, *examples, python=python, **trust)
         except NotCompilable as error:
             if not python.learns_from(error):
                 raise
@@ -162,7 +163,7 @@ class Guarded(Callback):
         self._attempts += 1
         self._next_attempt = int(self._misses * (1 + _GROWTH))
         try:
-            path = _compile_path(self._python, self._function, args, is_verified=False)
+            path = _compile_path(self._python, self._function, args)
         except Exception:  # the fallback serves, and has raised whatever is the function's own
             return False
         finally:

@@ -197,6 +197,7 @@ def compile_function(
     function: Callable[..., Any],
     *examples: tuple[Any, ...],
     is_verified: bool = False,
+    is_confirmed: bool = False,
     python: PythonCalls | None = None,
 ) -> Native:
     """Record a function on each example, a tuple of arguments, and compile it.
@@ -204,6 +205,7 @@ def compile_function(
     Unless the tape equals a recent one, data included, the function is recorded at least twice
     more, to show that nothing varying got past the recorder. If the caller holds the results to
     torch's, and says so by ``is_verified``, that is shown once for all data of the same shapes.
+    It ``is_confirmed`` already if all the user's code in it has passed that in another function.
     ``python`` is for ``compile_guarded``, which looks after the misses.
     """
     require_native_code()
@@ -221,7 +223,7 @@ def compile_function(
         for line in recorder.factorisations:
             _refuse_catching(function, examples[0], line, python)
         program = hash((without_data(tape), frozenset(recorder.authors))) if is_verified else None
-        if calls_back or program not in _confirmed:
+        if calls_back or not (is_confirmed or program in _confirmed):
             for turn in range(1, max(len(examples), len(POISONS) + 1)):
                 args = examples[turn % len(examples)]
                 _confirm(recording, function, args, POISONS[turn % 2], python)

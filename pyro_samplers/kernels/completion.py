@@ -47,7 +47,8 @@ class Completion:
         if compiled.native:
             values = density(compiled.examples[0]).values[None].numpy()
             example = torch.from_numpy(np.append(values, _uniforms(values, 0, self._count)))
-            self._native = compiled.prepare(self._indices, (example,))
+            # The density's recordings have shown that nothing varying gets out of the model.
+            self._native = compiled.prepare(self._indices, (example,), is_confirmed=True)
             if (self._native(example) != self._indices(example)).double().mean() > _MOST_FLIPPED:
                 raise CompilerFault("it draws other values of the enumerated sites than torch")
 
