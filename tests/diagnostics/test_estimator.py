@@ -3,6 +3,7 @@
 import arviz as az
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.signal import lfilter
 
 from pyro_samplers.diagnostics.estimator import Estimator, estimate
@@ -25,6 +26,10 @@ def varied_columns(chains, count):
     return np.stack(columns, axis=-1, dtype=float)
 
 
+def scores(x):
+    return stats.norm.ppf((stats.rankdata(x) - 3 / 8) / (x.size + 1 / 4)).reshape(x.shape)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("chains", [1, 2, 4])
 @pytest.mark.parametrize("count", [4, 7, 12, 37, 100, 1003])
@@ -33,13 +38,14 @@ def test_the_estimates_are_arvizs(chains, count):
     r_hat, *sizes = estimate(draws, *STATISTICS)
     columns = np.moveaxis(draws, -1, 0)
     for method, found in zip(["bulk", "tail", "mean"], sizes, strict=True):
-        np.testing.assert_allclose(found, [az.ess(x, method=method) for x in columns], rtol=1e-6)
+        tails = {"prob": (0.05, 0.95)} if method == "tail" else {}
+        expected = [az.ess(x, method=method, **tails) for x in columns]
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
     if chains > 1:
         expected = [az.rhat(x) for x in columns]
     else:  # ArviZ splits no lone chain
         halves = [np.stack([x[0, : count // 2], x[0, -(count // 2) :]]) for x in columns]
         both = [(x, np.abs(x - np.median(x))) for x in halves]
-        scores = az.stats.diagnostics._z_scale
         expected = [max(az.rhat(scores(x), method="identity") for x in pair) for pair in both]
         r_hat, expected = (r_hat, expected) if count >= 8 else ([], [])
     np.testing.assert_allclose(np.minimum(r_hat, 1e6), np.minimum(expected, 1e6), rtol=1e-6)
