@@ -31,7 +31,7 @@ def fit_locations(
     width = 1 + theta.shape[1]
     if (count := math.ceil(modes.shape[1] * 4 * width**2 / _MOST_CELLS)) > 1:
         chunks = [np.array_split(columns, count, -1) for columns in (modes, scale, sites)]
-        parts = [fit_locations(*chunk, theta, scales) for chunk in zip(*chunks, strict=True)]
+        parts = [fit_locations(m, s, i, theta, scales) for m, s, i in zip(*chunks, strict=True)]
         return Locations(*[np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)])
     features = np.c_[np.ones(len(theta)), theta]
     in_a = np.r_[0, 1 + scales : width]

@@ -150,7 +150,7 @@ class Sparse(NamedTuple):
         room = size * 4 ** math.ceil(math.log(used / max(size, 1) + 1.5, 4))
         entries = [np.pad(part, (0, room - used)) for part in (rows, columns, values)]
         ones, none = np.ones(size), np.zeros((0, size))
-        return Sparse(ones, *entries, np.array([used]), pivots, none, ones[:0], ones)
+        return Sparse._make([ones, *entries, np.array([used]), pivots, none, ones[:0], ones])
 
     @staticmethod
     def of_cholesky(factor: Any, order: np.ndarray) -> Sparse:

@@ -10,12 +10,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 
 from .. import options
 from ..geometry import identity_like
-from ..transitions import NoUTurn, Stats, StepSize
+from ..transitions import NoUTurn, Stats, StepSize, scalar
 from .hamiltonian import Blocks, Hamiltonian
 from .langevin import divergence_warnings
 from .plan import Plan
 
-_TOLERATED_DIVERGENCES = 0.001  # fewer than Langevin's, as no step is halved in a narrow region
+_TOLERATED_DIVERGENCES = 0.001  # a share of the transitions
+_MOST_SPLITS = 32
 
 
 class NUTS(Hamiltonian):
@@ -86,6 +87,7 @@ class NUTS(Hamiltonian):
             is_multinomial=self.use_multinomial_sampling,
             learns_metric=self.adapt_mass_matrix,
             is_diagonal=not self.full_mass,
+            max_splits=scalar(_MOST_SPLITS if self.adapt_step_size else 1),
         )
 
     def step_size_of(self, transition: NoUTurn) -> float:

@@ -46,11 +46,13 @@ class GeneralisedHMC(NamedTuple):
         steps = (length / epsilon).ceil().minimum(self.max_steps)
         epsilon = epsilon.minimum(length / steps)
         dynamics = Dynamics(self.density, self.metric, self.curvature)
-        path, splits = dynamics.with_step_halving(state, momentum, epsilon, steps, self.max_steps)
+        start = dynamics.at(state, momentum)
+        path, splits = dynamics.with_step_halving(start, epsilon, steps, self.max_steps)
         acceptance = acceptance_of(path.log_ratio)
-        state, momentum = choose(acceptance, (path.end, path.momentum), (state, -momentum))
+        state, momentum = choose(acceptance, path.end[:2], (state, -momentum))
         # Shorter steps would meet a wall or a jump all the same, unless the first one does.
-        excused = ((path.end.log_density == -math.inf) | path.gentle) & (path.evaluations > 1)
+        is_at_wall = path.end.point.log_density == -math.inf
+        excused = (is_at_wall | path.gentle) & (path.evaluations > 1)
         statistic = acceptance.maximum(excused * self.epsilon.target) * (splits == 1)
         moved = self._replace(epsilon=self.epsilon.updated(statistic), momentum=momentum)
         diverged = (path.log_ratio < -DIVERGENT_ENERGY) & (path.log_ratio > -math.inf)

@@ -17,17 +17,6 @@ _MAX_ERROR = 4.0
 _GENTLE_KICK = 0.4
 
 
-class Trajectory(NamedTuple):
-    """The end of a leapfrog trajectory, and what happened along it."""
-
-    end: State
-    momentum: Tensor
-    log_ratio: Tensor  #: of the Metropolis test
-    evaluations: Tensor
-    is_unstable: Tensor  #: it was abandoned, as its steps were too long
-    gentle: Tensor  #: no step changed the momentum much, so shorter ones would do no better
-
-
 class Phase(NamedTuple):
     """A point of phase space. The momentum and the force are in the metric's white coordinates."""
 
@@ -40,6 +29,16 @@ class Phase(NamedTuple):
 
     def reversed(self) -> Phase:
         return self._replace(momentum=-self.momentum)
+
+
+class Trajectory(NamedTuple):
+    """The end of a leapfrog trajectory, and what happened along it."""
+
+    end: Phase
+    log_ratio: Tensor  #: of the Metropolis test
+    evaluations: Tensor
+    is_unstable: Tensor  #: it was abandoned, as its steps were too long
+    gentle: Tensor  #: no step changed the momentum much, so shorter ones would do no better
 
 
 def energy_of(point: State, momentum: Tensor) -> Tensor:
@@ -84,12 +83,7 @@ class Dynamics(NamedTuple):
         return Phase(point, halfway + kick * force, force)
 
     def leapfrog(
-        self,
-        start: State,
-        momentum: Tensor,
-        epsilon: Tensor,
-        steps: Tensor,
-        max_error: Tensor,
+        self, start: Phase, epsilon: Tensor, steps: Tensor, max_error: Tensor
     ) -> Trajectory:
         """Take ``steps`` leapfrog steps, or fewer if they diverge or exceed ``max_error``.
 
@@ -110,21 +104,20 @@ class Dynamics(NamedTuple):
             # To compare with a scalar on the host, vmap may wait to copy it to the device.
             return epsilon**2 / 8 * (last.most - last.least) - max_error > 0
 
-        first = self.at(start, momentum)
-        size, energy = size_of(first), first.energy()
+        size, energy = size_of(start), start.energy()
         hopeless = -DIVERGENT_ENERGY - energy
         last = repeat(
             steps,
             leap,
-            _Leap(first, size, size, ZERO),
+            _Leap(start, size, size, ZERO),
             until=lambda last: (last.phase.point.log_density < hopeless) | is_unstable(last),
         )
         end, log_ratio = last.phase, energy - last.phase.energy()
         gentle = is_gentle(epsilon, last.most)
-        return Trajectory(end.point, end.momentum, log_ratio, last.leaps, is_unstable(last), gentle)
+        return Trajectory(end, log_ratio, last.leaps, is_unstable(last), gentle)
 
     def with_step_halving(
-        self, start: State, momentum: Tensor, epsilon: Tensor, steps: Tensor, max_steps: Tensor
+        self, start: Phase, epsilon: Tensor, steps: Tensor, max_steps: Tensor
     ) -> tuple[Trajectory, Tensor]:
         """Halve the step until the trajectory is stable. Also returns the splits of a step.
 
@@ -132,16 +125,14 @@ class Dynamics(NamedTuple):
         otherwise (as in Bou-Rabee, Carpenter, Kleppe and Liu, arXiv:2506.18746).
         """
 
-        def search(
-            start: State, momentum: Tensor, splits_below: Tensor
-        ) -> tuple[Trajectory, Tensor]:
+        def search(start: Phase, splits_below: Tensor) -> tuple[Trajectory, Tensor]:
             def attempt(carry: tuple[Trajectory, Tensor]) -> tuple[Trajectory, Tensor]:
                 spent, splits = carry[0].evaluations, 2 * carry[1]
                 max_error = torch.where(2 * splits * steps > max_steps, math.inf, _MAX_ERROR)
-                path = self.leapfrog(start, momentum, epsilon / splits, steps * splits, max_error)
+                path = self.leapfrog(start, epsilon / splits, steps * splits, max_error)
                 return path._replace(evaluations=path.evaluations + spent), splits
 
-            untried = Trajectory(start, momentum, ZERO, ZERO, ONE > 0, ONE > 0), ONE / 2
+            untried = Trajectory(start, ZERO, ZERO, ONE > 0, ONE > 0), ONE / 2
             passes = (splits_below > 1) * max_steps
             return repeat(
                 passes,
@@ -153,10 +144,10 @@ class Dynamics(NamedTuple):
         def turn_back(carry: tuple[Any, tuple[Trajectory, Tensor]]) -> tuple[Any, Any]:
             path, splits = last = carry[1]
             plausible = path.log_ratio > -DIVERGENT_ENERGY
-            return last, search(path.end, -path.momentum, splits * plausible)
+            return last, search(path.end.reversed(), splits * plausible)
 
         # Both ways are passes of one loop, so that the leapfrog step is compiled once.
-        arrival = Trajectory(start, -momentum, ZERO, ZERO, ONE > 0, ONE > 0), 2 * max_steps
+        arrival = Trajectory(start.reversed(), ZERO, ZERO, ONE > 0, ONE > 0), 2 * max_steps
         (there, splits), (back, _) = repeat(2, turn_back, (arrival, arrival))
         log_ratio = torch.where(back.is_unstable, there.log_ratio, -math.inf)
         evaluations = there.evaluations + back.evaluations

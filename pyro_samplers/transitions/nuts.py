@@ -11,10 +11,8 @@ from torch import Tensor
 from ..compiler import map_leaves, repeat
 from ..geometry import Fit, Metric, as_torch
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, Phase, is_gentle
-from .state import ONE, ZERO, Density, State, Stats, acceptance_of, choose, scalar
+from .state import ONE, Density, State, Stats, acceptance_of, choose
 from .step_size import StepSize
-
-_WIDEST_ANGLE = 1.1  # of one step on a Gaussian's orbit; near π the chain would only change sign
 
 
 class _Momenta(NamedTuple):
@@ -49,6 +47,7 @@ class _Tree(NamedTuple):
     sample: tuple[State, Tensor]  # with its energy
     log_weight: Tensor
     steps: Tensor
+    evaluations: Tensor
     acceptance: Tensor  # the sum over the steps of min(1, exp(-energy error))
     is_over: Tensor  # it has made a U-turn or diverged, or a subtree has
 
@@ -57,7 +56,8 @@ class NoUTurn(NamedTuple):
     """Double a trajectory, forwards or backwards, until it turns back, and draw a point from it.
 
     After Hoffman and Gelman (arXiv:1111.4246), with Betancourt's multinomial weights and criterion
-    (arXiv:1701.02434). Loops and a stack replace the recursion, so that it compiles.
+    (arXiv:1701.02434). Loops and a stack replace the recursion, so that it compiles. Where the
+    posterior is too stiff for a step, that step is halved, as in WALNUTS (arXiv:2506.18746).
     """
 
     density: Density
@@ -67,11 +67,11 @@ class NoUTurn(NamedTuple):
     is_multinomial: bool = True
     learns_metric: bool = True
     is_diagonal: bool = False
-    curvature: Tensor = ZERO  #: as for ``Dynamics``
+    max_splits: Tensor = ONE  #: of one step
 
     @property
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.density, self.metric, self.curvature)
+        return Dynamics(self.density, self.metric)
 
     def step(self, state: State) -> tuple[NoUTurn, State, Stats]:
         start = self.dynamics.at(state, torch.randn_like(state.position))
@@ -93,18 +93,21 @@ class NoUTurn(NamedTuple):
                 choose(chance, new.sample, tree.sample),
                 torch.logaddexp(tree.log_weight, new.log_weight),
                 tree.steps + new.steps,
+                tree.evaluations + new.evaluations,
                 tree.acceptance + new.acceptance,
                 new.is_over | turns,
             )
             return tree, back, momenta, depth + 1
 
-        root = _Tree(start, (state, energy), zero, zero, zero, zero > 0)
+        root = _Tree(start, (state, energy), zero, zero, zero, zero, zero > 0)
         carry = root, start, _Momenta(*[start.momentum] * 3), zero
         tree, back, _, depth = repeat(self.max_depth, double, carry, lambda c: c[0].is_over)
         acceptance, error = tree.acceptance / tree.steps, tree.front.energy() - energy
         diverged = (error > DIVERGENT_ENERGY) & (error < math.inf)  # a wall is no divergence
         state, energy = tree.sample
-        stats = Stats(ONE, acceptance, tree.steps, diverged.double(), energy=energy, depth=depth)
+        stats = Stats(
+            ONE, acceptance, tree.evaluations, diverged.double(), energy=energy, depth=depth
+        )
         # Under weak forces the errors come of jumps in the density, which no shorter step cures.
         forces = torch.stack([end.force.square().sum() for end in (back, start, tree.front)])
         excused = is_gentle(self.epsilon.value, forces.max()) & (tree.steps > 1)
@@ -124,9 +127,13 @@ class NoUTurn(NamedTuple):
 
         def grow(carry: tuple[_Tree, _Momenta, _Momenta]) -> tuple[_Tree, _Momenta, _Momenta]:
             tree, _, stack = carry
-            front, steps = self.dynamics.step(tree.front, self.epsilon.value), tree.steps + 1
+            path, splits = self.dynamics.with_step_halving(
+                tree.front, self.epsilon.value, ONE, self.max_splits
+            )
+            front, steps = path.end, tree.steps + 1
             point = front.point, front.energy()
-            error = point[1] - energy
+            # A step that the way back would take otherwise ends the trajectory, as a wall does.
+            error = torch.where(path.log_ratio > -math.inf, point[1] - energy, math.inf)
             own = -error if slice_height is None else (error <= slice_height).double().log()
             log_weight = torch.logaddexp(tree.log_weight, own)
             sample = choose(acceptance_of(own - log_weight), point, tree.sample)
@@ -140,10 +147,11 @@ class NoUTurn(NamedTuple):
             alone = _Momenta(*[front.momentum] * 3), zero, ~(error <= DIVERGENT_ENERGY)
             run, row, is_over = repeat(completed, join, alone)
             stack = map_leaves(lambda x, y: torch.where((rows == row)[:, None], x, y), run, stack)
-            acceptance = tree.acceptance + acceptance_of(-error)
-            return _Tree(front, sample, log_weight, steps, acceptance, is_over), run, stack
+            acceptance = tree.acceptance + acceptance_of(-error) * (splits == 1)
+            spent = tree.evaluations + path.evaluations
+            return _Tree(front, sample, log_weight, steps, spent, acceptance, is_over), run, stack
 
-        empty = _Tree(start, (start.point, energy), zero - math.inf, zero, zero, zero > 0)
+        empty = _Tree(start, (start.point, energy), zero - math.inf, zero, zero, zero, zero > 0)
         run = _Momenta(*[start.momentum] * 3)
         stack = map_leaves(lambda x: x.expand(self.max_depth, -1), run)
         return repeat(size, grow, (empty, run, stack), lambda carry: carry[0].is_over)[:2]
@@ -152,9 +160,5 @@ class NoUTurn(NamedTuple):
         if not self.learns_metric:
             return self
         fit = fit.diagonal() if self.is_diagonal else fit
-        moved = self._replace(metric=as_torch(fit.metric, self.metric[0].device))
-        if self.epsilon.is_frozen:
-            return moved
-        curvature = scalar(fit.curvature())
-        epsilon = self.epsilon._replace(ceiling=(_WIDEST_ANGLE / curvature.sqrt()).clamp(max=1e100))
-        return moved._replace(epsilon=epsilon.restarted(fit.step, reversals=3), curvature=curvature)
+        epsilon = self.epsilon.restarted(fit.step, reversals=3)
+        return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)

@@ -94,9 +94,9 @@ class Replica(NamedTuple):
     def _leap(self, state: State, epsilon: Tensor) -> tuple[State, Stats]:
         momentum, steps = torch.randn_like(state.position), scalar(_LEAPFROG_STEPS)
         dynamics = Dynamics(self.path, cast(Metric, self))
-        path = dynamics.leapfrog(state, momentum, epsilon, steps, NEVER)
+        path = dynamics.leapfrog(dynamics.at(state, momentum), epsilon, steps, NEVER)
         acceptance = acceptance_of(path.log_ratio)
-        return choose(acceptance, path.end, state), Stats(ONE, acceptance, path.evaluations)
+        return choose(acceptance, path.end.point, state), Stats(ONE, acceptance, path.evaluations)
 
     def _walk(self, state: State, epsilon: Tensor) -> tuple[State, Stats]:
         block, step = Block(((0, len(state.position)),)), StepSize(epsilon, ZERO, NEVER)

@@ -22,9 +22,9 @@ def funnel(position):
 
 
 def move(kind, position, momentum):
-    return kind(funnel, METRIC, scalar(0.6)).with_step_halving(
-        funnel(position), momentum, EPSILON, STEPS, MAX_STEPS
-    )
+    dynamics = kind(funnel, METRIC, scalar(0.6))
+    start = dynamics.at(funnel(position), momentum)
+    return dynamics.with_step_halving(start, EPSILON, STEPS, MAX_STEPS)
 
 
 def natively(*args):
@@ -43,9 +43,9 @@ def assert_involution(call, kind):
     for position, momentum in starts():
         there, splits = call(kind, position, momentum)
         if there.log_ratio > -leapfrog.DIVERGENT_ENERGY:  # else the move is never accepted
-            back, splits_back = call(kind, there.end.position, -there.momentum)
+            back, splits_back = call(kind, there.end.point.position, -there.end.momentum)
             assert splits_back == splits, "the way back takes other steps"
-            found = back.end.position, -back.momentum, -back.log_ratio
+            found = back.end.point.position, -back.end.momentum, -back.log_ratio
             torch.testing.assert_close(found, (position, momentum, there.log_ratio))
             splits_seen.add(int(splits))
     assert {1, 2, 4, 8} <= splits_seen
@@ -59,10 +59,9 @@ def test_a_refined_trajectory_is_its_own_inverse(call):
 class NeverLooksBack(Dynamics):
     """Accepts the first step that suits the way there, whatever the way back would take."""
 
-    def with_step_halving(self, start, momentum, *args):
-        there, splits = super().with_step_halving(start, momentum, *args)
-        energy = leapfrog.energy_of(there.end, there.momentum)
-        return there._replace(log_ratio=leapfrog.energy_of(start, momentum) - energy), splits
+    def with_step_halving(self, start, *args):
+        there, splits = super().with_step_halving(start, *args)
+        return there._replace(log_ratio=start.energy() - there.end.energy()), splits
 
 
 @pytest.mark.parametrize("call", [move, natively])
@@ -80,7 +79,9 @@ def test_steps_that_know_a_gaussians_curvature_conserve_its_energy(epsilon):
     def trajectory(curvature):
         start, momentum = gaussian(METRIC.scale + 4), METRIC.scale - 2
         dynamics = Dynamics(gaussian, METRIC, scalar(curvature))
-        return dynamics.leapfrog(start, momentum, scalar(epsilon), scalar(7), scalar(1e-9))
+        return dynamics.leapfrog(
+            dynamics.at(start, momentum), scalar(epsilon), scalar(7), scalar(1e-9)
+        )
 
     assert trajectory(1.5).log_ratio == pytest.approx(0, abs=1e-12)
     assert trajectory(1.5).evaluations == 7
