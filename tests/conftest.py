@@ -5,7 +5,8 @@ import pyro
 import pytest
 import torch
 
-from pyro_samplers.compiler import cache, native
+from pyro_samplers.compiler import native
+from pyro_samplers.compiler.runtime import cache
 
 pytest.register_assert_rewrite("tests.checks")
 torch.set_num_threads(1)  # the tensors are tiny, and a thread pool does not survive a fork

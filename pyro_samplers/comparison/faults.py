@@ -12,9 +12,9 @@ from ..export.replay import Replay, any_value, preserved_random_state
 from ..kernels import MetropolisHastings
 from ..kernels.sampler import build_sampler
 from ..target import ModelError, declared_support, listed
+from ..target.constraints.supports import bounds, elementary
 from ..target.program import Program
 from ..target.site import Site, pad_right
-from ..target.supports import bounds, elementary
 
 _DRAWS_TRIED = 50
 

@@ -1,26 +1,26 @@
 """Pure torch functions to native code, through LLVM. It knows nothing of Pyro or MCMC.
 
-``recorder`` notes a function's operators on a ``tape``; ``translate`` replays them, by the rules
-in ``operators``, into ``nodes``; ``schedule`` orders those, and ``emit`` writes the IR.
+``trace`` notes a function's operators on a tape. ``ir`` replays them, by the rules in ``operators``,
+into an ordered graph. ``codegen`` writes that as LLVM IR, and ``runtime`` compiles and runs it.
 """
 
-from .adjoint import Leaves
 from .batch import call_each, call_stacked, signature
 from .callback import PYTHON_LOCK, TORCH_WORK, WholeFunction, timed_by
-from .control import known, repeat, scan, scan_rows, when
+from .control.adjoint import Leaves
+from .control.loops import known, repeat, scan, scan_rows, when
+from .control.masks import in_batch
+from .control.scans import differentiable_scan, differentiable_while, is_eager
 from .guards import Guarded, compile_guarded
-from .masks import in_batch
 from .native import Native, Stopped, Stream, compile_function, require_native_code, run_compiled
-from .precise import precisely
 from .progress import reporting_to
 from .pytrees import map_leaves
-from .recorder import mark_cold
-from .scans import differentiable_scan, differentiable_while, is_eager
+from .runtime.threads import spare_threads
 from .sparse import UnitTriangular
-from .strong_zeros import StrongZeros
-from .tape import CompilerFault, NotCompilable
-from .threads import spare_threads
-from .ties import as_if_precise, continuous, resolution, ties_ignored
+from .trace.precise import precisely
+from .trace.recorder import mark_cold
+from .trace.strong_zeros import StrongZeros
+from .trace.tape import CompilerFault, NotCompilable
+from .trace.ties import as_if_precise, continuous, resolution, ties_ignored
 
 __all__ = [
     "PYTHON_LOCK",

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .masks import batch
+from .control.masks import batch
 from .pytrees import flatten, rebuild
 
 

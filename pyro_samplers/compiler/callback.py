@@ -20,15 +20,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .assembly import PARAMETERS, ConstantPool
 from .code import Code, Signature
-from .context import field
-from .machine import MachineCode, machine_code
+from .codegen.assembly import PARAMETERS, ConstantPool
 from .native import Native, require_native_code
 from .pytrees import flatten, rebuild
-from .stack import ATTRIBUTES, LEAVE, RETURN
-from .symbols import python
-from .ties import ties_minded
+from .runtime.context import field
+from .runtime.machine import MachineCode, machine_code
+from .runtime.stack import ATTRIBUTES, LEAVE, RETURN
+from .runtime.symbols import python
+from .trace.ties import ties_minded
 
 #: Held while the user's own code is called back, which need not be safe on threads.
 PYTHON_LOCK = threading.RLock()

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .assembly import ConstantPool
-from .emit import emit
-from .machine import Effort, machine_code
-from .stack import BYTES_PER_INSTRUCTION
-from .tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
-from .translate import interface_layout, translate
+from .codegen.assembly import ConstantPool
+from .codegen.emit import emit
+from .ir.translate import interface_layout, translate
+from .runtime.machine import Effort, machine_code
+from .runtime.stack import BYTES_PER_INSTRUCTION
+from .trace.tape import CompilerFault, Data, Loop, NotCompilable, Operation, Tape, View
 
 _ASSUMED_PASSES = 256
 LONG_LOOP = 128  #: from so many passes on, torch makes those of a scan all at once

@@ -6,7 +6,7 @@ The norm decides how often to square, so it is recorded as a loop rather than gi
 import torch
 from torch import Tensor
 
-from .control import repeat
+from .control.loops import repeat
 
 _TERMS = 18  # of Taylor's series, which is then exact to rounding up to a norm of 1
 

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from .callback import MAX_PATHS, PYTHON_LOCK, Callback, Outcome
 from .native import Native, compile_function, record_nested
-from .python_calls import PythonCalls, functions_intercepted
 from .pytrees import flatten, rebuild
-from .recorder import Recorder
-from .tape import NotCompilable
-from .ties import ties, ties_minded
+from .trace.python_calls import PythonCalls, functions_intercepted
+from .trace.recorder import Recorder
+from .trace.tape import NotCompilable
+from .trace.ties import ties, ties_minded
 
 # The first paths are compiled when they are first met, so a function with no more than these gives
 # the same bits whichever thread gets there first. Then the misses between attempts grow, and a

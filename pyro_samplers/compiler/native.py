@@ -20,24 +20,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import self_test
-from .assembly import aligned_zeros
-from .cache import DiskEntry, MemoryCache
 from .code import Code, Signature
+from .codegen.assembly import aligned_zeros
 from .collector import collector_paused
-from .context import Context
 from .exponential import matrix_exp
-from .machine import processor
-from .poison import POISONS, PoisoningRecorder
 from .pytrees import flatten, map_statics, rebuild
-from .recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
+from .runtime import self_test
+from .runtime.cache import DiskEntry, MemoryCache
+from .runtime.context import Context
+from .runtime.machine import processor
+from .runtime.stack import CAN_SWITCH, LIBRARY_BYTES, run_on_stack
 from .sources import sources_digest
-from .stack import CAN_SWITCH, LIBRARY_BYTES, run_on_stack
-from .tape import Call, CatchesFactorisation, NotCompilable, Tape, last_copies, without_data
-from .ties import ties
+from .trace.poison import POISONS, PoisoningRecorder
+from .trace.recorder import DECOMPOSITIONS, Recorder, active_recorder, record, unrecorded
+from .trace.tape import Call, CatchesFactorisation, NotCompilable, Tape, last_copies, without_data
+from .trace.ties import ties
 
 if TYPE_CHECKING:
-    from .python_calls import PythonCalls
+    from .trace.python_calls import PythonCalls
 
 MAX_FRAME_BYTES = 2**30
 CACHED_FUNCTIONS = 64

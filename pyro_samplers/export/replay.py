@@ -14,7 +14,8 @@ from torch import Tensor
 from ..compiler import continuous, precisely
 from ..particles.mapping import DrawFunction, map_over_draws
 from ..target import Layout
-from ..target.choose_bijection import bijection_for
+from ..target.constraints.choose_bijection import bijection_for
+from ..target.constraints.supports import has_discrete_support
 from ..target.density import (
     Guard,
     guard_everything,
@@ -26,7 +27,6 @@ from ..target.density import (
 from ..target.latent import observed_half, value_dtype
 from ..target.program import PYRO_LOCK, Program, StopModel, isolated
 from ..target.site import Site, pad_right
-from ..target.supports import has_discrete_support
 
 MISSING_LATENT = "A latent is absent if save_params leaves it out or the kernel sums it out."
 

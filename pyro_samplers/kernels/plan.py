@@ -15,8 +15,8 @@ from ..chains.compiled_model import CompiledModel, find_start
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, SumsOut, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
+from ..target.discrete.switches import Switches
 from ..target.starts import candidate_starts
-from ..target.switches import Switches
 from ..transitions import Composition, Density, Transition
 from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of

@@ -29,8 +29,8 @@ from ..compiler import Leaves, is_eager
 from ..target import ModelError
 from ..target.density import guard_everything, log_terms, weighted
 from ..target.latent import repeated_site
-from ..target.mistakes import refuse_misshapen_data
 from ..target.program import SiteMessenger, is_isolated
+from ..target.setup.mistakes import refuse_misshapen_data
 from ..target.site import Site
 from .stacked import Scored, Stacked, same_support
 

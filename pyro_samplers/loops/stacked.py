@@ -11,9 +11,9 @@ from pyro.distributions import Delta, TorchDistribution, Unit
 from torch import Tensor
 from torch.distributions import constraints
 
+from ..target.constraints.supports import bounds, declared_support, elementary
 from ..target.density import weighted
 from ..target.site import Site
-from ..target.supports import bounds, declared_support, elementary
 
 
 class Stacked(TorchDistribution):

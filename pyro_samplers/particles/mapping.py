@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from ..chains.runner import one_blas_thread
 from ..compiler import CompilerFault, Stream, compile_function, reporting_to, scan_rows
-from ..compiler.dispatch import DispatchMode
+from ..compiler.trace.dispatch import DispatchMode
 from ..proposals.randomness import REPLAYS, draws_only_from_torch
 from .batched import stack_ragged
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..target import Layout, distribution_log_density, isolated, listed
-from ..target.supports import has_discrete_support
+from ..target.constraints.supports import has_discrete_support
 from .base import Scope
 from .custom import SiteFunctions, SiteProposal, Sites
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.rng import SameDraws
+from ..compiler.trace.rng import SameDraws
 from ..target import as_tensor
 
 REPLAYS = 64

@@ -8,7 +8,7 @@ import torch
 
 from ..chains.compiled_model import CompiledModel
 from ..geometry import Transform
-from ..target.switches import Switches
+from ..target.discrete.switches import Switches
 from ..transitions import Block, Composition
 from ..transitions.reparameterised import Reparameterised, TransformedDensity, TransformedTerms
 from ..transitions.state import parts_of

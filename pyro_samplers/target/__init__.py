@@ -1,15 +1,15 @@
 """A Pyro model or a potential function as the log density of one flat, unconstrained vector."""
 
 from .base import Evaluation, Target
+from .constraints.supports import declared_support
 from .density import distribution_log_density
-from .enumeration import SumsOut
+from .discrete.enumeration import SumsOut
+from .discrete.lattice import Lattice
 from .errors import FAILED_EVALUATION, ModelError, listed
-from .lattice import Lattice
 from .layout import Layout, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
-from .supports import declared_support
 
 __all__ = [
     "FAILED_EVALUATION",

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from .bijections import Between, Bijection, Circle, wrap_angle
+from .constraints.bijections import Between, Bijection, Circle, wrap_angle
 from .model import ModelTarget
 
 _OFFSET = Between(-math.pi, math.pi)

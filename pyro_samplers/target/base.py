@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from .discrete.lattice import Lattice
 from .errors import ModelError
-from .lattice import Lattice
 from .layout import Layout
 
 if TYPE_CHECKING:
-    from .enumeration import Enumeration
+    from .discrete.enumeration import Enumeration
 
 START_RADIUS = 2.0
 #: A standard normal latent for a target that has no continuous one to move. Draws leave it out.

@@ -25,10 +25,10 @@ from torch.distributions import (
     constraints,
 )
 
-from .membership import can_test, contains, is_matrix_form
-from .parameters import ranged_parameters
+from .constraints.membership import can_test, contains, is_matrix_form
+from .constraints.parameters import ranged_parameters
+from .constraints.supports import declared_support, has_own_check, hides_its_support, is_users
 from .site import Site, pad_right
-from .supports import declared_support, has_own_check, hides_its_support, is_users
 
 #: Given a condition's label, tensor and constraint, says whether to test it.
 Guard = Callable[[str, Tensor, Any], bool]

@@ -8,7 +8,7 @@ from pyro.infer.autoguide.initialization import InitMessenger, init_to_uniform
 from torch import Tensor
 
 from .base import START_RADIUS
-from .bijections import Circle, wrap_angle
+from .constraints.bijections import Circle, wrap_angle
 from .errors import ModelError
 from .latent import Latent
 from .layout import as_tensor

@@ -14,19 +14,19 @@ from torch import Tensor
 
 from ..compiler.collector import collector_paused
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
-from .bijections import Between, Bijection, Circle
+from .constraints.bijections import Between, Bijection, Circle
+from .constraints.piles import Piles
 from .density import total
-from .enumeration import SumsOut, enumeration_of
+from .discrete.enumeration import SumsOut, enumeration_of
 from .errors import FAILED_EVALUATION, ModelError, listed
-from .explain import explain
 from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .latent import Latent, visit
 from .layout import Layout
-from .piles import Piles
 from .program import Program, isolated
 from .scoring import Score, site_terms
+from .setup.explain import explain
+from .setup.survey import Survey, inspect, survey
 from .site import Site
-from .survey import Survey, inspect, survey
 
 
 class ModelTarget(Target):

@@ -10,11 +10,11 @@ from torch import Tensor
 from ..compiler import continuous
 from .base import PLACEHOLDER, Evaluation, Target
 from .errors import FAILED_EVALUATION, ModelError
-from .explain import explain
 from .layout import Layout, as_tensor
-from .mistakes import naming_mistakes
 from .program import running
-from .randomness import refuse_hidden_draws
+from .setup.explain import explain
+from .setup.mistakes import naming_mistakes
+from .setup.randomness import refuse_hidden_draws
 
 
 class PotentialTarget(Target):

@@ -14,7 +14,7 @@ from torch.distributions import Distribution
 
 from ..compiler import PYTHON_LOCK
 from .errors import FAILED_EVALUATION, ModelError
-from .replacements import rounding_less
+from .patches.replacements import rounding_less
 from .site import Site
 
 #: Held while a model runs, because Pyro's handler stack and validation flags are global.

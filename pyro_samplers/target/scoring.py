@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bijections import per_batch
+from .constraints.bijections import per_batch
 from .density import Guard, guard_everything, log_terms, total, weighted
 from .latent import Latent, visit
 from .program import Program

@@ -17,8 +17,8 @@ from torch.distributions import (
     constraints,
 )
 
-from .edges import log_sticks_left, sums_to_the_end
-from .supports import declared_support, elementary, hides_its_support
+from .constraints.edges import log_sticks_left, sums_to_the_end
+from .constraints.supports import declared_support, elementary, hides_its_support
 
 #: Each is its ``loc`` plus its ``scale`` times a fixed distribution.
 _LOCATION_SCALE = (

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .base import PLACEHOLDER, Target
+from .discrete.lattice import Lattice
 from .errors import FAILED_EVALUATION
-from .lattice import Lattice
 from .layout import as_tensor
 from .model import ModelTarget
 

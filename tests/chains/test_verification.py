@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pyro_samplers import MCMC, Langevin, MetropolisHastings, ModelError, importance_sample, smc
-from pyro_samplers.compiler import emit
-from pyro_samplers.compiler.recorder import active_recorder
+from pyro_samplers.compiler.codegen import emit
+from pyro_samplers.compiler.trace.recorder import active_recorder
 from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import assert_moments
 from tests.running import draws_of, each_driver, run

@@ -13,14 +13,13 @@ import torch
 from pyro_samplers.compiler import (
     NotCompilable,
     Stream,
-    cache,
     compile_function,
-    machine,
     native,
     run_compiled,
     sources,
 )
-from pyro_samplers.compiler.cache import DiskEntry, MemoryCache
+from pyro_samplers.compiler.runtime import cache, machine
+from pyro_samplers.compiler.runtime.cache import DiskEntry, MemoryCache
 from pyro_samplers.transitions import state
 
 from .agreement import assert_same, normals, with_gradients

@@ -21,7 +21,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from pyro_samplers import MetropolisHastings
-from pyro_samplers.compiler import NotCompilable, compile_function, recorder
+from pyro_samplers.compiler import NotCompilable, compile_function
+from pyro_samplers.compiler.trace import recorder
 from tests.checks import assert_moments
 from tests.running import draws_of, run
 

@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyro_samplers.compiler import compile_function, emit, repeat
-from pyro_samplers.compiler.grouping import GroupedLoop, grouped
+from pyro_samplers.compiler import compile_function, repeat
+from pyro_samplers.compiler.codegen import emit
+from pyro_samplers.compiler.ir.grouping import GroupedLoop, grouped
 
 from .agreement import assert_agrees, assert_same, normals, with_gradients
 

@@ -7,7 +7,7 @@ import torch
 from llvmlite.binding import ContextRef, ExecutionEngine
 
 from pyro_samplers.compiler import compile_function, mark_cold, repeat
-from pyro_samplers.compiler.machine import _loaded, machine_code
+from pyro_samplers.compiler.runtime.machine import _loaded, machine_code
 
 
 def test_code_in_a_reference_cycle_is_freed_before_its_context(monkeypatch):

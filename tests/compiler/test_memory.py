@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from pyro_samplers.compiler import Stream, compile_function, repeat, run_compiled, stack
+from pyro_samplers.compiler import Stream, compile_function, repeat, run_compiled
+from pyro_samplers.compiler.runtime import stack
 
 from .agreement import assert_same, normals, with_gradients
 from .threads import on_small_stack

@@ -6,15 +6,9 @@ import pytest
 import torch
 
 from pyro_samplers import MCMC, Langevin
-from pyro_samplers.compiler import (
-    Stream,
-    cache,
-    compile_function,
-    machine,
-    partition,
-    repeat,
-    reporting_to,
-)
+from pyro_samplers.compiler import Stream, compile_function, repeat, reporting_to
+from pyro_samplers.compiler.codegen import partition
+from pyro_samplers.compiler.runtime import cache, machine
 
 from .agreement import assert_same, normals, with_gradients
 

@@ -11,7 +11,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyro_samplers.compiler import NotCompilable, compile_function, recorder, translate
+from pyro_samplers.compiler import NotCompilable, compile_function
+from pyro_samplers.compiler.ir import translate
+from pyro_samplers.compiler.trace import recorder
 
 from .agreement import assert_agrees, assert_same, normals
 

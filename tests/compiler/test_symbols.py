@@ -6,7 +6,8 @@ import pyro.distributions as dist
 import pytest
 
 from pyro_samplers import Langevin
-from pyro_samplers.compiler import NotCompilable, cache, machine, native, stack, symbols
+from pyro_samplers.compiler import NotCompilable, native
+from pyro_samplers.compiler.runtime import cache, machine, stack, symbols
 from tests.running import run
 
 

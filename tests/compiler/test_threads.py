@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from pyro_samplers import MCMC, PlainLangevin
 from pyro_samplers.chains.runner import one_blas_thread
-from pyro_samplers.compiler import compile_function, spare_threads, symbols, threads
+from pyro_samplers.compiler import compile_function, spare_threads
+from pyro_samplers.compiler.runtime import symbols, threads
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It has no POSIX threads.")
 

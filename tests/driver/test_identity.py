@@ -22,7 +22,7 @@ from pyro_samplers import (
 from pyro_samplers.driver.checkpoint import file
 from pyro_samplers.kernels import metropolis_hastings
 from pyro_samplers.proposals import Fitted, RandomWalk
-from pyro_samplers.target.replacements import unreplaced
+from pyro_samplers.target.patches.replacements import unreplaced
 from tests.driver import stored_runs
 from tests.driver.splitting import seeded
 from tests.running import normal_mean

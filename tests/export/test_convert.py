@@ -17,7 +17,7 @@ from pyro.infer.mcmc.api import StreamingMCMC
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from pyro.infer.reparam import LocScaleReparam
 
-from pyro_samplers.compiler.recorder import active_recorder
+from pyro_samplers.compiler.trace.recorder import active_recorder
 from pyro_samplers.export import to_arviz
 from pyro_samplers.particles import mapping
 

@@ -14,8 +14,9 @@ from torch.testing import assert_close
 import pyro_samplers
 from pyro_samplers import Langevin, ModelError, ancestral_sample, scan, to_arviz
 from pyro_samplers.chains.evaluation import Evaluator
-from pyro_samplers.compiler import recorder, scans
 from pyro_samplers.compiler.code import LONG_LOOP
+from pyro_samplers.compiler.control import scans
+from pyro_samplers.compiler.trace import recorder
 from tests.checks import assert_moments
 from tests.loops import models
 from tests.loops.models import in_torch, natively, unrolled

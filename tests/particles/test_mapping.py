@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pyro_samplers import ancestral_sample
-from pyro_samplers.compiler.recorder import active_recorder
+from pyro_samplers.compiler.trace.recorder import active_recorder
 from pyro_samplers.particles import mapping
 from tests.checks import assert_mean, assert_moments
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import integrate, special, stats
 
-from pyro_samplers.target.incomplete_gamma import with_shape_gradient
+from pyro_samplers.target.patches.incomplete_gamma import with_shape_gradient
 
 
 @pytest.mark.parametrize("a, x", [(0.01, 0.2), (0.7, 3.0), (5.0, 4.0), (2.0, 60.0), (400.0, 410.0)])

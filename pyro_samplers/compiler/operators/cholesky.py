@@ -7,10 +7,11 @@ import operator
 
 import numpy as np
 
-from .. import memory, symbols
-from ..arrays import Array, elementwise
-from ..elementary import sqrt
-from ..nodes import where
+from ..ir import memory
+from ..ir.arrays import Array, elementwise
+from ..ir.elementary import sqrt
+from ..ir.nodes import where
+from ..runtime import symbols
 from . import fortran
 from .fortran import Input, Output
 from .layout import stack, tril

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ..arrays import Array, elementwise, loop_axes
-from ..elementary import log_add_exp
-from ..nodes import apply, number, shared
+from ..ir.arrays import Array, elementwise, loop_axes
+from ..ir.elementary import log_add_exp
+from ..ir.nodes import apply, number, shared
 from .layout import cat
 from .reductions import PAIRWISE
 from .rules import rule

@@ -6,10 +6,10 @@ import math
 import operator
 from typing import Any
 
-from ..arrays import Array, elementwise
-from ..elementary import power
-from ..nodes import Node, apply, equal, number, where
-from ..tape import NotCompilable
+from ..ir.arrays import Array, elementwise
+from ..ir.elementary import power
+from ..ir.nodes import Node, apply, equal, number, where
+from ..trace.tape import NotCompilable
 from .reductions import sum_, vector_norm
 from .rules import rule
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from .. import memory
-from ..arrays import Array
-from ..nodes import Node
-from ..symbols import Symbol, lapack_integer_bytes
-from ..threads import in_panels
+from ..ir import memory
+from ..ir.arrays import Array
+from ..ir.nodes import Node
+from ..runtime.symbols import Symbol, lapack_integer_bytes
+from ..runtime.threads import in_panels
 
 
 class Input(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import memory
-from ..arrays import Array, broadcast_shape, dense_strides, elementwise, loop_axes
-from ..memory import Window
-from ..nodes import Node, equal, where
-from ..tape import NotCompilable
+from ..ir import memory
+from ..ir.arrays import Array, broadcast_shape, dense_strides, elementwise, loop_axes
+from ..ir.memory import Window
+from ..ir.nodes import Node, equal, where
+from ..trace.tape import NotCompilable
 from .reductions import any_, positions_along
 from .rules import Effects, rule
 

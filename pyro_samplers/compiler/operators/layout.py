@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, elementwise
-from ..nodes import where
+from ..ir.arrays import Array, elementwise
+from ..ir.nodes import where
 from .rules import rule
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import symbols
-from ..arrays import Array, dense_strides, elementwise
-from ..elementary import exp, log
-from ..nodes import ZERO, Node, equal, where
-from ..sparse_loops import Triangular
-from ..tape import NotCompilable
+from ..codegen.sparse_loops import Triangular
+from ..ir.arrays import Array, dense_strides, elementwise
+from ..ir.elementary import exp, log
+from ..ir.nodes import ZERO, Node, equal, where
+from ..runtime import symbols
+from ..trace.tape import NotCompilable
 from . import fortran
 from .fortran import Output
 from .layout import diagonal, stack

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..arrays import Array, elementwise
-from ..nodes import Node, is_nan, where
-from ..tape import NotCompilable
+from ..ir.arrays import Array, elementwise
+from ..ir.nodes import Node, is_nan, where
+from ..trace.tape import NotCompilable
 from .indexing import gather, scatter
 from .reductions import positions_along, sum_
 from .rules import Effects, rule

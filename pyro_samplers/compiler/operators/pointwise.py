@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..arrays import Array, elementwise
-from ..elementary import (
+from ..ir.arrays import Array, elementwise
+from ..ir.elementary import (
     cos,
     exp,
     expm1,
@@ -26,9 +26,9 @@ from ..elementary import (
     sqrt,
     tanh,
 )
-from ..gamma import digamma, lgamma, trigamma
-from ..nodes import Node, apply, equal, is_nan, maximum, minimum, truth, unequal, where
-from ..tape import NotCompilable
+from ..ir.gamma import digamma, lgamma, trigamma
+from ..ir.nodes import Node, apply, equal, is_nan, maximum, minimum, truth, unequal, where
+from ..trace.tape import NotCompilable
 from .reductions import reduce_loss
 from .rules import rule
 

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from .. import memory, symbols
-from ..arrays import Array, elementwise
+from ..ir import memory
+from ..ir.arrays import Array, elementwise
+from ..runtime import symbols
 from . import fortran
 from .fortran import Output
 from .indexing import put, take

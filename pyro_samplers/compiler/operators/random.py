@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .. import memory, symbols
-from ..arrays import Array, elementwise
-from ..elementary import exp, floor, libm, log
-from ..nodes import Node, maximum, where
-from ..tape import NotCompilable
+from ..ir import memory
+from ..ir.arrays import Array, elementwise
+from ..ir.elementary import exp, floor, libm, log
+from ..ir.nodes import Node, maximum, where
+from ..runtime import symbols
+from ..trace.tape import NotCompilable
 from .reductions import first_extreme, sum_
 from .rules import Effects, rule
 

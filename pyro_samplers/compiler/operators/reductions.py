@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import memory
-from ..arrays import Array, Axes, elementwise, loop_axes
-from ..elementary import power, sqrt
-from ..memory import IDENTITIES, Window
-from ..nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
-from ..sums import add_all, total
+from ..ir import memory
+from ..ir.arrays import Array, Axes, elementwise, loop_axes
+from ..ir.elementary import power, sqrt
+from ..ir.memory import IDENTITIES, Window
+from ..ir.nodes import Node, equal, is_nan, maximum, minimum, number, shared, truth, where
+from ..ir.sums import add_all, total
 from .rules import rule
 
 Dims = int | Sequence[int] | None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from ..nodes import Node
+from ..ir.nodes import Node
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

@@ -6,10 +6,10 @@ import math
 import operator
 from typing import Any
 
-from ..arrays import Array, elementwise, loop_axes
-from ..elementary import exp, log
-from ..mixtures import log_sum_exp
-from ..nodes import where
+from ..ir.arrays import Array, elementwise, loop_axes
+from ..ir.elementary import exp, log
+from ..ir.mixtures import log_sum_exp
+from ..ir.nodes import where
 from .reductions import Dims, amax, axes_of, sum_
 from .rules import rule
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...compiler import precisely
 from ...kernels import Plan
 from ...target import FAILED_EVALUATION, PYRO_LOCK, listed
-from ...target.replacements import unreplaced
+from ...target.patches.replacements import unreplaced
 from ..chains import Chains
 from .file import digest, plain
 from .settings import chosen_settings, given_paths, settings_of

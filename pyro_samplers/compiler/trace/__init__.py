@@ -1,0 +1,1 @@
+"""Recording: runs a torch function, and notes its operators on a tape."""

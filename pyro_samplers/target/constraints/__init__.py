@@ -1,0 +1,1 @@
+"""Supports, and the bijections from unconstrained space onto them."""

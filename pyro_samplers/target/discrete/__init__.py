@@ -1,0 +1,1 @@
+"""Discrete latents, which are sampled or summed out."""

@@ -1,0 +1,1 @@
+"""What replaces parts of torch and Pyro while a model runs."""

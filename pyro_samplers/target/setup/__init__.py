@@ -1,0 +1,1 @@
+"""Examines a model once, before sampling, and says what is wrong with it."""
