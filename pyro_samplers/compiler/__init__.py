@@ -1,7 +1,8 @@
 """Pure torch functions to native code, through LLVM. It knows nothing of Pyro or MCMC.
 
-``trace`` notes a function's operators on a tape. ``ir`` replays them, by the rules in ``operators``,
-into an ordered graph. ``codegen`` writes that as LLVM IR, and ``runtime`` compiles and runs it.
+``trace`` notes a function's operators on a tape. ``ir`` replays them, by the rules in
+``operators``, into an ordered graph. ``codegen`` writes that as LLVM IR, and ``runtime`` compiles
+and runs it.
 """
 
 from .batch import call_each, call_stacked, signature
