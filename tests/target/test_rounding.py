@@ -30,3 +30,31 @@ def test_a_huge_concentration_makes_no_false_peak(name, backend):
     found = torch.stack([density(torch.tensor([x, 0.0])).log_density for x in log_a])
     error = found - dist.Normal(0.0, (-log_a / 2).exp()).log_prob(torch.tensor(0.0))
     assert error.max() < 1e-5 and error[log_a < 21].min() > -1e-3
+
+
+COUNTS = torch.tensor([3.0, 7.0], dtype=torch.float64)
+LIMITS = {
+    "BetaBinomial": (lambda a: dist.BetaBinomial(a, 3 * a, 10.0), dist.Binomial(10, 0.25)),
+    "DirichletMultinomial": (
+        lambda a: dist.DirichletMultinomial(a * COUNTS, 10),
+        dist.Multinomial(10, COUNTS),
+    ),
+    "StudentT": (lambda a: dist.StudentT(a, 5.0, 2.0), dist.Normal(5.0, 2.0)),
+}
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("name", LIMITS)
+def test_an_overdispersed_likelihood_tends_to_its_limit(name, backend):
+    family, limit = LIMITS[name]
+
+    def model():
+        log_a = pyro.sample("log_a", dist.ImproperUniform(dist.constraints.real, (), ()))
+        pyro.sample("y", family(log_a.exp()), obs=COUNTS)
+
+    torch.set_default_dtype(torch.float64)
+    target = ModelTarget(model)
+    density = CompiledModel(target, torch.zeros(1), Backend.first(backend, target)).density
+    for log_a in torch.linspace(-3, 60, 22):
+        expected = (family(log_a.exp()) if log_a < 16 else limit).log_prob(COUNTS).sum()
+        assert density(log_a[None]).log_density == pytest.approx(expected.item(), abs=2e-5)

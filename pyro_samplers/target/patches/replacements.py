@@ -15,10 +15,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.distributions import GammaPoisson, GaussianHMM, InverseGamma
+from pyro.distributions import (
+    BetaBinomial,
+    DirichletMultinomial,
+    GammaPoisson,
+    GaussianHMM,
+    InverseGamma,
+)
 from pyro.ops.special import log_binomial
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, NegativeBinomial, Normal
+from torch.distributions import Bernoulli, Categorical, NegativeBinomial, Normal, StudentT
 from torch.distributions.utils import clamp_probs, probs_to_logits
 from torch.nn.functional import logsigmoid
 
@@ -27,7 +33,9 @@ from .incomplete_gamma import with_shape_gradient
 
 _DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
 _STIRLING_FROM = 2.0**24
+_NORMAL_FROM = 2.0**30  # degrees of freedom, past which rounding outweighs the difference
 _torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
+_torch_student, _pyro_beta_binomial = StudentT.log_prob, BetaBinomial.log_prob
 _torch_normal, _MANY_ROWS = Normal.log_prob, 2**15
 
 
@@ -77,6 +85,32 @@ def _negative_binomial(fn: NegativeBinomial, value: Tensor) -> Tensor:
 def _gamma_poisson(fn: GammaPoisson, value: Tensor) -> Tensor:
     size, rate = fn.concentration, fn.rate
     return _log_multisets(size, value) - size * rate.reciprocal().log1p() - value * rate.log1p()
+
+
+@wraps(BetaBinomial.log_prob)
+def _beta_binomial(fn: BetaBinomial, value: Tensor) -> Tensor:
+    if fn.approx_log_prob_tol:
+        return _pyro_beta_binomial(fn, value)
+    a, b, total, count = (
+        x.double() for x in (fn.concentration1, fn.concentration0, fn.total_count, value)
+    )
+    terms = _log_multisets(a, count) + _log_multisets(b, total - count)
+    dtype = torch.result_type(fn.concentration1, value)
+    return (terms - _log_multisets(a + b, total)).to(dtype)
+
+
+@wraps(DirichletMultinomial.log_prob)
+def _dirichlet_multinomial(fn: DirichletMultinomial, value: Tensor) -> Tensor:
+    sizes, counts = fn.concentration.double(), value.double()
+    terms = _log_multisets(sizes, counts).sum(-1) - _log_multisets(sizes.sum(-1), counts.sum(-1))
+    return terms.to(torch.result_type(fn.concentration, value))
+
+
+@wraps(StudentT.log_prob)
+def _student(fn: StudentT, value: Tensor) -> Tensor:
+    fn = copy.copy(fn)
+    vars(fn)["df"] = fn.df.clamp(max=_NORMAL_FROM)
+    return _torch_student(fn, value)
 
 
 @wraps(Bernoulli.log_prob)  # or it would pass for a user's own
@@ -151,6 +185,9 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     (InverseGamma, "log_prob", _inverse_gamma),
     (NegativeBinomial, "log_prob", _negative_binomial),
     (GammaPoisson, "log_prob", _gamma_poisson),
+    (BetaBinomial, "log_prob", _beta_binomial),
+    (DirichletMultinomial, "log_prob", _dirichlet_multinomial),
+    (StudentT, "log_prob", _student),
     (Bernoulli, "log_prob", _bernoulli),
     (Normal, "log_prob", _normal),
     (Categorical, "log_prob", _categorical),
