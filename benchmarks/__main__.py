@@ -23,7 +23,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[Job
         epilog="\n".join(["suites:", *suites]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    samplers = list(dict.fromkeys(job.sampler for job in plan.select()))
+    samplers = list(dict.fromkeys(job.sampler for job in plan.select())) + [plan.LONG_RUN]
     add = parser.add_argument
     add("--peers", type=Path, help="a virtual environment with peers.txt or the bench extra")
     add("--suite", nargs="+", default=[], choices=plan.SUITES)

@@ -20,6 +20,7 @@ APPLIED_KERNELS = ("Langevin", "NUTS")
 APPLIED_PEERS = ("stanli", "stanli-dense", "numpyro")
 LONG_RUN = "stanli-long"  # gives the reference moments where posteriordb has no draws
 WITH_STAN_DRAWS = ("hudson_lynx_hare-lotka_volterra",)
+WITHOUT_REFERENCE = ("mcycle_splines", "uk_drivers")  # as no peer converges
 TOO_WIDE_FOR_DENSE = ("ovarian", "traffic_accident_nyc")  # over 3,000 dimensions
 
 # Pyro's NUTS takes minutes on the others.
@@ -168,6 +169,11 @@ def silent_jobs(seed: int) -> Iterator[Job]:
         yield Job("silent", kernel, name, seed, "silent_errors:count", limit_s=900.0)
     for name in (*NAMES, *HARD_TARGETS):
         yield Job("silent", "Langevin-lone", name, seed, "silent_errors:count", chains=1)
+    for name in APPLIED:
+        if not name.startswith(WITHOUT_REFERENCE):
+            yield Job(
+                "silent", "Langevin-lone", name, seed, "silent_errors:count", 1, limit_s=3600.0
+            )
 
 
 SUITES = {
@@ -194,6 +200,7 @@ def select(
         job
         for job in dict.fromkeys(every)
         if (not suites or job.suite in suites)
+        and (job.sampler != LONG_RUN or LONG_RUN in samplers)
         and (not samplers or job.sampler in samplers)
         and (not posteriors or job.posterior.startswith(tuple(posteriors)))
     ]

@@ -11,13 +11,11 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import scoring
 from benchmarks.applied.models import scored
+from benchmarks.applied.reference import MOMENTS, applied_reference, as_lists
 from benchmarks.discrete.pyro_models import judged
-from benchmarks.plan import LONG_RUN, WIDTH_PEER, WITH_STAN_DRAWS, Job
-from benchmarks.reference import database
+from benchmarks.plan import LONG_RUN, WIDTH_PEER, Job
 from benchmarks.reference.database import Arrays
 from benchmarks.results import KEY_FIELDS, Row
 from benchmarks.timing import Figures
@@ -92,17 +90,14 @@ def score(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
 
 
 def score_applied(job: Job, draws: Arrays, folder: Path) -> dict[str, float]:
-    """Score against Stan's draws, or else against the peer's long run if that converged."""
-    if job.posterior in WITH_STAN_DRAWS:
-        stan = scored({site: x[None] for site, x in database.stan_draws(job.posterior).items()})
-        return scoring.score(
-            draws, scoring.summarise({site: stan[site] for site in draws}, np.size)
-        )
-    saved = folder / f"{LONG_RUN}-{job.posterior}.pickle"
+    """A long run leaves its moments in the folder, if it converged."""
+    saved = folder / MOMENTS.name
+    file = saved if saved.exists() else MOMENTS
     if job.sampler != LONG_RUN:
-        return scoring.score(draws, pickle.loads(saved.read_bytes()) if saved.exists() else None)
+        return scoring.score(draws, applied_reference(job.posterior, draws, file))
     figures = scoring.score(draws, None)
-    saved.write_bytes(pickle.dumps(scoring.summarise(draws) if figures["right"] else None))
+    moments = as_lists(scoring.summarise(draws)) if figures["right"] else {}
+    saved.write_text(json.dumps(json.loads(file.read_text()) | {job.posterior: moments}))
     return figures
 
 

@@ -12,6 +12,8 @@ import torch
 
 import pyro_samplers
 from benchmarks import scoring
+from benchmarks.applied import models as applied
+from benchmarks.applied.reference import applied_reference
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES, SEVERAL_MODES
 from benchmarks.plan import SILENT_RUNS, Job
 from benchmarks.reference import pyro_models as reference_models
@@ -31,6 +33,10 @@ def quantile_error(draws: Arrays, quantile: Callable[[float], float]) -> float:
     return max(errors)
 
 
+def applied_error(draws: Arrays, name: str) -> float:
+    return scoring.worst_error(applied.scored(draws), applied_reference(name, draws))
+
+
 def count(job: Job) -> Figures:
     """Default runs with consecutive seeds. ``Tempered`` is around ``Langevin``."""
     error_of: Callable[[Arrays], float]
@@ -39,6 +45,9 @@ def count(job: Job) -> Figures:
         torch.set_default_dtype(torch.float64)
         model, quantile = HARD_TARGETS[job.posterior]
         error_of = partial(quantile_error, quantile=quantile)
+    elif job.posterior in applied.MODELS:
+        model, args = applied.build(job.posterior, "pyro")
+        error_of = partial(applied_error, name=job.posterior)
     else:
         model, args = reference_models.build(job.posterior)
         error_of = partial(

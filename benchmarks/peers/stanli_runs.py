@@ -28,6 +28,8 @@ def race(job: Job) -> Figures:
     if job.sampler == LONG_RUN:
         settings = {"samples": LONG_RUN_THINNING * job.draws, "thin": LONG_RUN_THINNING}
         settings["delta"] = 0.95
+        if job.posterior.startswith("seeds"):  # centred, Stan misses the funnel's neck
+            program = re.sub(r"(vector)(\[I\] b;)", r"\1<multiplier=inv_sqrt(tau)>\2", program)
 
     def set_up() -> Run:
         model = stanli.Model(stan_code=program, data=data, fast_math=True)
