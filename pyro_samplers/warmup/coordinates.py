@@ -42,7 +42,8 @@ def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: f
 
     They borrow the walks of the kernel's ``own`` transition. ``is_wasteful`` takes the ``weight``.
     """
-    plain, walks = chain.transition, walks_of(own, chain.transition.density)
+    plain = chain.warmup.explorer.mover(chain)
+    walks = walks_of(own, plain.density)
     if not is_wasteful(chain, weight) and (walks or not _is_funnel(chain)):
         return chain
     # The slower a chain, the more of the hard parts a short window has missed.
@@ -85,7 +86,7 @@ class CoordinateWindows(NamedTuple):
 
     def update(self, chain: ChainState, trace: Trace) -> tuple[CoordinateWindows, ChainState]:
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
-        fit = window_fit(chain._replace(transition=self.plain), trace.states, old.metric, True)
+        fit = window_fit(self._plainly(chain), trace.states, old.metric, True)
         in_draws = worst_autocorrelation_time(fit.positions)
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
         if self.current is None or not np.ptp(fit.positions, axis=0).all():
@@ -109,11 +110,14 @@ class CoordinateWindows(NamedTuple):
         return done._next_window(chain, has_mixed)
 
     def final(self, chain: ChainState) -> ChainState:
-        chain = chain._replace(transition=self.plain).noting(coordinates=self.best)
+        chain = self._plainly(chain).noting(coordinates=self.best)
         if self.best_work < self.plain_work:
             return chain
         contest = SlowWindows(), _Choice(self.best_work)
         return chain.noting(schedule=(*contest, *chain.warmup.schedule))
+
+    def _plainly(self, chain: ChainState) -> ChainState:
+        return chain.warmup.explorer.with_mover(chain, self.plain)
 
     def _next_window(
         self, chain: ChainState, has_mixed: bool
@@ -123,7 +127,7 @@ class CoordinateWindows(NamedTuple):
             found = learn_coordinates(states_at, fit, _sites(chain), has_mixed, _random(chain))
             transition = in_coordinates(self.mover, found, fit, position)
         except _USELESS_CURVATURE:
-            found, transition = None, self.plain
+            found, transition = None, self._plainly(chain).transition
         length = draws_to_learn_from(len(position), chain.warmup.steps // 6)
         time = chain.warmup.autocorrelation_time if self.made else 1
         thinning = window_thinning(chain, time / 5, constants.MOST_SLOW_THINNING)

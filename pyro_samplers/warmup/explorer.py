@@ -57,6 +57,7 @@ class Explorer(NamedTuple):
     block: Block
     is_discrete: np.ndarray | None  #: for each coordinate; None if there are no sweeps
     walks: Transition | None = None  #: that follow each move
+    walk_count: int = 1
 
     @property
     def size(self) -> int:
@@ -77,7 +78,7 @@ class Explorer(NamedTuple):
             sweeps, within = chain.transition
             mover = Alternating(hooks.tuned(sweeps, None), within._replace(inner=mover))
         elif self.walks:
-            mover = Interweaving(mover, self.walks)
+            mover = Interweaving(mover, self.walks, scalar(self.walk_count))
         return chain._replace(transition=mover)
 
     def new_mover(self, chain: ChainState, metric: Metric) -> GeneralisedHMC | ProbingWalk:
@@ -137,11 +138,15 @@ def walks_of(own: Transition | None, density: Density) -> Composition | None:
 
 
 def drop_walks(runner: Runner, chain: ChainState) -> ChainState:
-    """Go on without the walks, from a typical draw, as a neck's gradients would rule the fit."""
+    """Go on without the walks, from a typical draw, as a neck's gradients would rule the fit.
+
+    They stay in the transition, so that its compiled code still serves.
+    """
     explorer, fit = chain.warmup.explorer, chain.warmup.fit
     if not explorer.walks or fit is None:
         return chain
     typical = fit.positions[np.argsort(fit.log_densities)[len(fit.positions) // 2]]
     state = explorer.state_at(chain, chain.state.position.new_tensor(typical))
-    chain = chain._replace(transition=explorer.mover(chain), state=state)
-    return chain.noting(explorer=explorer._replace(walks=None))
+    explorer = explorer._replace(walk_count=0)
+    chain = explorer.with_mover(chain, explorer.mover(chain))
+    return chain._replace(state=state).noting(explorer=explorer)
