@@ -9,6 +9,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+import xarray as xr
 from matplotlib import pyplot
 from pyro.infer import HMC, NUTS
 
@@ -40,7 +41,8 @@ def test_default_kernels_agree_with_nuts(default):
 def test_figures_are_those_of_arviz(default, label):
     row = default.to_dataframe().loc[label]
     # In float32, rounding decides whether the two middle draws tie when they are folded.
-    summary = az.summary(default.to_arviz(label)["posterior"].astype(float), round_to="none")
+    draws = xr.Dataset(default.to_arviz(label)["posterior"].data_vars).astype(float)
+    summary = az.summary(draws, round_to="none")
     assert row["ess"] == pytest.approx(summary["ess_bulk"].min())
     assert row["r_hat"] == pytest.approx(summary["r_hat"].max())
 

@@ -1,6 +1,7 @@
 """Finds the parameters of a distribution that have a range to keep to."""
 
 import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,7 +33,7 @@ def ranged_parameters(fn: Any) -> Iterator[tuple[str, Tensor, Any]]:
         ranges = inherited | dict(fn.arg_constraints)
     except (AttributeError, NotImplementedError):
         ranges = inherited
-    implied = () if is_declared_by_user else IMPLIED.get(kind.log_prob, ())
+    implied = () if is_declared_by_user else IMPLIED.get(inspect.unwrap(kind.log_prob), ())
     for name, constraint in ranges.items():
         if name in implied or not can_test(constraint):
             continue
