@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
+from ..chains.history import History
 from ..chains.runner import Runner
 from ..chains.state import ChainState, Warmup
 from ..transitions import Composition, Density
@@ -51,7 +52,8 @@ def unvisited_mode_warnings(
 def scouts_from(plan: Plan, steps: int, density: Density, position: Tensor) -> Iterator[ChainState]:
     """A new chain with a quick fit, and then with a thorough one."""
     runner, steps = Runner(plan.compiled), min(max(steps, _LEAST_DRAWS), _MOST_DRAWS)
-    chain = ChainState(Composition(()), density(position), warmup=Warmup(steps))
+    history = History.empty(plan.target.unconstrained)
+    chain = ChainState(Composition(()), density(position), warmup=Warmup(steps), history=history)
     chain = start_exploring(runner, chain, density)
     for stage in InitialWindows(steps), SlowWindows((steps // 2, steps)):
         chain = run_stages(runner, chain, stage)

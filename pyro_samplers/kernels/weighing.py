@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..chains.history import History
 from ..chains.rows import make_rows, map_rows
 from ..chains.runner import Runner, one_blas_thread
 from ..chains.state import ChainState, Warmup
@@ -83,7 +84,8 @@ def _learn(
     starts = plan.target.draw_dispersed(steps // 16)
     config = plan.warmup_config(steps, Composition(()))._replace(density=density)
     move = IndependentMove(source, start)
-    chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps))
+    history = History.empty(plan.target.unconstrained)
+    chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps), history=history)
     with one_blas_thread():
         if any(parts_of(move, hooks.Trainable)):
             chain = run_stages(runner, chain, *flow_training(config, chain, starts))

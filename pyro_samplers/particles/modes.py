@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..chains.history import History
 from ..chains.runner import Runner
 from ..chains.state import ChainState, Warmup
 from ..geometry import Diagonal, Fit
@@ -30,7 +31,10 @@ _STARTS = 64, 8  # native, and through torch
 def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
     """Search from a fit's draws and from dispersed starts. The fit may span several modes."""
     density, count = plan.with_gradient or plan.compiled.density, _STARTS[not plan.compiled.native]
-    chain = ChainState(Composition(()), density(plan.example), warmup=Warmup(_SEARCH_EFFORT))
+    history = History.empty(plan.target.unconstrained)
+    chain = ChainState(
+        Composition(()), density(plan.example), warmup=Warmup(_SEARCH_EFFORT), history=history
+    )
     chain = start_exploring(runner, chain, density).noting(fit=fit)
     starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
     return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)

@@ -37,7 +37,7 @@ MOST_DRAWS_PER_FIT, MOST_CELLS_PER_FIT = 600, 2**21
 
 # Windows in learned coordinates.
 LEAST_STEPS_TO_LEARN, LEAST_DRAWS_TO_LEARN = 50, 48
-IDEAL_COST = 1.8  # of a Gaussian's effective draw, in evaluations, over ⁴√dimension
+IDEAL_COST = 4.5  # of an effective draw of a nearly Gaussian posterior, in evaluations
 EVALUATIONS_TO_LEARN, WORK_TO_COMPILE = 5000, 1.5e9
 WORK_TO_LEARN = 2e6  # in Python, for each coordinate
 UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
@@ -49,8 +49,8 @@ QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
 MAX_THINNING = 1024
 WORK_PER_DRAW = 5e7  # beyond which a draw is dear
 DEAR_TIME = 1.5  # the autocorrelation time that dear draws may keep, as those of NUTS do
-WORK_OF_WINDOWS, SPARE_SHARE = 2e8, 0.2  # in Python, and how much of it draws may take for free
-LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 255, 1024, 8192  # allowed to a draw
+WORK_OF_WINDOWS, SPARE_SHARE = 2e8, 0.4  # in Python, and how much of it draws may take for free
+LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 511, 1024, 8192  # allowed to a draw
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
 FULL_WINDOW = 200  # the draws that can measure it; fewer need a shorter one
 SMALL_SITE = 4  # in elements

@@ -30,8 +30,7 @@ from .cost import (
     window_thinning,
 )
 from .explorer import start_exploring, walks_of
-from .mixing import worst_autocorrelation_time
-from .windows import SlowWindows, estimate_of, window_fit
+from .windows import SlowWindows, estimate_of, mixing_time, window_fit
 
 #: What NumPy and SciPy raise for a curvature that is not finite or is singular.
 _USELESS_CURVATURE = ValueError, RuntimeError
@@ -87,7 +86,7 @@ class CoordinateWindows(NamedTuple):
     def update(self, chain: ChainState, trace: Trace) -> tuple[CoordinateWindows, ChainState]:
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
         fit = window_fit(self._plainly(chain), trace.states, old.metric, True)
-        in_draws = worst_autocorrelation_time(fit.positions)
+        in_draws = mixing_time(chain, fit)
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
         if self.current is None or not np.ptp(fit.positions, axis=0).all():
             return done, chain.noting(fit=old)

@@ -54,7 +54,7 @@ def is_wasteful(chain: ChainState, weight: float, is_compiled: bool = False) -> 
     ``weight`` is how many times the waste of the last window the run is likely to have.
     """
     size = len(chain.state.position)
-    waste = effective_draw_cost(chain) - constants.IDEAL_COST * size**0.25
+    waste = effective_draw_cost(chain) - constants.IDEAL_COST
     work = constants.WORK_TO_LEARN * size + constants.WORK_TO_COMPILE * (not is_compiled)
     price = constants.EVALUATIONS_TO_LEARN + work / step_work(chain)
     return weight * waste * chain.warmup.steps > price

@@ -5,6 +5,17 @@ import math
 import numpy as np
 
 from ..diagnostics.estimator import Estimator, autocorrelation_time, estimate, normal_scores
+from .constants import SMALL_SITE
+
+
+def slowest_site_time(
+    positions: np.ndarray, sites: np.ndarray, may_rest: np.ndarray | bool = False
+) -> float:
+    """Small sites are often the slow ones, so the noise of large ones must not hide them."""
+    _, numbers, sizes = np.unique(sites, return_inverse=True, return_counts=True)
+    is_small, may_rest = np.broadcast_arrays(sizes[numbers] <= SMALL_SITE, may_rest)
+    parts = [part for part in (is_small, ~is_small) if part.any()]
+    return max(worst_autocorrelation_time(positions[:, x], may_rest[x]) for x in parts)
 
 
 def worst_autocorrelation_time(positions: np.ndarray, may_rest: np.ndarray | bool = False) -> float:

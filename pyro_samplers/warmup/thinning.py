@@ -13,9 +13,9 @@ from ..chains.state import ChainState
 from ..chains.verification import spaced
 from ..transitions import State, hooks
 from ..transitions.state import parts_of
-from .constants import DEAR_TIME, FULL_WINDOW, MEASURABLE_TIME, SMALL_SITE
+from .constants import DEAR_TIME, FULL_WINDOW, MEASURABLE_TIME
 from .cost import affordable_thinning, cheap_thinning, draws_to_learn_from, spare_thinning
-from .mixing import worst_autocorrelation_time
+from .mixing import slowest_site_time
 
 
 class FinalWindows(NamedTuple):
@@ -38,7 +38,9 @@ class FinalWindows(NamedTuple):
         most = self.most_thinning
         if not self.is_pilot:
             most = min(most, affordable_thinning(chain, self.uses_gradient))
-            in_draws = _slowest(trace.states.position, self.is_discrete, chain.history.sites)
+            in_draws = slowest_site_time(
+                trace.states.position, chain.history.sites, self.is_discrete
+            )
             time = chain.thinning * in_draws
             measurable = MEASURABLE_TIME * min(max(self.length / FULL_WINDOW, 0.5), 1)
             if in_draws <= measurable or chain.thinning >= most:
@@ -62,15 +64,8 @@ def choose_thinning(runner: Runner, chain: ChainState, uses_gradient: bool) -> C
     """
     time = chain.warmup.autocorrelation_time
     margin = min(max(time / 2, 1.0), 1.5) * (1 if uses_gradient else 1.8)
-    thinning = max(math.ceil(time * margin - 0.25), min(round(3 * time - 2), spare_thinning(chain)))
+    ample = round(3 * time - 2) + bool(chain.warmup.coordinates)  # which err most in the tails
+    thinning = max(math.ceil(time * margin - 0.25), min(ample, spare_thinning(chain)))
     if uses_gradient:
         thinning = min(thinning, max(math.ceil(time / DEAR_TIME), cheap_thinning(chain)))
     return chain._replace(thinning=min(thinning, affordable_thinning(chain, uses_gradient)))
-
-
-def _slowest(positions: np.ndarray, is_discrete: np.ndarray, sites: np.ndarray) -> float:
-    """Small sites are often the slow ones, so the noise of large ones must not hide them."""
-    _, numbers, sizes = np.unique(sites, return_inverse=True, return_counts=True)
-    is_small = sizes[numbers] <= SMALL_SITE
-    parts = [part for part in (is_small, ~is_small) if part.any()]
-    return max(worst_autocorrelation_time(positions[:, x], is_discrete[x]) for x in parts)

@@ -15,7 +15,7 @@ from ..transitions.ghmc import MAX_STEPS
 from . import constants
 from .cost import is_wasteful, window_thinning
 from .explorer import Explorer
-from .mixing import worst_autocorrelation_time
+from .mixing import slowest_site_time
 
 
 class InitialWindows(NamedTuple):
@@ -90,7 +90,7 @@ class SlowWindows(NamedTuple):
             window, chain = _thinned(chain, self._length, constants.MOST_SLOW_THINNING)
             return self._replace(window=window, takes_single_steps=True), chain
         done = self._replace(window=0, made=self.made + 1, takes_single_steps=False)
-        time = self.thinning * worst_autocorrelation_time(fit.positions)
+        time = self.thinning * mixing_time(chain, fit)
         chain = chain.noting(fit=fit, autocorrelation_time=time)
         extra = done.made - len(self.lengths)
         growth = (fit.metric.scale / old.metric.scale).max()
@@ -124,6 +124,12 @@ def estimate_of(chain: ChainState) -> Fit:
     """The latest estimate of the mass matrix, once the initial windows have made one."""
     assert chain.warmup.fit is not None
     return chain.warmup.fit
+
+
+def mixing_time(chain: ChainState, fit: Fit) -> float:
+    """The worst autocorrelation time of a window's draws, in draws."""
+    sites = chain.history.sites[chain.warmup.explorer.block.columns]
+    return slowest_site_time(fit.positions, sites)
 
 
 def _thinned(chain: ChainState, length: int, thinning: int) -> tuple[int, ChainState]:
