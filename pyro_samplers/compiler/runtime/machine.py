@@ -32,9 +32,8 @@ class Effort(Enum):
     """How much LLVM optimises."""
 
     LEAST = auto()  #: not at all, in two fifths of the time
-    LESS = (
-        auto()
-    )  #: without loop strength reduction, which takes a fifth of the time for 2% at most
+    #: Without loop strength reduction, which takes a fifth of the time for 2% at most.
+    LESS = auto()
     FULL = auto()
 
 
