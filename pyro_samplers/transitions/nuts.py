@@ -49,6 +49,7 @@ class _Tree(NamedTuple):
     steps: Tensor
     evaluations: Tensor
     acceptance: Tensor  # the sum over the steps of min(1, exp(-energy error))
+    unhalved: Tensor  # the same sum over the steps that needed no halving
     is_over: Tensor  # it has made a U-turn or diverged, or a subtree has
 
 
@@ -95,11 +96,12 @@ class NoUTurn(NamedTuple):
                 tree.steps + new.steps,
                 tree.evaluations + new.evaluations,
                 tree.acceptance + new.acceptance,
+                tree.unhalved + new.unhalved,
                 new.is_over | turns,
             )
             return tree, back, momenta, depth + 1
 
-        root = _Tree(start, (state, energy), zero, zero, zero, zero, zero > 0)
+        root = _Tree(start, (state, energy), zero, zero, zero, zero, zero, zero > 0)
         carry = root, start, _Momenta(*[start.momentum] * 3), zero
         tree, back, _, depth = repeat(self.max_depth, double, carry, lambda c: c[0].is_over)
         acceptance, error = tree.acceptance / tree.steps, tree.front.energy() - energy
@@ -111,8 +113,9 @@ class NoUTurn(NamedTuple):
         # Under weak forces the errors come of jumps in the density, which no shorter step cures.
         forces = torch.stack([end.force.square().sum() for end in (back, start, tree.front)])
         excused = is_gentle(self.epsilon.value, forces.max()) & (tree.steps > 1)
-        epsilon = self.epsilon.updated(acceptance.maximum(excused * self.epsilon.target))
-        return self._replace(epsilon=epsilon), state, stats
+        # A step that had to be halved was too long, however well its halves did.
+        statistic = (tree.unhalved / tree.steps).maximum(excused * self.epsilon.target)
+        return self._replace(epsilon=self.epsilon.updated(statistic)), state, stats
 
     def _subtree(
         self, start: Phase, size: Tensor, energy: Tensor, slice_height: Tensor | None
@@ -147,11 +150,12 @@ class NoUTurn(NamedTuple):
             alone = _Momenta(*[front.momentum] * 3), zero, ~(error <= DIVERGENT_ENERGY)
             run, row, is_over = repeat(completed, join, alone)
             stack = map_leaves(lambda x, y: torch.where((rows == row)[:, None], x, y), run, stack)
-            acceptance = tree.acceptance + acceptance_of(-error) * (splits == 1)
-            spent = tree.evaluations + path.evaluations
-            return _Tree(front, sample, log_weight, steps, spent, acceptance, is_over), run, stack
+            acceptance, spent = acceptance_of(-error), tree.evaluations + path.evaluations
+            sums = tree.acceptance + acceptance, tree.unhalved + acceptance * (splits == 1)
+            return _Tree(front, sample, log_weight, steps, spent, *sums, is_over), run, stack
 
-        empty = _Tree(start, (start.point, energy), zero - math.inf, zero, zero, zero, zero > 0)
+        sample = start.point, energy
+        empty = _Tree(start, sample, zero - math.inf, zero, zero, zero, zero, zero > 0)
         run = _Momenta(*[start.momentum] * 3)
         stack = map_leaves(lambda x: x.expand(self.max_depth, -1), run)
         return repeat(size, grow, (empty, run, stack), lambda carry: carry[0].is_over)[:2]
