@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..geometry import Coordinates, Fit
+from ..target import Layout
 from ..transitions import State
 from .history import History
 
@@ -44,6 +45,12 @@ class ChainState(NamedTuple):
     random_state: Any = None  #: as ``Runner.random_state`` gives it
     warmup: Warmup = Warmup()
     history: History = History(np.empty(0, dtype=object))
+
+    @staticmethod
+    def new(transition: Any, state: State, layout: Layout, warmup_steps: int) -> ChainState:
+        """A chain that has yet to warm up. ``layout`` is that of the target's positions."""
+        history = History.empty(layout)
+        return ChainState(transition, state, warmup=Warmup(warmup_steps), history=history)
 
     def noting(self, **findings: Any) -> ChainState:
         """The chain with some fields of its ``warmup`` replaced."""

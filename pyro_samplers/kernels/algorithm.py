@@ -13,6 +13,7 @@ from ..transitions.state import parts_of
 from ..warmup.flows import flow_training
 from ..warmup.schedule import Schedule, WarmupConfig, default_schedule, tail_moves, tuning
 from .plan import Plan
+from .plates import with_plate_sweep
 
 
 class Algorithm(ABC):
@@ -29,8 +30,10 @@ class Algorithm(ABC):
     moves_discrete = False
     #: Whether walks tailored to the model follow each of its transitions.
     interweaves = False
-    #: Whether warm-up adds a walk for any heavy tails that it finds.
-    stretches = False
+    #: Whether warm-up may add the moves that the posterior calls for, as for heavy tails.
+    adds_moves = False
+    #: Whether one of those is a sweep of the plates.
+    sweeps_plates = False
     #: Whether ``Gibbs`` may use it for some of the sites.
     fits_in_block = True
 
@@ -52,10 +55,13 @@ class Algorithm(ABC):
         with_gradient = parts_of(chain.transition, GeneralisedHMC | MALA | NoUTurn)
         uses_gradient = any(with_gradient) or plan.density is plan.with_gradient
         if not any(parts_of(chain.transition, hooks.Trainable)):
-            return default_schedule(config, chain, uses_gradient, self.stretches)
-        starts = plan.target.draw_dispersed(min(8 + config.steps // 16, 512))
-        training = flow_training(config, chain, starts)
-        return *training, *tail_moves(config) * self.stretches, *tuning(config, uses_gradient)
+            stages = default_schedule(config, chain, uses_gradient, self.adds_moves)
+        else:
+            starts = plan.target.draw_dispersed(min(8 + config.steps // 16, 512))
+            stages = *flow_training(config, chain, starts), *tail_moves(config) * self.adds_moves
+            stages += tuning(config, uses_gradient)
+        is_swept = self.adds_moves and self.sweeps_plates
+        return with_plate_sweep(stages, config) if is_swept else stages
 
     def diagnostics_of(self, transition: Any) -> dict[str, Any]:
         """Diagnostics of the kernel's own, as plain numbers and lists."""

@@ -10,7 +10,6 @@ from ..proposals.discrete import default_sweeps
 from ..proposals.reparameterised import tailored_moves
 from ..proposals.switches import standardised_sweeps
 from ..transitions import Block, Composition, Conditional, Transition, WithinGibbs
-from ..transitions.plates import Supplemented
 from ..transitions.reparameterised import Interweaving, Reparameterised
 from .algorithm import Algorithm
 from .plan import Plan
@@ -68,12 +67,7 @@ def _own_transition(
 def own_part(transition: Any, kernel: Algorithm, has_discrete: bool) -> Any:
     """What the kernel built, inside what ``transition_for`` and warm-up made of it; or None."""
     match transition:
-        case (
-            Interweaving(inner)
-            | Supplemented(inner)
-            | WithinGibbs(inner=inner)
-            | Reparameterised(inner=inner)
-        ):
+        case Interweaving(inner) | WithinGibbs(inner=inner) | Reparameterised(inner=inner):
             return own_part(inner, kernel, has_discrete)
         case Composition(parts=(_, *rest)) if has_discrete and not kernel.moves_discrete:
             return own_part(rest[0], kernel, False) if rest else None

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from ..chains.compiled_model import first_finite
-from ..chains.history import History, Trace
+from ..chains.history import Trace
 from ..chains.runner import Runner, capacity
-from ..chains.state import ChainState, Warmup
+from ..chains.state import ChainState
 from ..target import PYRO_LOCK
 from ..warmup.adaptation import advance_schedule
 from ..warmup.schedule import finish
@@ -28,9 +28,8 @@ def init(sampler: Sampler, initial_params: Params | None, warmup_steps: int) -> 
     with PYRO_LOCK:  # a chain on another thread may be about to borrow the generator
         seed = int(torch.randint(2**62, ()))
     state = first_finite(plan.target, plan.density, plan.posterior.starts(initial_params))
-    random_state = Runner(plan.compiled, seed).random_state
-    history = History.empty(plan.target.unconstrained)
-    chain = ChainState(transition, state, 1, random_state, Warmup(warmup_steps), history)
+    chain = ChainState.new(transition, state, plan.target.unconstrained, warmup_steps)
+    chain = chain._replace(random_state=Runner(plan.compiled, seed).random_state)
     config = plan.warmup_config(warmup_steps, transition)._replace(thinning=kernel.thinning)
     stages = kernel.warmup_schedule(plan, chain, config) if warmup_steps else ()
     return chain.noting(schedule=(*stages, partial(finish, thinning=kernel.thinning)))

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ..chains.backend import TORCH_LOOPS, Restart
 from ..compiler import NotCompilable
-from ..proposals import Proposal, Scope
+from ..proposals import Proposal
 from ..proposals.custom import Sites
 from ..target import listed
 from ..transitions import ForeignMove, Transition
-from ..transitions.conditional_draw import ConditionalDraw
+from ..transitions.gibbs import ConditionalDraw
 from ..univariate import NotLogConcave, adaptive_rejection_sample
 from .plan import Plan
 
@@ -39,7 +39,7 @@ class _Conditional(Proposal):
 
 def by_function(function: Callable[[Sites], Any], plan: Plan, sites: tuple[str, ...]) -> Transition:
     proposal, rule = _Conditional(function, sites), partial(ConditionalDraw, plan.density)
-    return proposal.transition(Scope(plan.compiled, sites, rule, proposal, plan.args, plan.kwargs))
+    return proposal.transition(plan.scope(rule, proposal)._replace(sites=sites))
 
 
 def by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:

@@ -55,7 +55,7 @@ def _may_have_gaps(transition: Any) -> bool:
     if isinstance(transition, Composition):
         return any(map(_may_have_gaps, transition.parts))
     return isinstance(transition, Metropolis | Resampling) and isinstance(
-        getattr(transition.move, "source", None), ForeignProposal
+        getattr(transition.move, "proposal", None), ForeignProposal
     )
 
 
@@ -67,4 +67,4 @@ def _unreachable(transition: Any, state: State) -> set[str]:
         parts = [_unreachable(part, state) for part in transition.parts]
         return set.intersection(*parts) if isinstance(transition, RandomScan) else set.union(*parts)
     move = transition.move
-    return set() if move.log_density(state, state) > -math.inf else set(move.source.sites)
+    return set() if move.log_density(state, state) > -math.inf else set(move.proposal.sites)

@@ -81,7 +81,7 @@ class Gibbs(Kernel):
                 f"blocks must map site names, or tuples of them, to their updates, not {blocks!r}."
             ) from None
         self.blocks = [(sites, self._update(sites, given)) for sites, given in named]
-        self.stretches = not self.blocks
+        self.adds_moves = not self.blocks
         self.sums_out = SumsOut.NONE if self.blocks else SumsOut.MARKED
 
     def describe(self, *args: Any, **kwargs: Any) -> str:

@@ -73,7 +73,7 @@ class Langevin(Hamiltonian):
             self.max_tree_depth = options.count("max_tree_depth", max_tree_depth)
         if trajectory_length is not None:
             self.trajectory_length = options.positive("trajectory_length", trajectory_length)
-        self.interweaves = self.stretches = self.num_steps is None
+        self.interweaves = self.adds_moves = self.num_steps is None
         self.adapt_step_size, self.adapt_mass_matrix = adapt_step_size, adapt_mass_matrix
         if target_accept_prob is None:
             target_accept_prob = 0.6 if self.num_steps == 1 else 0.85

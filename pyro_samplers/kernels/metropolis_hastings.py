@@ -6,14 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..chains.state import ChainState
-from ..proposals import BaseProposal, CrankNicolson, Fitted, Mixture, RandomWalk, Scope, as_proposal
+from ..proposals import BaseProposal, CrankNicolson, Fitted, Mixture, RandomWalk, as_proposal
 from ..target import SumsOut
 from ..transitions import Metropolis, Transition
-from ..warmup.schedule import Schedule, WarmupConfig
 from .base import Kernel
 from .plan import Plan
-from .plates import with_plate_sweep
 
 
 class MetropolisHastings(Kernel):
@@ -31,7 +28,7 @@ class MetropolisHastings(Kernel):
             updates a plate's independent elements all at once.
     """
 
-    takes_discrete = picks_sites = True
+    takes_discrete = picks_sites = sweeps_plates = True
 
     def __init__(
         self,
@@ -46,19 +43,10 @@ class MetropolisHastings(Kernel):
         self.moves_discrete = not self.proposal.continuous
         if proposal is None:  # a user's own may move marked sites, or read them
             self.sums_out = SumsOut.MARKED
-        self.stretches = isinstance(self.proposal, Mixture) and self.proposal.tailored
+        self.adds_moves = isinstance(self.proposal, Mixture) and self.proposal.tailored
 
     def transition(self, plan: Plan) -> Transition:
-        return self.proposal.transition(metropolis_scope(plan))
-
-    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
-        schedule = super().warmup_schedule(plan, chain, config)
-        return with_plate_sweep(schedule, config) if self.stretches else schedule
-
-
-def metropolis_scope(plan: Plan) -> Scope:
-    rule = partial(Metropolis, plan.density)
-    return Scope(plan.compiled, plan.sites, rule, _default(), plan.args, plan.kwargs)
+        return self.proposal.transition(plan.scope(partial(Metropolis, plan.density), _default()))
 
 
 def _default() -> BaseProposal:

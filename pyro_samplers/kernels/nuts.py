@@ -45,7 +45,7 @@ class NUTS(Hamiltonian):
         inverse_mass_matrix: After a run, the last chain's, as Pyro lays it out.
     """
 
-    interweaves = stretches = True
+    interweaves = adds_moves = True
 
     def __init__(
         self,

@@ -12,12 +12,15 @@ from torch import Tensor
 
 from ..chains.backend import Backend
 from ..chains.compiled_model import CompiledModel, find_start
+from ..proposals import BaseProposal, Scope
+from ..proposals.combine import distribution_of
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, SumsOut, Target, listed
 from ..target.autograd import fit_for_autograd, trying_autograd
 from ..target.discrete.switches import Switches
 from ..target.starts import candidate_starts
-from ..transitions import Composition, Density, Transition
+from ..transitions import Composition, Density, Metropolis, Move, Transition
+from ..transitions.independent import IndependentProposal
 from ..transitions.reparameterised import Reparameterised
 from ..transitions.state import parts_of
 from ..warmup.multistart import dispersed_starts
@@ -113,20 +116,24 @@ class Plan:
         return self.compiled.target
 
     @property
-    def args(self) -> Sequence[Any]:
-        return self.posterior.args
-
-    @property
-    def kwargs(self) -> Params:
-        return self.posterior.kwargs
-
-    @property
     def backend(self) -> str:
         return self.compiled.backend.name
 
     @property
     def with_gradient(self) -> Density | None:
         return self.compiled.with_gradient
+
+    def scope(self, rule: Callable[[Move], Transition], default: BaseProposal) -> Scope:
+        """What a proposal is told of these sites. ``rule`` makes a transition of its move."""
+        args, kwargs = self.posterior.args, self.posterior.kwargs
+        return Scope(self.compiled, self.sites, rule, default, args, kwargs)
+
+    def distribution_of(self, proposal: BaseProposal, rest: BaseProposal) -> IndependentProposal:
+        """An independent proposal's sampler and density. Learned parts are yet to be fitted.
+
+        ``rest`` is for sites that ``Blocks`` leaves out.
+        """
+        return distribution_of(proposal, self.scope(partial(Metropolis, self.density), rest))
 
     def warmup_config(self, steps: int, transition: Transition) -> WarmupConfig:
         """The configuration of one chain's warm-up, with starts of its own."""

@@ -18,7 +18,7 @@ from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from ..warmup.windows import estimate_of
 from .plan import Plan
-from .unvisited_modes import LEAST_MASS, scouts_from
+from .unvisited_modes import LEAST_MASS, fitted_explorers
 
 _LEAST_DRAWS = 40
 _STARTS_TRIED, _RESTARTS, _SWEEPS = 48, 8, 24
@@ -80,7 +80,7 @@ def _tied_to_continuous(
     plan: Plan, chain: ChainState, resting: np.ndarray, draws: np.ndarray
 ) -> list[str]:
     """Change one element, and weigh the continuous values that go with it against the chain's."""
-    current_mode = chain.state.position
+    current_mode, steps = chain.state.position, chain.warmup.steps
     density, is_continuous = plan.with_gradient or plan.compiled.density, ~plan.target.is_discrete
     here = density(current_mode)
     others = _one_change_away(plan, chain, resting)
@@ -104,14 +104,14 @@ def _tied_to_continuous(
             regained = 2 * slopes @ slopes + _MOST_LOG_WIDENING * len(slopes)
             if here.log_density - there.log_density > regained:
                 continue
-        scouts = [
-            scouts_from(plan, chain.warmup.steps, Conditional(density, block, x), block.take(x))
+        explorers = [
+            fitted_explorers(plan, steps, Conditional(density, block, x), block.take(x))
             for x in (there.position, current_mode)
         ]
         # One standard deviation of the log density is about three standard errors of a mass.
         if all(
             other.log_mass() > own.log_mass() + math.log(LEAST_MASS) + own.log_densities.std()
-            for other, own in zip(*[map(estimate_of, x) for x in scouts], strict=True)
+            for other, own in zip(*[map(estimate_of, x) for x in explorers], strict=True)
         ):
             tied = dict.fromkeys(chain.history.sites[block.columns])
             return [

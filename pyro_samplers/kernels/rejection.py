@@ -13,7 +13,7 @@ from ..chains.rows import joined, map_rows
 from ..chains.state import ChainState
 from ..compiler import map_leaves
 from ..proposals import Fitted
-from ..proposals.normalised import independent_proposal
+from ..proposals.combine import independent_proposal
 from ..transitions import scalar
 from ..transitions.independent import Weighted
 from ..transitions.rejection import AcceptReject, Ascent, ascend

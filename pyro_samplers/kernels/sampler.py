@@ -58,7 +58,7 @@ def _build(kernel: Algorithm, posterior: Posterior, backend: Backend) -> Sampler
     kernel.backend, kernel.backend_reason = backend.name, backend.explanation
     plan = Plan.of(posterior, backend, kernel.needs_gradient)
     # No one step size suits both a spike and a slab, so a default kernel leaves those to sweeps.
-    plan = replace(plan, sweeps_spikes=kernel.stretches)
+    plan = replace(plan, sweeps_spikes=kernel.adds_moves)
     transition = transition_for(kernel, plan, plan.sites, is_outermost=True)
     kernel.backend_reason = plan.compiled.explanation
     return Sampler(kernel, plan, transition)

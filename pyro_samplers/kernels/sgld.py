@@ -135,7 +135,7 @@ class SGLD(Kernel):
                         "own and index it by the minibatch, or use Langevin on all the data."
                     )
 
-        Program(model, plan.args, plan.kwargs).run(on_site)
+        Program(model, plan.posterior.args, plan.posterior.kwargs).run(on_site)
         return tuple(model.plates.values())
 
     def _on_rows(self, plan: Plan, plates: Sequence[Plate]) -> Callable[..., State]:

@@ -7,17 +7,12 @@ from functools import partial
 from typing import Any
 
 from .. import options
-from ..chains.state import ChainState
 from ..proposals import CrankNicolson, Fitted, Mixture, RandomWalk
-from ..proposals.combine import with_sweeps
-from ..proposals.normalised import independent_proposal
+from ..proposals.combine import independent_proposal, with_sweeps
 from ..target import SumsOut
-from ..transitions import Interleaved, Resampling, Stats, Transition, scalar
-from ..warmup.schedule import Schedule, WarmupConfig
+from ..transitions import Interleaved, Metropolis, Resampling, Stats, Transition, scalar
 from .base import Kernel
-from .metropolis_hastings import metropolis_scope
 from .plan import Plan
-from .plates import with_plate_sweep
 
 _LEAST_WEIGHT_ESS = 1.1  # it is 1 if one point has all the weight
 
@@ -42,7 +37,7 @@ class SIR(Kernel):
             a proposal that you give, and more the poorer the fitted one proves.
     """
 
-    takes_discrete = picks_sites = True
+    takes_discrete = picks_sites = sweeps_plates = True
 
     def __init__(
         self,
@@ -63,21 +58,17 @@ class SIR(Kernel):
         self.local_moves = options.count_or_auto("local_moves", local_moves, least=0)
         if self.local_moves is None and proposal is not None:
             self.local_moves = 0
-        self.stretches = self.local_moves != 0
+        self.adds_moves = self.local_moves != 0
 
     def transition(self, plan: Plan) -> Transition:
-        scope = metropolis_scope(plan)
         rule = partial(Resampling, plan.density, candidates=scalar(self.num_candidates))
-        resampling = self.proposal.transition(scope._replace(rule=rule, default=Fitted()))
+        resampling = self.proposal.transition(plan.scope(rule, Fitted()))
         if self.local_moves == 0:
             return resampling
-        local = with_sweeps(Mixture([CrankNicolson(), RandomWalk()], tailored=True), scope)
+        walks = Mixture([CrankNicolson(), RandomWalk()], tailored=True)
+        local = with_sweeps(walks, plan.scope(partial(Metropolis, plan.density), walks))
         moves = scalar(self.local_moves or 1)
         return Interleaved(resampling, local, moves, learns=self.local_moves is None)
-
-    def warmup_schedule(self, plan: Plan, chain: ChainState, config: WarmupConfig) -> Schedule:
-        schedule = super().warmup_schedule(plan, chain, config)
-        return with_plate_sweep(schedule, config) if self.stretches else schedule
 
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
         """Local moves that warm-up tuned take over from poor weights, so those need no warning."""

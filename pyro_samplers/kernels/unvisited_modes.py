@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from ..chains.history import History
 from ..chains.runner import Runner
-from ..chains.state import ChainState, Warmup
+from ..chains.state import ChainState
 from ..transitions import Composition, Density
 from ..warmup.adaptation import run_stages
 from ..warmup.explorer import start_exploring
@@ -31,10 +30,10 @@ def unvisited_mode_warnings(
     if not peaks or len(chains[0].history.kept(count)) < _LEAST_DRAWS:
         return []
     runner, density = Runner(plan.compiled, seed=1), plan.with_gradient or plan.density
-    scout = next(scouts_from(plan, chains[0].warmup.steps, density, chains[0].state.position))
+    own = next(fitted_explorers(plan, chains[0].warmup.steps, density, chains[0].state.position))
     spent = sum(float(chain.history.statistics(count)[1].evaluations.sum()) for chain in chains)
     budget = max(_LEAST_EVALUATIONS, _SHARE_OF_RUN * spent)
-    modes = find_modes(runner, scout, np.stack(peaks), is_thorough=True, budget=budget)
+    modes = find_modes(runner, own, np.stack(peaks), is_thorough=True, budget=budget)
     draws = np.concatenate([chain.history.positions(count) for chain in chains])
     least = max(mode.log_mass for mode in modes) + math.log(LEAST_MASS)
     if all(
@@ -49,12 +48,19 @@ def unvisited_mode_warnings(
     ]
 
 
-def scouts_from(plan: Plan, steps: int, density: Density, position: Tensor) -> Iterator[ChainState]:
-    """A new chain with a quick fit, and then with a thorough one."""
+def new_explorer(runner: Runner, density: Density, position: Tensor, steps: int) -> ChainState:
+    """A chain apart from any run's, ready to explore with the effort of so many warm-up steps."""
+    layout = runner.compiled.target.unconstrained
+    chain = ChainState.new(Composition(()), density(position), layout, steps)
+    return start_exploring(runner, chain, density)
+
+
+def fitted_explorers(
+    plan: Plan, steps: int, density: Density, position: Tensor
+) -> Iterator[ChainState]:
+    """A new explorer with a quick fit, and then with a thorough one."""
     runner, steps = Runner(plan.compiled), min(max(steps, _LEAST_DRAWS), _MOST_DRAWS)
-    history = History.empty(plan.target.unconstrained)
-    chain = ChainState(Composition(()), density(position), warmup=Warmup(steps), history=history)
-    chain = start_exploring(runner, chain, density)
+    chain = new_explorer(runner, density, position, steps)
     for stage in InitialWindows(steps), SlowWindows((steps // 2, steps)):
         chain = run_stages(runner, chain, stage)
         yield chain

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..chains.history import History
 from ..chains.rows import make_rows, map_rows
 from ..chains.runner import Runner, one_blas_thread
-from ..chains.state import ChainState, Warmup
+from ..chains.state import ChainState
 from ..geometry import Fit
 from ..proposals import BaseProposal, Fitted, Prior
-from ..proposals.normalised import independent_of
 from ..transitions import Block, Composition, Metropolis, State, hooks
 from ..transitions.independent import (
     Importance,
@@ -40,24 +38,24 @@ class Weighing:
     def __init__(self, plan: Plan, proposal: BaseProposal | None, fitted: Fitted) -> None:
         compiled, default = plan.compiled, Prior() if plan.target.discrete else fitted
         reference = compiled.density(plan.example)
-        source = independent_of(proposal or default, default, compiled, plan.args, plan.kwargs)
+        q = plan.distribution_of(proposal or default, default)
         self.runner = Runner(compiled, int(torch.randint(2**62, ())))
         self.fit: Fit | None = None
         self.explorer: ChainState | None = None  #: the chain that made the fit
-        if any(parts_of(source, Student)):
-            self.explorer, source = _learn(plan, self.runner, source, reference)
+        if any(parts_of(q, Student)):
+            self.explorer, q = _learn(plan, self.runner, q, reference)
             self.fit = estimate_of(self.explorer)
-        self.importance = Importance(compiled.density, source, reference)
+        self.importance = Importance(compiled.density, q, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
         """With a Student-t over all the coordinates as the proposal."""
         like = self.importance.reference.position
-        student = StudentProposal(Block(((0, len(like)),)), Student.standard(like, None))
+        student = StudentProposal(Block.whole(len(like)), Student.standard(like, None))
         return self.drawing_from(student.fitted(fit))
 
-    def drawing_from(self, source: IndependentProposal) -> Weighing:
+    def drawing_from(self, proposal: IndependentProposal) -> Weighing:
         other = copy.copy(self)
-        other.importance = self.importance._replace(source=source)
+        other.importance = self.importance._replace(proposal=proposal)
         return other
 
     def draw(self, count: int) -> Iterator[Weighted]:
@@ -77,18 +75,17 @@ def _weigh(importance: Importance, position: Tensor) -> tuple[Importance, Weight
 
 
 def _learn(
-    plan: Plan, runner: Runner, source: IndependentProposal, start: State
+    plan: Plan, runner: Runner, proposal: IndependentProposal, start: State
 ) -> tuple[ChainState, IndependentProposal]:
-    """Warm up as far as the mass matrix and any flow. Returns the chain, and the fitted source."""
+    """Warm up as far as the mass matrix and any flow. Returns the chain, and q as fitted."""
     steps, density = _WARMUP_STEPS[not plan.compiled.native], plan.compiled.density
     starts = plan.target.draw_dispersed(steps // 16)
     config = plan.warmup_config(steps, Composition(()))._replace(density=density)
-    move = IndependentMove(source, start)
-    history = History.empty(plan.target.unconstrained)
-    chain = ChainState(Metropolis(density, move), start, warmup=Warmup(steps), history=history)
+    move = IndependentMove(proposal, start)
+    chain = ChainState.new(Metropolis(density, move), start, plan.target.unconstrained, steps)
     with one_blas_thread():
         if any(parts_of(move, hooks.Trainable)):
             chain = run_stages(runner, chain, *flow_training(config, chain, starts))
-            return chain, chain.transition.move.source
+            return chain, chain.transition.move.proposal
         chain = run_stages(runner, chain, *exploration(config, chain.state))
-    return chain, hooks.fitted(source, estimate_of(chain))
+    return chain, hooks.fitted(proposal, estimate_of(chain))

@@ -17,7 +17,6 @@ from ..compiler import NotCompilable
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Prior
-from ..proposals.normalised import independent_of
 from ..target import ModelError
 from ..transitions import scalar
 from ..transitions.independent import IndependentProposal, MixedProposal, StudentProposal
@@ -34,13 +33,13 @@ _WIDENING = 3.0
 def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
     """Adds any other modes and, with those or uneven weights, heavy tails and a proper prior."""
     count = _PILOT_DRAWS[not plan.compiled.native]
-    parts: list[Any] = [fitted.importance.source]
+    parts: list[Any] = [fitted.importance.proposal]
     if len(modes) > 1:
         parts.append(ModeProposal.among(modes, plan.example))
     if len(modes) > 1 or is_uneven(joined(list(fitted.draw(count))).log_weight):
         parts.append(_widened(parts[0]))
         with suppress(ModelError, NotCompilable):
-            parts.append(independent_of(Prior(), Prior(), plan.compiled, plan.args, plan.kwargs))
+            parts.append(plan.distribution_of(Prior(), Prior()))
     return fitted if len(parts) == 1 else mixture_of(plan, fitted, parts)
 
 
@@ -64,7 +63,9 @@ def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[IndependentPropos
     return mixed(shares.lerp(even, _EVEN_SHARE))
 
 
-def _widened(source: StudentProposal) -> StudentProposal:
+def _widened(proposal: StudentProposal) -> StudentProposal:
     """A Cauchy distribution, wider than the Student-t."""
-    student = source.student
-    return source._replace(student=student.reshaped(df=scalar(1), width=_WIDENING * student.width))
+    student = proposal.student
+    return proposal._replace(
+        student=student.reshaped(df=scalar(1), width=_WIDENING * student.width)
+    )

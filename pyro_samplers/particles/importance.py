@@ -15,7 +15,7 @@ from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted
-from ..proposals.normalised import independent_proposal
+from ..proposals.combine import independent_proposal
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .backend import check_particles, described, nothing_drawn, on_best_backend

@@ -10,16 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.history import History
 from ..chains.runner import Runner
-from ..chains.state import ChainState, Warmup
 from ..geometry import Diagonal, Fit
 from ..kernels import Plan
-from ..transitions import Block, Composition, State, scalar
+from ..kernels.unvisited_modes import new_explorer
+from ..transitions import Block, State, scalar
 from ..transitions.independent import IndependentProposal
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.student import student_noise
-from ..warmup.explorer import start_exploring
 from ..warmup.modes.peaks import Optimiser
 from ..warmup.modes.search import Basin, find_modes
 from ..warmup.modes.starts import widened
@@ -31,11 +29,7 @@ _STARTS = 64, 8  # native, and through torch
 def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
     """Search from a fit's draws and from dispersed starts. The fit may span several modes."""
     density, count = plan.with_gradient or plan.compiled.density, _STARTS[not plan.compiled.native]
-    history = History.empty(plan.target.unconstrained)
-    chain = ChainState(
-        Composition(()), density(plan.example), warmup=Warmup(_SEARCH_EFFORT), history=history
-    )
-    chain = start_exploring(runner, chain, density).noting(fit=fit)
+    chain = new_explorer(runner, density, plan.example, _SEARCH_EFFORT).noting(fit=fit)
     starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
     return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)
 
@@ -94,7 +88,7 @@ class _CauchyProposal(NamedTuple):
         return log_terms.logsumexp(0) - math.log(len(log_terms))
 
 
-def covering_sources(
+def covering_proposals(
     modes: Sequence[Mode], cores: Sequence[Mode], like: Tensor
 ) -> tuple[IndependentProposal, ...]:
     """A path from lighter tails than the posterior's would leave out their mass unnoticed."""

@@ -64,7 +64,7 @@ class Moves:
         continuous = tuple(name for name in plan.sites if name not in target.discrete)
         sweeps: tuple[Transition, ...] = ()
         if importance is not None:
-            start = ProposalStart(importance.source, importance.reference)
+            start = ProposalStart(importance.proposal, importance.reference)
             self._path = Path(compiled.density, start, half)
         else:
             assert isinstance(target, ModelTarget)
@@ -77,12 +77,12 @@ class Moves:
                 tempered = DerivedModel(target, self._path, terms, compiled.examples, {})
                 sweeps = (default_sweeps(tempered, list(target.discrete)),)
         self._independent: Transition | None = None
-        self._jumps = [source.jump for source in parts_of(importance, ModeProposal)][:1]
+        self._jumps = [proposal.jump for proposal in parts_of(importance, ModeProposal)][:1]
         self._local: Transition = Composition(sweeps)
         self._columns = np.flatnonzero(~target.is_discrete.numpy(force=True))
         self._block, self._is_slow = continuous_block(target), False
         if continuous:
-            scope = Scope(compiled, continuous, self._test, Fitted(), plan.args, plan.kwargs)
+            scope = plan.scope(self._test, Fitted())._replace(sites=continuous)
             self._independent = None if sweeps else Fitted().transition(scope)
             self._local = Composition((*sweeps, self._mixture(scope)))
 

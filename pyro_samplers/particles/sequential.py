@@ -18,7 +18,7 @@ from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted, Prior
-from ..proposals.normalised import independent_proposal
+from ..proposals.combine import independent_proposal
 from ..target import ModelError, listed
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
@@ -28,7 +28,7 @@ from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
 from .defence import mixture_of
-from .modes import core_of, covering_sources
+from .modes import core_of, covering_proposals
 from .moves import MOST_MOVES, Moves, ParticleSet
 from .result import Particles, particle_sites
 from .weights import ancestors, ancestors_by_island, effective_size
@@ -84,7 +84,7 @@ def smc(
             # A narrow mode has almost no mass at small β, so the path starts again from the modes.
             fits = [mode.as_mode(weighing.runner) for mode in modes]
             cores = [core_of(weighing.runner, mode) for mode in modes]
-            weighing = mixture_of(plan, weighing, covering_sources(fits, cores, plan.example))
+            weighing = mixture_of(plan, weighing, covering_proposals(fits, cores, plan.example))
             population = _Population(plan, weighing, False, count)
             result = population.tempered(program, share)
             warnings = population.warnings(result, population.coverage(modes))

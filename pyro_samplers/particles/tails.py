@@ -12,10 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import repeat
-from ..transitions import Block, Density, Metropolis, State, Stats, Transition, scalar
-from ..transitions.compose import draw_index
-from ..transitions.state import advance
+from ..transitions import Block, Density, Metropolis, State, Transition, scalar
+from ..transitions.compose import Repeated, draw_index
 
 _LEVELS = np.linspace(0, 1, 17)[1:-1]
 _MOST_REDRAWN = 32  # coordinates in one sweep, so that it costs no more than a Langevin move
@@ -71,15 +69,6 @@ class Rescale(NamedTuple):
 
     def _offset(self, state: State) -> Tensor:
         return self.block.take(state.position) - self.centre
-
-
-class Repeated(NamedTuple):
-    transition: Transition
-    times: Tensor
-
-    def step(self, state: State) -> tuple[Repeated, State, Stats]:
-        transition, state, stats = repeat(self.times, advance, (self.transition, state, Stats()))
-        return Repeated(transition, self.times), state, stats
 
 
 def far_moves(density: Density, positions: Tensor, block: Block) -> tuple[Transition, ...]:

@@ -36,6 +36,17 @@ def as_proposal(given: Any) -> BaseProposal:
     )
 
 
+def independent_proposal(given: Any, user: str) -> BaseProposal:
+    """The same for a sampler, named ``user``, that needs the proposal to be independent."""
+    proposal = as_proposal(given)
+    if not proposal.independent:
+        raise ValueError(
+            f"{user} needs an independent proposal, and this {type(proposal).__name__} depends on "
+            "the current point. Use it in MetropolisHastings."
+        )
+    return proposal
+
+
 def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
     """The proposal's transition, after sweeps of any discrete sites that it cannot move."""
     if not proposal.continuous:
@@ -134,9 +145,9 @@ class Blocks(BaseProposal):
         if isinstance(compiled.target, ModelTarget):
             order = PriorTarget(compiled.target).order  # so that a block sees its parents
             blocks.sort(key=lambda block: min(map(order.index, block[1])))
-            for source, sites in blocks:
-                _check_separable(compiled, source, sites, order[: max(map(order.index, sites))])
-        return ChainedProposal(tuple(source for source, _ in blocks), scope.block, compiled.density)
+            for part, sites in blocks:
+                _check_separable(compiled, part, sites, order[: max(map(order.index, sites))])
+        return ChainedProposal(tuple(part for part, _ in blocks), scope.block, compiled.density)
 
     def _assigned(self, scope: Scope) -> list[tuple[BaseProposal, Scope]]:
         """Pair each block's proposal with its sites, the rest included."""
@@ -159,11 +170,11 @@ class Blocks(BaseProposal):
 
 
 def _check_separable(
-    compiled: CompiledModel, source: IndependentProposal, sites: tuple[str, ...], earlier: list[str]
+    compiled: CompiledModel, part: IndependentProposal, sites: tuple[str, ...], earlier: list[str]
 ) -> None:
     """Refuse a block whose draw shifts a site between its own, as its density is then unknown."""
     first, second = compiled.examples
-    moved = source.block.put(first, source.block.take(second))
+    moved = part.block.put(first, part.block.take(second))
     before, after = (
         compiled.target.constrained.unpack(compiled.density(x).values) for x in (first, moved)
     )

@@ -41,8 +41,8 @@ class SiteProposal(BaseProposal):
         draw, log_q = self._flattened(scope)
         if log_q is None or not self.independent:
             return scope.rule(ForeignMove(draw, log_q, not self.unconstrained))
-        source = ForeignProposal(scope.block, scope.sites, draw, log_q, not self.unconstrained)
-        return scope.rule(IndependentMove(source))
+        own = ForeignProposal(scope.block, scope.sites, draw, log_q, not self.unconstrained)
+        return scope.rule(IndependentMove(own))
 
     def as_distribution(self, scope: Scope) -> IndependentProposal:
         draw, log_q = self._flattened(scope)

@@ -3,9 +3,9 @@
 ``ZERO`` and ``ONE`` are ``scalar(0)`` and ``scalar(1)``, for the counts in ``Stats``.
 """
 
-from .batch import step_batch
-from .compose import Composition, RandomScan
+from .compose import Composition, RandomScan, step_batch
 from .ghmc import GeneralisedHMC
+from .gibbs import Conditional, WithinGibbs
 from .mala import MALA
 from .metropolis import Metropolis
 from .moves import Block, CrankNicolsonMove, ForeignMove, Move, WalkMove
@@ -25,7 +25,6 @@ from .state import (
 )
 from .step_size import StepSize
 from .unadjusted import UnadjustedLangevin
-from .within import Conditional, WithinGibbs
 
 __all__ = [
     "MALA",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..compiler import known, when
+from ..compiler import call_stacked, known, repeat, when
 from ..geometry import Fit
 from .state import NEVER, State, Stats, Transition, advance
 
@@ -35,6 +35,17 @@ class Composition(NamedTuple):
             part, state, stats = advance((part, state, stats))
             parts.append(part)
         return Composition(tuple(parts)), state, stats
+
+
+class Repeated(NamedTuple):
+    """A transition that applies another a number of times."""
+
+    transition: Transition
+    times: Tensor
+
+    def step(self, state: State) -> tuple[Repeated, State, Stats]:
+        transition, state, stats = repeat(self.times, advance, (self.transition, state, Stats()))
+        return Repeated(transition, self.times), state, stats
 
 
 class RandomScan(NamedTuple):
@@ -92,3 +103,17 @@ class RandomScan(NamedTuple):
         merit = (reach / reach.max()) ** 2
         weights = (1 - _LEAST_SHARE) * merit / merit.sum() + _LEAST_SHARE / len(merit)
         return self._replace(weights=self.weights.new_tensor(weights))
+
+
+def step_batch(transition: Transition, states: State, count: int = 1) -> tuple[State, Stats]:
+    """Make ``count`` steps from each row of ``states``, each chain with noise of its own.
+
+    The transition's density must suit ``torch.vmap``: one of a ``CompiledModel`` on the torch
+    back end, or one that takes its gradient by ``torch.func``. What the transition learns is
+    dropped. The statistics are sums over the steps, with a row for each chain.
+    """
+
+    def steps(transition: Transition, state: State) -> tuple[State, Stats]:
+        return repeat(count, advance, (transition, state, Stats()))[1:]
+
+    return call_stacked(steps, transition, states)

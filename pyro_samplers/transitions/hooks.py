@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ..geometry import Fit
+from .gibbs import WithinGibbs
 from .state import PyTree, map_parts
-from .within import WithinGibbs
 
 
 @runtime_checkable

@@ -42,14 +42,14 @@ class IndependentMove(NamedTuple):
     The proposal is given the ``reference``, or the current state if there is none.
     """
 
-    source: IndependentProposal
+    proposal: IndependentProposal
     reference: State | None = None
 
     def propose(self, state: State) -> Tensor:
-        return self.source.sample(self.reference or state)
+        return self.proposal.sample(self.reference or state)
 
     def log_density(self, proposed: State, current: State) -> Tensor:
-        return self.source.log_prob(proposed, self.reference or current)
+        return self.proposal.log_prob(proposed, self.reference or current)
 
     def updated(self, acceptance: Tensor) -> IndependentMove:
         return self
@@ -114,8 +114,8 @@ class MixedProposal(NamedTuple):
         return (torch.where(terms.isnan(), -math.inf, terms) + self.weights.log()).logsumexp(0)
 
 
-def _redraw(source: IndependentProposal, reference: State, position: Tensor) -> Tensor:
-    return source.sample(reference)
+def _redraw(proposal: IndependentProposal, reference: State, position: Tensor) -> Tensor:
+    return proposal.sample(reference)
 
 
 class ChainedProposal(NamedTuple):
@@ -154,16 +154,16 @@ class Importance(NamedTuple):
     """A target p and a proposal q, which give each position the weight p / q."""
 
     density: Density
-    source: IndependentProposal
+    proposal: IndependentProposal
     reference: State
 
     def at(self, position: Tensor) -> Weighted:
         """Weigh a position. The weight is infinite where only the proposal has no density."""
         state = self.density(position)
-        log_weight = state.log_density - self.source.log_prob(state, self.reference)
+        log_weight = state.log_density - self.proposal.log_prob(state, self.reference)
         return Weighted(state, torch.where(log_weight.isnan(), -math.inf, log_weight))
 
     def draw(self) -> Weighted:
-        state, log_weight = self.at(self.source.sample(self.reference))
+        state, log_weight = self.at(self.proposal.sample(self.reference))
         # Rounding may put a draw just outside the support that it came from.
         return Weighted(state, torch.where(log_weight < math.inf, log_weight, -math.inf))

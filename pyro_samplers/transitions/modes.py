@@ -59,7 +59,7 @@ class ModeJump(NamedTuple):
             as_torch(stacked, like.device),
             like.new_tensor(np.log((1 - _EVEN_SHARE) * masses + _EVEN_SHARE / len(modes))),
             like.new_tensor([metric.log_volume() for metric in metrics]),
-            CrankNicolsonMove(Block(((0, size),)), student, StepSize.seeking(0.5, 0.3, 1.0)),
+            CrankNicolsonMove(Block.whole(size), student, StepSize.seeking(0.5, 0.3, 1.0)),
         )
 
     def propose(self, state: State) -> Tensor:

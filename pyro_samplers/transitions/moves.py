@@ -49,6 +49,14 @@ class Block:
         edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
         return Block(tuple(zip(edges[::2], edges[1::2], strict=True)))
 
+    @staticmethod
+    def whole(size: int) -> Block:
+        return Block(((0, size),))
+
+    @property
+    def size(self) -> int:
+        return sum(stop - start for start, stop in self.spans)
+
     @property
     def columns(self) -> np.ndarray:
         return np.concatenate([np.arange(*span) for span in self.spans])

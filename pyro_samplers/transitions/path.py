@@ -31,11 +31,11 @@ class PriorStart(NamedTuple):
 class ProposalStart(NamedTuple):
     """An independent proposal as the start of a path. It has no gradient."""
 
-    source: IndependentProposal
+    proposal: IndependentProposal
     reference: State
 
     def __call__(self, state: State) -> State:
-        return state._replace(log_density=self.source.log_prob(state, self.reference))
+        return state._replace(log_density=self.proposal.log_prob(state, self.reference))
 
 
 class Path(NamedTuple):

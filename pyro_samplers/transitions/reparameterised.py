@@ -85,15 +85,18 @@ class Interweaving(NamedTuple):
     own: Transition
     walks: Transition
     repeats: Tensor = ONE
+    learns: bool = True
 
     def step(self, state: State) -> tuple[Interweaving, State, Stats]:
         own, state, stats = self.own.step(state)
         walks, state, aside = repeat(self.repeats, advance, (self.walks, state, Stats()))
         stats = stats.plus(Stats(evaluations=aside.evaluations))
-        return Interweaving(own, walks, self.repeats), state, stats
+        return self._replace(own=own, walks=walks), state, stats
 
     def tuned(self, trace: Any) -> Interweaving:
         """Set the number of walks so that they take a small share of the work."""
+        if not self.learns:
+            return self
         cost = trace.stats.evaluations.sum() / trace.stats.tests.sum()
         return self._replace(repeats=scalar(min(1 + cost // _EVALUATIONS_PER_WALK, _MOST_WALKS)))
 

@@ -8,9 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..compiler import repeat, scan_rows
+from ..compiler import repeat, scan_rows, when
+from .compose import Composition, Repeated
 from .moves import Block
-from .state import ONE, ZERO, Density, State, Stats, Terms, acceptance_of, choose, scalar
+from .state import (
+    NEVER,
+    ONE,
+    ZERO,
+    Density,
+    State,
+    Stats,
+    Terms,
+    acceptance_of,
+    advance,
+    choose,
+    scalar,
+)
 from .windows import Whole, Window
 
 # What rounding may add to a log ratio, and more for each unit of log density. Enough for float32.
@@ -138,3 +151,19 @@ class Sweep(NamedTuple):
         log_ratio = proposed.log_density - state.log_density - (picked - left).sum()
         missed = ~(log_ratio.abs() < _ROUNDING + _RELATIVE_ROUNDING * state.log_density.abs())
         return choose(acceptance_of(log_ratio), proposed, state), missed
+
+
+class PlateSweep(NamedTuple):
+    """Now and then a sweep, and walks along the few directions in which elements move slowly."""
+
+    sweep: Sweep
+    walks: Repeated
+    budget: Tensor = NEVER  #: the evaluations that a step may take on average
+
+    def step(self, state: State) -> tuple[PlateSweep, State, Stats]:
+        cost = self.sweep.cost + self.walks.times
+        is_due = torch.rand_like(state.log_density) * cost < self.budget
+        both: Any = Composition((self.sweep, self.walks))
+        both, state, stats = when(is_due, advance, (both, state, Stats()))
+        sweep, walks = both.parts
+        return PlateSweep(sweep, walks, self.budget), state, stats

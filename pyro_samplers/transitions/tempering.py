@@ -99,7 +99,7 @@ class Replica(NamedTuple):
         return choose(acceptance, path.end.point, state), Stats(ONE, acceptance, path.evaluations)
 
     def _walk(self, state: State, epsilon: Tensor) -> tuple[State, Stats]:
-        block, step = Block(((0, len(state.position)),)), StepSize(epsilon, ZERO, NEVER)
+        block, step = Block.whole(len(state.position)), StepSize(epsilon, ZERO, NEVER)
         walk = Metropolis(self.path, WalkMove(block, cast(Metric, self), step, None, learns=False))
         return repeat(_WALKS, advance, (walk, state, Stats()))[1:]
 
@@ -181,5 +181,5 @@ class Ladder(NamedTuple):
         rungs = torch.arange(len(self.betas), device=chances.device)
         offered = (rungs[:-1] + self.passes) % 2 == 0
         swapped = (offered & (torch.rand_like(chances) < chances)).long()
-        source = rungs + pad(swapped, (0, 1)) - pad(swapped, (1, 0))
-        return map_leaves(lambda rows: rows[source], states), chances
+        proposal = rungs + pad(swapped, (0, 1)) - pad(swapped, (1, 0))
+        return map_leaves(lambda rows: rows[proposal], states), chances

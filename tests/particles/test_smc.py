@@ -15,7 +15,7 @@ from pyro_samplers.compiler import Stream, run_compiled, scan
 from pyro_samplers.geometry import unit_metric
 from pyro_samplers.particles import Particles, moves, sequential, tails
 from pyro_samplers.particles.bridge import bridge
-from pyro_samplers.particles.modes import covering_sources
+from pyro_samplers.particles.modes import covering_proposals
 from pyro_samplers.particles.sequential import _Population
 from pyro_samplers.particles.shape import Memory
 from pyro_samplers.particles.weights import ancestors_by_island, log_mean
@@ -156,7 +156,7 @@ def test_the_start_from_modes_covers_heavy_tails(is_shared):
     noise = torch.randn(200, 4).double()
     modes = [Mode(np.full(4, x), unit_metric(np.ones(4)), 0.0, x + noise.numpy()) for x in (0, 9.0)]
     source = MixedProposal(
-        covering_sources(modes, modes, noise[0]), noise.new_tensor([0.6, 0.1, 0.1, 0.2])
+        covering_proposals(modes, modes, noise[0]), noise.new_tensor([0.6, 0.1, 0.1, 0.2])
     )
     state = State(noise[0], ZERO, ZERO, ZERO, ZERO)
     target = dist.Cauchy(torch.zeros(4).double(), 1.0).to_event(1)

@@ -12,11 +12,11 @@ from pyro_samplers.driver.checkpoint.chains import chain_from, chain_record
 from pyro_samplers.geometry import Diagonal, Fit
 from pyro_samplers.kernels import chain as chains
 from pyro_samplers.kernels import plates
+from pyro_samplers.kernels.plates import plate_sweep
 from pyro_samplers.kernels.sampler import build_sampler
-from pyro_samplers.proposals.plates import plate_sweep
 from pyro_samplers.transitions import Block, hooks, scalar
-from pyro_samplers.transitions.plates import PlateSweep, Supplemented
 from pyro_samplers.transitions.state import parts_of
+from pyro_samplers.transitions.sweep import PlateSweep
 from pyro_samplers.transitions.windows import Continuous
 from tests.checks import Biased, assert_mean, assert_moments
 from tests.proof.invariance import _features, _from_each
@@ -97,7 +97,7 @@ def skewed():
 def test_a_slow_model_with_no_gradient_is_swept(kernel_class):
     mcmc = run(kernel_class(skewed), draws=2000, warmup=1000)
     (chain,) = mcmc._chains.states
-    assert isinstance(chain.transition, Supplemented)
+    assert any(parts_of(chain.transition, PlateSweep))
     assert_moments(draws_of(mcmc, "x"), 0.7, 0.7**0.5)
 
 

@@ -155,7 +155,7 @@ def _terms(plan: Plan, values: Tensor) -> dict[str, Tensor]:
         warnings.simplefilter("ignore")  # of overflow, far out
         if posterior.model is None:
             return {"potential_fn": torch.as_tensor(posterior.potential_fn(given))}
-        Program(posterior.model, plan.args, plan.kwargs).run(on_site)
+        Program(posterior.model, posterior.args, posterior.kwargs).run(on_site)
     return terms
 
 

@@ -8,10 +8,10 @@ from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
 from ...geometry.rotation import Rotation
 from ...geometry.transform import Composed, Transform
 from ...target.minibatch import Plate
-from ...transitions.compose import Composition, RandomScan
-from ...transitions.conditional_draw import ConditionalDraw
+from ...transitions.compose import Composition, RandomScan, Repeated
 from ...transitions.flow import FlowFunctions, FlowProposal
 from ...transitions.ghmc import GeneralisedHMC
+from ...transitions.gibbs import Conditional, ConditionalDraw, WithinGibbs
 from ...transitions.independent import (
     ChainedProposal,
     ForeignProposal,
@@ -25,7 +25,6 @@ from ...transitions.metropolis import Metropolis
 from ...transitions.modes import LabelledJump, ModeJump
 from ...transitions.moves import CrankNicolsonMove, ForeignMove, SubspaceMove, WalkMove
 from ...transitions.nuts import NoUTurn
-from ...transitions.plates import PlateSweep, Supplemented
 from ...transitions.rejection import AcceptReject
 from ...transitions.reparameterised import (
     Interweaving,
@@ -39,11 +38,10 @@ from ...transitions.state import State
 from ...transitions.step_size import StepSize
 from ...transitions.stochastic import GradientEstimate, StochasticLangevin
 from ...transitions.student import Student
-from ...transitions.sweep import Groups, Sweep
+from ...transitions.sweep import Groups, PlateSweep, Sweep
 from ...transitions.tempering import Ladder, Reference, Replica
 from ...transitions.unadjusted import UnadjustedLangevin
 from ...transitions.windows import Continuous, Leap, Nearby, Whole
-from ...transitions.within import Conditional, WithinGibbs
 
 KINDS: dict[str, type] = {
     "sequence": tuple,
@@ -58,6 +56,7 @@ KINDS: dict[str, type] = {
     "composed transform": Composed,
     "plate": Plate,
     "composition": Composition,
+    "repetition": Repeated,
     "mixture": RandomScan,
     "conditional draw": ConditionalDraw,
     "flow": FlowFunctions,
@@ -89,7 +88,6 @@ KINDS: dict[str, type] = {
     "independent groups": Groups,
     "sweep": Sweep,
     "plate sweep": PlateSweep,
-    "supplemented": Supplemented,
     "transformed density": TransformedDensity,
     "transformed terms": TransformedTerms,
     "reparameterised": Reparameterised,

@@ -18,7 +18,6 @@ _TAGS = {
     "Cycle": "composition",
     "Switch": "mixture",
     "ConditionalDraw": "conditional draw",
-    "FlowFunctions": "flow",
     "KineticLangevin": "generalised HMC",
     "Metropolis": "Metropolis-Hastings",
     "ModeJump": "mode jump",
@@ -26,13 +25,8 @@ _TAGS = {
     "WalkMove": "random walk",
     "CrankNicolsonMove": "Crank-Nicolson move",
     "ForeignMove": "user's move",
-    "AcceptReject": "rejection",
     "Resampling": "iterated SIR",
     "Interleaved": "iterated SIR with local moves",
-    "SourceMove": "independent move",
-    "MixedSource": "mixture of proposals",
-    "ChainedSource": "chain of proposals",
-    "Importance": "importance weights",
     "State": "state",
     "StepSize": "step size",
     "Estimate": "gradient estimate",
@@ -83,9 +77,9 @@ def _part(stored: Any) -> Any:
         name = "MALA"
     if name == "FittedMove":
         within_move = fields["block"]["place"].removesuffix("/block")
-        fields["block"] = {"place": f"{within_move}/source/block"}
-        source = {"kind": "Student-t proposal", "fields": fields}
-        return {"kind": "independent move", "fields": {"source": source}}
+        fields["block"] = {"place": f"{within_move}/proposal/block"}
+        proposal = {"kind": "Student-t proposal", "fields": fields}
+        return {"kind": "independent move", "fields": {"proposal": proposal}}
     if name == "Student":
         unset = {"kind": "Student-t", "fields": fields | {"log_det": ZERO, "log_constant": ZERO}}
         return described(rebuilt(unset, (), torch.device("cpu")).reshaped(), ())

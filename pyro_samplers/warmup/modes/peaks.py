@@ -16,8 +16,8 @@ from ...compiler import mark_cold
 from ...geometry import Metric, as_torch
 from ...target import Target
 from ...transitions import Block, Conditional, Density, scalar
+from ...transitions.gibbs import given
 from ...transitions.state import parts_of
-from ...transitions.within import given
 from .. import constants
 from ..differences import Differenced
 from ..windows import estimate_of

@@ -1,13 +1,30 @@
-"""Metropolis-within-Gibbs: any transition moves one block while the others stand still."""
+"""Gibbs steps, which move one block of coordinates while the others stand still."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .moves import Block
-from .state import ONE, Density, PyTree, State, Stats, map_parts
+from .moves import Block, Move
+from .state import ONE, Density, PyTree, State, Stats, map_parts, select
+
+
+class ConditionalDraw(NamedTuple):
+    """A Gibbs step, which draws a block from its exact conditional.
+
+    A draw of zero density shows that the conditional is wrong. It counts as a divergence.
+    """
+
+    density: Density
+    move: Move
+
+    def step(self, state: State) -> tuple[ConditionalDraw, State, Stats]:
+        drawn = self.density(self.move.propose(state))
+        possible = drawn.log_density > -math.inf
+        stats = Stats(ONE, possible.double(), ONE, (~possible).double())
+        return self, select(possible, drawn, state), stats
 
 
 class Conditional(NamedTuple):
@@ -29,7 +46,7 @@ def given(pytree: PyTree, position: Tensor) -> PyTree:
 
 
 class WithinGibbs(NamedTuple):
-    """A transition of one block of coordinates, given the others.
+    """Metropolis-within-Gibbs: any transition of one block of coordinates, given the others.
 
     ``inner`` is built on ``conditional``, and sees a state of the block alone.
     """
