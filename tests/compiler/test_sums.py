@@ -41,6 +41,19 @@ def test_a_wide_regression(weighted):
     assert_agrees(lambda b, s: (weight * (y - x @ b - s) ** 2).sum(), (20,), ())
 
 
+@pytest.mark.parametrize("rows", [20, 200])
+def test_a_separated_row_does_not_swallow_the_others(rows):
+    """That would be a false mode wherever a coefficient has a heavy tail."""
+    x, y = normals(rows, 2), (normals(rows, seed=1) > 0).double()
+    x[:, 1], x[0, 1], y[0] = 0.0, 1.0, 1.0
+
+    def total(b):
+        return F.binary_cross_entropy_with_logits(x @ b, y, reduction="sum")
+
+    native = compile_function(total, (normals(2),))
+    assert_same(native(torch.tensor([1.0, 1e30])), total(torch.tensor([1.0, 100.0])))
+
+
 def test_a_close_fit_does_not_cancel():
     x, slopes = normals(500, 2) + 1e4, torch.tensor([2.0, -1.0])
     y = x @ slopes + 1e-3 * normals(500, seed=1)
