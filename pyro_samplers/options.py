@@ -1,8 +1,9 @@
-"""Users' options: which were given, and checks that return each as a plain Python number."""
+"""Users' options: which were given, and checks that return each, a number as a plain one."""
 
 import inspect
 import math
 import numbers
+from collections.abc import Collection, Iterable
 from typing import Any
 
 
@@ -51,6 +52,25 @@ def count_or_auto(name: str, value: Any, least: int = 1) -> int | None:
     """None stands for "auto"."""
     is_auto = isinstance(value, str) and value == "auto"
     return None if is_auto else count(name, value, least, ' or "auto"')
+
+
+def function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise ValueError(f"{name} must be callable, not {value!r}.")
+    return value
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}.")
+    return value
+
+
+def listed(names: Iterable[str], limit: int = 8) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
 
 
 def _between(name: str, value: Any, top: float, wanted: str) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ..compiler import CompilerFault, NotCompilable, require_native_code
-from ..target import ModelError, Target, listed
+from ..target import ModelError, Target
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ class Backend(NamedTuple):
     @staticmethod
     def first(requested: str, target: Target) -> Backend:
         """The one to try first, given the user's ``backend``."""
-        if checked_backend(requested) == "torch":
+        if requested == "torch":
             return Backend(False, 'backend="torch" was asked for')
         native = Backend(True, "the model and the transition compile", (), requested == "native")
         if target.device.type == "cpu":
@@ -71,12 +71,6 @@ class Backend(NamedTuple):
         # By its text, as that is what a checkpoint keeps of the error.
         is_trusted = self.may_call_back and CompilerFault.BLAME not in reason
         return Backend(False, reason, self.remedies, may_call_back=is_trusted)
-
-
-def checked_backend(given: str) -> str:
-    if given not in BACKENDS:
-        raise ValueError(f"backend must be one of {listed(BACKENDS)}, not {given!r}.")
-    return given
 
 
 def falling_back(work: Callable[[Backend], Result], backend: Backend) -> Result:

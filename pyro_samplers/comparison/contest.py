@@ -11,7 +11,6 @@ from pyro.infer import NUTS
 from .. import kernels as ours
 from .. import options
 from ..kernels import SGLD, SIR, Langevin, MetropolisHastings, PlainLangevin
-from ..target import listed
 from ..target.program import Program
 from .agreement import is_short
 from .entry import Entry, Settings, enter
@@ -52,11 +51,10 @@ def compare(
             If that is absent, fails, is wrong for this model or mixes poorly, it is an exact kernel
             that does better, ``Langevin`` first.
     """
-    if not callable(model):
-        raise ValueError(f"model must be callable, not {model!r}.")
+    options.function("model", model)
     labelled = _labelled(kernels)
-    if reference is not None and reference not in labelled:
-        raise ValueError(f"reference must be one of {listed(labelled)}, not {reference!r}.")
+    if reference is not None:
+        options.one_of("reference", reference, labelled)
     draws = options.count("num_samples", num_samples, least=8)
     warmup = draws if warmup_steps is None else options.count("warmup_steps", warmup_steps, least=0)
     settings = Settings(draws, warmup, options.count("num_chains", num_chains), disable_progbar)

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from .. import options
+from ..options import listed
 from ..particles import Particles
-from ..target.errors import listed
 from ..target.program import Program
 from .assemble import Variable, assemble
 from .groups import Group, is_names, model_groups, simulated_groups

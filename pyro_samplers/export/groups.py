@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..target.errors import listed
+from ..options import listed
 from .assemble import Variable
 from .assignments import obstacle, with_assignments
 from .likelihood import by_observation

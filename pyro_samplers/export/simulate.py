@@ -6,8 +6,8 @@ from functools import partial
 from pyro import poutine
 from torch import Tensor
 
+from ..options import listed
 from ..particles.ancestral import simulate
-from ..target.errors import listed
 from ..target.program import Program
 from .replay import MISSING_LATENT, Replay
 

@@ -11,13 +11,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from .. import options
-from ..chains.backend import checked_backend
+from ..chains.backend import BACKENDS
 from ..chains.state import ChainState
 from ..compiler import CompilerFault
 from ..diagnostics.warning import warn
-from ..target import Layout, listed
+from ..target import Layout, Sites, listed
 from .algorithm import Algorithm
-from .buffer import DrawBuffer, Sites
+from .buffer import DrawBuffer
 from .checks import verify, warnings_of
 from .drivers import driver_of, refuse_transforms, restore_integers, transforms_of_driver
 from .plan import Params
@@ -75,18 +75,14 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
             )
         if (model is None) == (potential_fn is None):
             raise ValueError("Give exactly one of model and potential_fn.")
-        for name, given in ("model", model), ("potential_fn", potential_fn):
-            if given is not None and not callable(given):
-                raise ValueError(f"{name} must be callable, not {given!r}.")
-        if not callable(init_strategy):
-            raise ValueError(f"init_strategy must be callable, not {init_strategy!r}.")
+        name, given = ("potential_fn", potential_fn) if model is None else ("model", model)
+        options.function(name, given)
+        self.model, self.potential_fn = model, potential_fn
+        self.init_strategy = options.function("init_strategy", init_strategy)
         if transforms is not None and not isinstance(transforms, Mapping):
             raise ValueError(f"transforms must be a dict from site names, not {transforms!r}.")
-        self.model = model
-        self.potential_fn = potential_fn
-        self.init_strategy = init_strategy
         self.thinning = options.count_or_auto("thinning", thinning)
-        self.backend = self.requested_backend = checked_backend(backend)
+        self.backend = self.requested_backend = options.one_of("backend", backend, BACKENDS)
         self.backend_reason = "it has not run yet"
         self.given_transforms = None if transforms is None else dict(transforms)
         self.given_params: Params | None = None

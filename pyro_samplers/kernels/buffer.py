@@ -11,7 +11,7 @@ from ..chains.backend import Restart
 from ..chains.compiled_model import first_finite
 from ..chains.runner import Runner, capacity, one_blas_thread
 from ..compiler import NotCompilable
-from ..proposals.custom import Sites
+from ..target import Sites
 from ..target.dtypes import DrawDtypes
 from ..warmup.schedule import last_positions
 from .chain import init, sample, warmup, warmup_draws

@@ -12,15 +12,14 @@ from torch import Tensor
 from ..chains.backend import TORCH_LOOPS, Restart
 from ..compiler import NotCompilable
 from ..proposals import Proposal
-from ..proposals.custom import Sites
-from ..target import listed
+from ..target import Sites, listed
 from ..transitions import ForeignMove, Transition
 from ..transitions.gibbs import ConditionalDraw
 from ..univariate import NotLogConcave, adaptive_rejection_sample
 from .plan import Plan
 
 
-class _Conditional(Proposal):
+class _GivenConditional(Proposal):
     symmetric = True  # it is never tested, so it needs no density
 
     def __init__(self, function: Callable[[Sites], Any], sites: tuple[str, ...]) -> None:
@@ -38,7 +37,7 @@ class _Conditional(Proposal):
 
 
 def by_function(function: Callable[[Sites], Any], plan: Plan, sites: tuple[str, ...]) -> Transition:
-    proposal, rule = _Conditional(function, sites), partial(ConditionalDraw, plan.density)
+    proposal, rule = _GivenConditional(function, sites), partial(ConditionalDraw, plan.density)
     return proposal.transition(plan.scope(rule, proposal)._replace(sites=sites))
 
 

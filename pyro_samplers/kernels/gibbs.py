@@ -10,6 +10,7 @@ import pyro.infer
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
+from .. import options
 from ..proposals import BaseProposal
 from ..target import SumsOut, listed
 from ..transitions import Composition, RandomScan, Stats, Transition
@@ -28,7 +29,6 @@ from .plan import Plan
 from .sampler import build_sampler
 
 Names = tuple[str, ...]
-SCANS = ("fixed", "random")
 _WINDOW_LABELS = {
     Whole: "exact conditional",
     Nearby: "integer walk",
@@ -70,9 +70,7 @@ class Gibbs(Kernel):
         **common: Any,
     ) -> None:
         super().__init__(model, potential_fn, **common)
-        if scan not in SCANS:
-            raise ValueError(f"scan must be one of {listed(SCANS)}, not {scan!r}.")
-        self.scan = scan
+        self.scan = options.one_of("scan", scan, ("fixed", "random"))
         try:
             pairs = list(blocks.items() if isinstance(blocks, Mapping) else blocks or ())
             named = [(_sites(sites), given) for sites, given in pairs]

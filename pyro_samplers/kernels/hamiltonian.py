@@ -17,7 +17,7 @@ from .base import Kernel
 from .blocks import own_part, own_sites
 from .sampler import Sampler
 
-Blocks = bool | Sequence[tuple[str, ...]] | None
+FullMass = bool | Sequence[tuple[str, ...]] | None
 
 
 class _Tuning(NamedTuple):
@@ -50,7 +50,7 @@ class Hamiltonian(Kernel):
     _blocks: Any = False
     _adapter: Any = None
 
-    def _set_full_mass(self, full_mass: Blocks) -> None:
+    def _set_full_mass(self, full_mass: FullMass) -> None:
         blocks = full_mass if isinstance(full_mass, list | tuple) else ()
         if not all(isinstance(block, list | tuple) and block for block in blocks):
             raise ValueError(f"full_mass must be a bool or a list of tuples, not {full_mass!r}.")

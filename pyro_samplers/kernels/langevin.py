@@ -12,7 +12,7 @@ from .. import options
 from ..geometry import identity_like
 from ..transitions import MALA, GeneralisedHMC, Stats, StepSize, scalar
 from ..transitions.ghmc import MAX_STEPS
-from .hamiltonian import Blocks, Hamiltonian
+from .hamiltonian import FullMass, Hamiltonian
 from .plan import Plan
 
 _TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
@@ -57,7 +57,7 @@ class Langevin(Hamiltonian):
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
         target_accept_prob: float | None = None,
-        full_mass: Blocks = None,
+        full_mass: FullMass = None,
         max_tree_depth: int | None = None,
         trajectory_length: float | None = None,
         **common: Any,

@@ -11,7 +11,7 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from .. import options
 from ..geometry import identity_like
 from ..transitions import NoUTurn, Stats, StepSize, scalar
-from .hamiltonian import Blocks, Hamiltonian
+from .hamiltonian import FullMass, Hamiltonian
 from .langevin import divergence_warnings
 from .plan import Plan
 
@@ -54,7 +54,7 @@ class NUTS(Hamiltonian):
         step_size: float | None = 1,
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
-        full_mass: Blocks = None,
+        full_mass: FullMass = None,
         use_multinomial_sampling: bool = True,
         transforms: Mapping[str, Any] | None = None,
         max_plate_nesting: int | None = None,

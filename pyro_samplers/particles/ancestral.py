@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import options
 from ..proposals.lkj import exact_lkj_draws
-from ..target import PYRO_LOCK, ModelError, as_tensor, listed
+from ..target import PYRO_LOCK, ModelError, Sites, as_tensor, listed
 from ..target.dtypes import narrowed
 from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
@@ -23,7 +23,6 @@ from .batched import sample_in_vmap
 from .counts import sample_counts, totals_by_row
 from .mapping import DrawFunction, Named, map_over_draws
 
-Sites = dict[str, Tensor]
 _DEFAULT_COUNT = 1000
 
 
@@ -50,8 +49,7 @@ def ancestral_sample(
         For each site a tensor of shape ``(num_samples, *site_shape)``, with NaN where a run skipped
         the site or gave it fewer elements. A plate that subsamples gives its indices.
     """
-    if not callable(model):
-        raise ValueError(f"model must be callable, not {model!r}.")
+    options.function("model", model)
     rows, count = _rows(given, num_samples)
     wanted = [return_sites] if isinstance(return_sites, str) else return_sites
     program, names = Program(model, args, kwargs), None if wanted is None else list(wanted)

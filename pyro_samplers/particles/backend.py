@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..chains.backend import Backend, checked_backend, falling_back
+from .. import options
+from ..chains.backend import BACKENDS, Backend, falling_back
 from ..chains.compiled_model import CompiledModel
 from ..chains.runner import one_blas_thread
 from ..kernels.plan import Plan, Posterior
@@ -22,10 +23,9 @@ def on_best_backend(
     program: Program, work: Callable[[Plan], Result], backend: str, init_strategy: Any
 ) -> Result:
     """Call ``work`` on a plan of the model, and again if it needs another back end."""
-    for name, given in ("model", program.model), ("init_strategy", init_strategy):
-        if not callable(given):
-            raise ValueError(f"{name} must be callable, not {given!r}.")
-    checked_backend(backend)
+    options.function("model", program.model)
+    options.function("init_strategy", init_strategy)
+    options.one_of("backend", backend, BACKENDS)
     args = [arg.detach() if torch.is_tensor(arg) else arg for arg in program.args]
     posterior = Posterior.of(program.model, args, program.kwargs, init_strategy)
     first = Backend.first(backend, posterior.target)

@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from .. import options
-from ..target import Target, as_tensor, listed
+from ..target import Sites, Target, as_tensor, listed
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .weights import ancestors, effective_size, log_mean, pareto_smoothed
 
-Sites = dict[str, Tensor]
 _MOST_DRAWS_EXPORTED = 4000
 _NEGLIGIBLE = 10.0  # in log weight, below the heaviest
 

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..target import listed
+from .. import options
 
-METHODS = ("systematic", "stratified", "multinomial")
 _HARMLESS_WEIGHT = 5.0  # times the mean
 
 
@@ -33,8 +32,7 @@ def ancestors(
     log_weights: Tensor, count: int, method: str, generator: torch.Generator | None = None
 ) -> Tensor:
     """Indices in proportion to the weights (Douc, Cappé and Moulines, arXiv:cs/0507025)."""
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {listed(METHODS)}, not {method!r}.")
+    options.one_of("method", method, ("systematic", "stratified", "multinomial"))
     levels = torch.rand(
         1 if method == "systematic" else count, dtype=torch.float64, generator=generator
     )

@@ -56,12 +56,12 @@ class Flow(LearnedProposal):
             raise ValueError(f"Flow's build must return a zuko.flows.Flow, not {type(flow)}.")
         network = _Network(copy.deepcopy(flow.transform).to(example).eval())
         weights = parameters_to_vector(network.layers.parameters()).detach()
-        colour, log_prob = network.colour, network.log_prob
+        forward, log_prob = network.forward, network.log_prob
         if not network.is_bijection(weights, len(example)):
-            colour, log_prob = network.colour_in_part, network.log_prob_in_part
+            forward, log_prob = network.forward_in_part, network.log_prob_in_part
         examples = (weights, torch.zeros_like(example)), (weights / 2, torch.ones_like(example))
         functions = FlowFunctions(
-            compiled.prepare(colour, *examples),
+            compiled.prepare(forward, *examples),
             compiled.prepare(log_prob, *examples),
             network.train,
         )
@@ -75,7 +75,7 @@ class _Network:
     def __init__(self, layers: nn.Module) -> None:
         self.layers, self._pristine = layers, copy.deepcopy(layers)
 
-    def colour(self, weights: Tensor, noise: Tensor) -> Tensor:
+    def forward(self, weights: Tensor, noise: Tensor) -> Tensor:
         return self._with(weights, lambda transform: transform.inv(noise))
 
     def log_prob(self, weights: Tensor, point: Tensor) -> Tensor:
@@ -92,17 +92,17 @@ class _Network:
 
         return bool(self._with(weights, round_trips))
 
-    def colour_in_part(self, weights: Tensor, noise: Tensor) -> Tensor:
+    def forward_in_part(self, weights: Tensor, noise: Tensor) -> Tensor:
         """Map noise to a point, or to NaN (a rejection) if the flow does not map it back."""
 
-        def colour(transform: Any) -> Tensor:
+        def forward(transform: Any) -> Tensor:
             point = transform.inv(noise)
             return torch.where(_returns(noise, transform(point)), point, math.nan)
 
-        return self._with(weights, colour)
+        return self._with(weights, forward)
 
     def log_prob_in_part(self, weights: Tensor, point: Tensor) -> Tensor:
-        """The density of ``colour_in_part``, which is zero at a point that no noise leads to."""
+        """The density of ``forward_in_part``, which is zero at a point that no noise leads to."""
         again = self._with(weights, lambda transform: transform.inv(transform(point)))
         return torch.where(_returns(point, again), self.log_prob(weights, point), -math.inf)
 

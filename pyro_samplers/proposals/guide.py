@@ -13,9 +13,9 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import biject_to
 
-from ..target import distribution_log_density, isolated, listed
+from ..target import Sites, distribution_log_density, isolated, listed
 from .base import Scope
-from .custom import SiteFunctions, SiteProposal, Sites
+from .custom import SiteFunctions, SiteProposal
 
 
 class Guide(SiteProposal):

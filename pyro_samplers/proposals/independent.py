@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..target import Layout, distribution_log_density, isolated, listed
+from ..target import Layout, Sites, distribution_log_density, isolated, listed
 from ..target.constraints.supports import has_discrete_support
 from .base import Scope
-from .custom import SiteFunctions, SiteProposal, Sites
+from .custom import SiteFunctions, SiteProposal
 
 
 class Independent(SiteProposal):
@@ -47,18 +47,18 @@ class Independent(SiteProposal):
                     f"{listed(scope.sites)}, or assign proposals to sites with Blocks."
                 )
             parts = [
-                _Part(given[name], {name: layout.shapes[name]}, layout, target.discrete)
+                _SiteDistribution(given[name], {name: layout.shapes[name]}, layout, target.discrete)
                 for name in given
             ]
         else:
-            parts = [_Part(given, layout.shapes, layout, target.discrete)]
+            parts = [_SiteDistribution(given, layout.shapes, layout, target.discrete)]
         return (
             lambda current: {name: x for part in parts for name, x in part.sample().items()},
             lambda proposed, current: sum(part.log_prob(proposed) for part in parts),
         )
 
 
-class _Part:
+class _SiteDistribution:
     """One distribution over one site, or over several flattened."""
 
     def __init__(

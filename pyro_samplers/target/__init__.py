@@ -1,12 +1,13 @@
 """A Pyro model or a potential function as the log density of one flat, unconstrained vector."""
 
+from ..options import listed
 from .base import Evaluation, Target
 from .constraints.supports import declared_support
 from .density import distribution_log_density
 from .discrete.enumeration import SumsOut
 from .discrete.lattice import Lattice
-from .errors import FAILED_EVALUATION, ModelError, listed
-from .layout import Layout, as_tensor
+from .errors import FAILED_EVALUATION, ModelError
+from .layout import Layout, Sites, as_tensor
 from .model import ModelTarget
 from .potential import PotentialTarget
 from .program import PYRO_LOCK, isolated
@@ -20,6 +21,7 @@ __all__ = [
     "ModelError",
     "ModelTarget",
     "PotentialTarget",
+    "Sites",
     "SumsOut",
     "Target",
     "as_tensor",

@@ -1,7 +1,5 @@
 """The errors of a model that cannot be sampled, or cannot be evaluated at one point."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 
@@ -14,10 +12,3 @@ class ModelError(ValueError):
 
     The message says where, and what to change.
     """
-
-
-def listed(names: Iterable[str], limit: int = 8) -> str:
-    """Quote names for a message, cutting a long list short."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + rest

@@ -34,7 +34,7 @@ class Standardised:
         def free_value(site: Site) -> Tensor:
             given = parts[site.name]
             if site.name in self.scaled and (standard := standard_of(site.core)):
-                parts[site.name] = (standard.coloured if is_forward else standard.whitened)(given)
+                parts[site.name] = (standard.forward if is_forward else standard.inverse)(given)
                 log_scales[site.name] = standard.widths.double().log().expand_as(given)
             return parts[site.name] if is_forward else given
 

@@ -14,12 +14,13 @@ from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
 from ..compiler import continuous, ties_ignored
+from ..options import listed
 from .constraints.bijections import IDENTITY, Bijection, Checked
 from .constraints.choose_bijection import bijection_for, may_be_open_ended
 from .constraints.power_laws import follows_power_laws, with_power_laws
 from .constraints.supports import declared_support, has_discrete_support, has_own_check
 from .discrete.lattice import Lattice
-from .errors import ModelError, listed
+from .errors import ModelError
 from .program import Program, StopModel
 from .site import Site
 

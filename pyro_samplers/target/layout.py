@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import listed
+from ..options import listed
+
+#: A tensor for each site, by its name.
+Sites = dict[str, Tensor]
 
 
 class Layout:

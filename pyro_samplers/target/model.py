@@ -13,12 +13,13 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from ..compiler.collector import collector_paused
+from ..options import listed
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .constraints.bijections import Between, Bijection, Circle
 from .constraints.piles import Piles
 from .density import total
 from .discrete.enumeration import SumsOut, enumeration_of
-from .errors import FAILED_EVALUATION, ModelError, listed
+from .errors import FAILED_EVALUATION, ModelError
 from .init_strategy import InitStrategy, adopt_suggestion, init_messenger, uniform_radius
 from .latent import Latent, visit
 from .layout import Layout
@@ -54,7 +55,7 @@ class ModelTarget(Target):
         moved = [x for x in self._latents.values() if not (self.enumeration and x.lattice)]
         if not any(latent.free_shape.numel() for latent in moved):
             found = self._read(program._replace(model=partial(_with_placeholder, model)), sums_out)
-        self._plans, self._seeding = found.plans, found.seeding
+        self._shortcuts, self._seeding = found.shortcuts, found.seeding
         self._prototypes = {n: site for n, site in found.prototypes.items() if n in self._latents}
         latents = self._latents.values()
         self.discrete = {latent.name: latent.lattice for latent in latents if latent.lattice}
@@ -247,7 +248,7 @@ class ModelTarget(Target):
         return Score(self._program, self._latents, free, self._terms_of)
 
     def _terms_of(self, site: Site) -> Tensor:
-        return site_terms(site, self._plans.get(site.name))
+        return site_terms(site, self._shortcuts.get(site.name))
 
     def _require_proper_prior(self, held: Collection[str]) -> None:
         drawn = [latent for name, latent in self._latents.items() if name not in held]

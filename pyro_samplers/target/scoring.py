@@ -23,11 +23,11 @@ class Shortcuts(NamedTuple):
     stand_in: Tensor | None  #: for masked data
 
 
-def site_terms(site: Site, plan: Shortcuts | None) -> Tensor:
-    """A site's ``log_terms``, with every condition tested unless a plan says otherwise."""
-    if plan is None or plan.kind is not type(site.core):
+def site_terms(site: Site, shortcuts: Shortcuts | None) -> Tensor:
+    """A site's ``log_terms``, with every condition tested unless the shortcuts say otherwise."""
+    if shortcuts is None or shortcuts.kind is not type(site.core):
         return log_terms(site, guard_everything)
-    return log_terms(site, plan.guard, plan.stand_in)
+    return log_terms(site, shortcuts.guard, shortcuts.stand_in)
 
 
 class Score:

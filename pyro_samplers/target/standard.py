@@ -48,7 +48,7 @@ class Standard(NamedTuple):
         """Each element's scale, given the elements before it."""
         return self.scale.diagonal(dim1=-2, dim2=-1) if self.is_factor else self.scale
 
-    def whitened(self, x: Tensor) -> Tensor:
+    def inverse(self, x: Tensor) -> Tensor:
         offset, scale = x - self.loc.double(), self.scale.double()
         if not self.is_factor:
             return offset / scale
@@ -59,7 +59,7 @@ class Standard(NamedTuple):
             z = offset[..., None, :] @ solve(torch.eye(x.shape[-1]).to(scale)).mT
         return z.reshape(x.shape)
 
-    def coloured(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor) -> Tensor:
         scale = self.scale.double()
         offset = (z[..., None, :] @ scale.mT)[..., 0, :] if self.is_factor else scale * z
         return self.loc.double() + offset

@@ -22,7 +22,7 @@ _RIDGE = 0.01
 class FlowFunctions(NamedTuple):
     """A flow on whitened points. Each function takes its weights first, as one vector."""
 
-    colour: Callable[[Tensor, Tensor], Tensor]  #: standard normal noise to a point
+    forward: Callable[[Tensor, Tensor], Tensor]  #: standard normal noise to a point
     log_prob: Callable[[Tensor, Tensor], Tensor]
     train: Callable[[Tensor, Tensor, int, np.random.Generator], Tensor]
 
@@ -42,7 +42,7 @@ class FlowProposal(NamedTuple):
 
     def sample(self, state: State) -> Tensor:
         like = self.student.centre
-        flowed = self.flow.colour(self.weights, torch.randn_like(like))
+        flowed = self.flow.forward(self.weights, torch.randn_like(like))
         is_student = torch.rand_like(state.log_density) < self.share
         z = torch.where(is_student, student_noise(like, self.student.df), flowed)
         return self.block.put(state.position, self.student.colour(z))

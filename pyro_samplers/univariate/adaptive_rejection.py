@@ -44,8 +44,7 @@ def adaptive_rejection_sample(
     Raises:
         NotLogConcave: If the values seen prove that the density is not log-concave.
     """
-    if not callable(log_density):
-        raise ValueError(f"log_density must be callable, not {log_density!r}.")
+    options.function("log_density", log_density)
     count = options.count("num_samples", num_samples)
     known = _Values(log_density, *checked_bounds(low, high))
     known.bracket(known.first_point(start))

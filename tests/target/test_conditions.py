@@ -292,4 +292,4 @@ def test_a_claimed_exception_is_a_rejection(is_model, monkeypatch):
 
 def test_a_gaussian_regression_has_no_test_for_each_row():
     target = ModelTarget(observing(lambda x: dist.Normal(x * Y, x.exp() * Y), Y))
-    assert target._plans["y"].guard is None
+    assert target._shortcuts["y"].guard is None

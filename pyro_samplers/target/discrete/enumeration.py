@@ -24,9 +24,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...compiler import ties_ignored
+from ...options import listed
 from ..constraints.supports import bounds, declared_support, elementary
 from ..density import weighted
-from ..errors import FAILED_EVALUATION, ModelError, listed
+from ..errors import FAILED_EVALUATION, ModelError
 from ..latent import UNMARKED, Latent, visit
 from ..patches.repeats import CommonSubexpressions, likeness, stacked
 from ..program import isolated
@@ -115,7 +116,7 @@ class Enumeration:
     def __init__(self, found: Survey, names: list[str], unmarked: Collection[str] = ()) -> None:
         self.sites, self.unmarked = {name: found.latents[name] for name in names}, unmarked
         self.latents = {name: x for name, x in found.latents.items() if name not in self.sites}
-        self.plans = found.plans
+        self.plans = found.shortcuts
         self.plate_dims = max(found.plate_dims, *[len(x.free_shape) for x in self.sites.values()])
         self.variables = {name: _variable(x, self.plate_dims) for name, x in self.sites.items()}
         first = {name: np.zeros(x.free_shape, dtype=int) for name, x in self.sites.items()}

@@ -74,7 +74,7 @@ class Switches(Standardised):
             elif discrete and x.numel() and (standard := standard_of(site.core)):
                 found[site.name] = standard
                 self._discrete_before.setdefault(site.name, discrete[:])
-                return standard.coloured(torch.ones_like(x)) if site.name in centred else x
+                return standard.forward(torch.ones_like(x)) if site.name in centred else x
             return x
 
         # The model need not be able to run at values that its chains never try.

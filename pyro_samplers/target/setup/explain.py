@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..errors import FAILED_EVALUATION, listed
+from ...options import listed
+from ..errors import FAILED_EVALUATION
 from ..layout import Layout
 
 #: Maps a position to the named terms that sum to its log density.
-Terms = Callable[[Tensor], Sequence[tuple[str, Tensor]]]
+NamedTerms = Callable[[Tensor], Sequence[tuple[str, Tensor]]]
 
 # Blaming a term takes a backward pass of its own.
 _MOST_TERMS_SEARCHED = 200
 
 
 def explain(
-    terms_at: Terms, layout: Layout, position: Tensor, violations: Callable[[], list[str]] = list
+    terms_at: NamedTerms,
+    layout: Layout,
+    position: Tensor,
+    violations: Callable[[], list[str]] = list,
 ) -> str:
     """Say in sentences what is not finite at a position.
 
@@ -44,7 +48,7 @@ def explain(
 
 
 @torch.enable_grad()
-def _explain_gradient(terms_at: Terms, layout: Layout, position: Tensor) -> str:
+def _explain_gradient(terms_at: NamedTerms, layout: Layout, position: Tensor) -> str:
     position = position.clone().requires_grad_()
 
     def spoiled_by(term: Tensor) -> list[str]:

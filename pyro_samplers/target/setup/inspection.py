@@ -111,7 +111,7 @@ def _described(constraint: Any) -> str:
     return type(base).__name__.strip("_") if has_own_check(base) else repr(base)
 
 
-def plan_for(first: Inspection, second: Inspection, settles: bool = True) -> Shortcuts:
+def shortcuts_for(first: Inspection, second: Inspection, settles: bool = True) -> Shortcuts:
     """Compare runs at two points: refuse bad data, and keep the conditions that can change.
 
     Without ``settles`` some latents have the same value at both points.

@@ -21,7 +21,7 @@ from ..latent import Latent, observed_half, repeated_site
 from ..program import Program
 from ..scoring import Score, Shortcuts
 from ..site import Site
-from .inspection import Inspection, plan_for
+from .inspection import Inspection, shortcuts_for
 from .mistakes import naming_mistakes, refuse_empty_plate, refuse_half_precision
 from .randomness import Seeding, refuse_hidden_draws
 
@@ -30,7 +30,7 @@ _ATTEMPTS = 100
 
 class Survey(NamedTuple):
     latents: dict[str, Latent]
-    plans: dict[str, Shortcuts]
+    shortcuts: dict[str, Shortcuts]
     prototypes: dict[str, Site]  #: latent sites of the first run whose density was finite
     program: Program  #: to run from now on
     seeding: Seeding
@@ -59,8 +59,10 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     elsewhere = _inspect_nearby(program, latents, free)
     # The second point has the first one's discrete values, so it cannot show what depends on them.
     settles = not any(latent.lattice for latent in latents.values())
-    plans = {
-        name: plan_for(first[name], elsewhere[name], settles) for name in first if name in elsewhere
+    shortcuts = {
+        name: shortcuts_for(first[name], elsewhere[name], settles)
+        for name in first
+        if name in elsewhere
     }
     prototypes = {
         name: first[name].site for name in latents if name in first and first[name].is_finite
@@ -68,7 +70,7 @@ def survey(program: Program, strategy: InitStrategy) -> Survey:
     observed = [each.site for each in first.values() if not each.site.is_latent]
     may_pile = settles and any(site.is_factor or is_users(type(site.core)) for site in observed)
     ranks = [weighted(x.site, x.terms).dim() - x.site.folded_dims for x in first.values()]
-    found = _gathered(latents, first), plans, prototypes, program, seeding
+    found = _gathered(latents, first), shortcuts, prototypes, program, seeding
     return Survey(*found, free, may_pile, max(ranks, default=0))
 
 
