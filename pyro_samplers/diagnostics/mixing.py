@@ -1,4 +1,4 @@
-"""Whether chains have mixed: R-hat and ESS of every coordinate, beyond what chance explains."""
+"""Whether chains have mixed: by R-hat and ESS beyond what chance explains, and by their moves."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from scipy.special import chdtri
 
 from ..chains.history import History, Subsample
 from ..target import listed
+from ..transitions import Stats
 from .estimator import Estimator, estimate
 
 _LEAST_DRAWS = 40
@@ -22,6 +23,9 @@ _FALSE_ALARMS = 1e-3  # for all the coordinates together
 # By simulation, an estimate of ESS gains a degree of freedom with so many effective draws, once
 # there are over a hundred. Until then it is as uncertain as the variance between half-chains.
 _DRAWS_PER_FREEDOM = 25
+_MOVES_EXPECTED = 20  # in each stretch of draws that is judged
+_STUCK_BELOW = 0.02  # of the moves expected
+_TOLERATED_STUCK = 0.01  # of the stretches
 
 
 class _Findings(NamedTuple):
@@ -105,3 +109,28 @@ def _findings(subsamples: Sequence[Subsample], count: int, sites: np.ndarray) ->
         np.where(r_hat > largest, r_hat, np.nan),
         *np.where(sizes < least, sizes, np.nan),
     )
+
+
+def stuck_warnings(chains: Sequence[Stats], may_use_langevin: bool = False) -> list[str]:
+    """Warn of chains that stand still at the edge of a region too narrow for their steps.
+
+    Every chain then misses the same region, so R-hat and ESS look healthy. Each chain's statistics
+    have an entry for each draw.
+    """
+    is_stuck = np.concatenate([_stuck_stretches(stats) for stats in chains])
+    if is_stuck.sum() <= max(_TOLERATED_STUCK * len(is_stuck), 1):
+        return []
+    other = ", or use Langevin, which shortens its steps there" if may_use_langevin else ""
+    return [
+        f"The chains stood still for {is_stuck.mean():.0%} of the run, so a narrow part of the "
+        f"posterior, such as a funnel's neck, may be missed. Reparameterise{other}."
+    ]
+
+
+def _stuck_stretches(stats: Stats) -> np.ndarray:
+    moves = np.asarray(stats.acceptance)
+    if not moves.sum() > _MOVES_EXPECTED:
+        return np.zeros(0, dtype=bool)
+    length = int(np.ceil(_MOVES_EXPECTED / moves.mean()))
+    sums = moves[: len(moves) // length * length].reshape(-1, length).sum(1)
+    return sums < _STUCK_BELOW * length * moves.mean()

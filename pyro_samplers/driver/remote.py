@@ -14,9 +14,8 @@ from ..chains.runner import one_blas_thread
 from ..chains.state import ChainState
 from ..target import ModelError
 from .chains import Chains, RunConfig
-from .checkpoint.chains import chain_from, chain_record
+from .checkpoint.chains import chain_from, chain_record, resumed, warmup_record
 from .checkpoint.fingerprint import Fingerprint, misfit_of_fingerprint
-from .checkpoint.warmup import resumed, warmup_record
 from .chunks import CHUNK_SECONDS, Chunk, Chunks, on_threads
 from .globals import Globals
 

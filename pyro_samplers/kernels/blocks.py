@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..proposals.discrete import default_sweeps
-from ..proposals.reparameterised import tailored_moves
-from ..proposals.switches import standardised_sweeps
+from ..proposals.reparameterised import standardised_sweeps, tailored_moves
 from ..transitions import Block, Composition, Conditional, Transition, WithinGibbs
 from ..transitions.reparameterised import Interweaving, Reparameterised
 from .algorithm import Algorithm

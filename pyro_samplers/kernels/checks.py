@@ -10,9 +10,8 @@ import torch
 from ..chains.compiled_model import CompiledModel
 from ..chains.state import ChainState
 from ..chains.verification import spaced
-from ..diagnostics.mixing import mixing_warnings
+from ..diagnostics.mixing import mixing_warnings, stuck_warnings
 from ..diagnostics.rounding import rounding_warnings
-from ..diagnostics.stuck import stuck_warnings
 from ..target import listed
 from ..transitions import MALA, GeneralisedHMC, Stats, hooks
 from ..transitions.state import parts_of

@@ -10,11 +10,11 @@ import math
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from ..chains.history import History
 from ..chains.state import ChainState
 from ..target import listed
-from ..transitions import Composition, Metropolis, RandomScan, Resampling, State
+from ..transitions import Composition, Metropolis, RandomScan, Resampling, State, acceptance_of
 from ..transitions.independent import ForeignProposal
 from .plan import Plan
 
@@ -23,17 +23,16 @@ _TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into the ga
 
 
 def coverage_warnings(plan: Plan, chain: ChainState, count: int) -> list[str]:
-    transition = chain.transition
-    if not chain.history.kept(count) or not _may_have_gaps(transition):
+    transition, draws = chain.transition, chain.history.positions(count)
+    if not len(draws) or not _may_have_gaps(transition):
         return []
-    density, flow, missed = plan.compiled.density, 0.0, set()
-    for start, end in zip(*_steps(chain.history, count), strict=True):
-        there = density(chain.state.position.new_tensor(end))
+    starts = chain.state.position.new_tensor(np.random.default_rng(0).choice(draws, _PROBES))
+    density, log_ratios, missed = plan.compiled.density, [], set()
+    for start, there in zip(starts, map(density, stepped(starts)), strict=True):
         if there.log_density > -math.inf and (sites := _unreachable(transition, there)):
-            here = density(there.position.new_tensor(start))
-            flow += float((there.log_density - here.log_density).clamp(max=0).exp()) / _PROBES
+            log_ratios.append(float(there.log_density - density(start).log_density))
             missed |= sites
-    if flow <= _TOLERATED_FLOW:
+    if not has_gap(starts.new_tensor(log_ratios), _PROBES):
         return []
     return [
         f"The proposal for {listed(sorted(missed))} has zero density where the posterior has mass, "
@@ -42,11 +41,14 @@ def coverage_warnings(plan: Plan, chain: ChainState, count: int) -> list[str]:
     ]
 
 
-def _steps(history: History, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draws, and each plus a multiple of the difference of two others."""
-    draws, random = history.positions(count), np.random.default_rng(0)
-    starts, first, second = draws[random.integers(len(draws), size=(3, _PROBES))]
-    return starts, starts + (first - second) / math.sqrt(starts.shape[1])
+def stepped(draws: Tensor) -> Tensor:
+    """Each of some shuffled draws, plus a multiple of the difference of two others."""
+    return draws + (draws.roll(1, 0) - draws.roll(2, 0)) / math.sqrt(draws.shape[1])
+
+
+def has_gap(log_ratios: Tensor, probes: int) -> bool:
+    """Whether too many steps would be accepted, given the log ratios of those into the gap."""
+    return float(acceptance_of(log_ratios).sum()) > _TOLERATED_FLOW * probes
 
 
 def _may_have_gaps(transition: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
@@ -9,19 +10,22 @@ from typing import Any, cast
 import pyro.infer
 import torch
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
+from torch import Tensor
 
 from .. import options
-from ..proposals import BaseProposal
-from ..target import SumsOut, listed
-from ..transitions import Composition, RandomScan, Stats, Transition
+from ..chains.backend import TORCH_LOOPS, Restart
+from ..compiler import NotCompilable
+from ..proposals import BaseProposal, Proposal
+from ..target import Sites, SumsOut, listed
+from ..transitions import Composition, ForeignMove, RandomScan, Stats, Transition
+from ..transitions.gibbs import ConditionalDraw
 from ..transitions.reparameterised import TransformedDensity
 from ..transitions.state import parts_of
 from ..transitions.sweep import Sweep
 from ..transitions.windows import Continuous, Leap, Nearby, Whole
-from ..univariate import adaptive_rejection_sample
+from ..univariate import NotLogConcave, adaptive_rejection_sample
 from .base import Kernel
 from .blocks import transition_for
-from .conditionals import by_adaptive_rejection, by_function
 from .langevin import Langevin
 from .metropolis_hastings import MetropolisHastings
 from .nuts import from_pyro
@@ -158,8 +162,8 @@ def _part(update: Any, plan: Plan, sites: Names) -> Transition:
     if isinstance(update, Kernel):
         return transition_for(update, plan, sites)
     if update is adaptive_rejection_sample:
-        return by_adaptive_rejection(plan, sites)
-    return by_function(update, plan, sites)
+        return _by_adaptive_rejection(plan, sites)
+    return _by_function(update, plan, sites)
 
 
 def _label(update: Any) -> str:
@@ -184,3 +188,57 @@ def _sweep_line(plan: Plan, sweep: Sweep) -> str:
             0, f"{len(columns) - singles} in {int(sweep.groups.number)} independent group(s)"
         )
     return f"{listed(sites)}: {how}, {' and '.join(shares)}"
+
+
+class _GivenConditional(Proposal):
+    symmetric = True  # it is never tested, so it needs no density
+
+    def __init__(self, function: Callable[[Sites], Any], sites: tuple[str, ...]) -> None:
+        self.function, self.sites = function, sites
+
+    @property
+    def _label(self) -> str:
+        return f"The conditional of {listed(self.sites)}"
+
+    def sample(self, current: Sites) -> Mapping[str, Tensor]:
+        drawn = self.function(current)
+        if len(self.sites) == 1 and drawn is not None and not isinstance(drawn, Mapping):
+            return {self.sites[0]: drawn}
+        return drawn
+
+
+def _by_function(
+    function: Callable[[Sites], Any], plan: Plan, sites: tuple[str, ...]
+) -> Transition:
+    proposal, rule = _GivenConditional(function, sites), partial(ConditionalDraw, plan.density)
+    return proposal.transition(plan.scope(rule, proposal)._replace(sites=sites))
+
+
+def _by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
+    """Each element in turn, on its own scale, where its conditional must be log-concave."""
+    target = plan.target
+    if discrete := [name for name in sites if name in target.discrete]:
+        raise ValueError(f"Adaptive rejection cannot draw the discrete {listed(discrete)}.")
+    if plan.compiled.native:
+        raise NotCompilable("a block draws by adaptive rejection")
+    if plan.compiled.backend.calls_back:
+        raise Restart(TORCH_LOOPS)
+
+    def log_density(values: Tensor, index: int, x: float) -> float:
+        values[index] = x
+        state = plan.density(target.unconstrain(values))
+        is_constrained = float(state.log_density - state.log_jacobian)
+        return is_constrained if math.isfinite(is_constrained) else -math.inf
+
+    def draw(values: Tensor) -> Tensor:
+        values = values.clone()
+        for name in sites:
+            for index in range(len(values))[target.constrained.spans[name]]:
+                conditional, start = partial(log_density, values, index), values[index].item()
+                try:
+                    values[index] = adaptive_rejection_sample(conditional, start=start)[0]
+                except NotLogConcave as error:
+                    raise NotLogConcave(f"The conditional of site {name!r}: {error}") from None
+        return target.unconstrain(values)
+
+    return ConditionalDraw(plan.density, ForeignMove(draw, None, is_constrained=True))

@@ -19,9 +19,8 @@ from ..target.dtypes import narrowed
 from ..target.latent import repeated_site, value_dtype
 from ..target.program import Program
 from ..target.site import Site
-from .batched import sample_in_vmap
-from .counts import sample_counts, totals_by_row
 from .mapping import DrawFunction, Named, map_over_draws
+from .samplers import sample_counts, sample_in_vmap, totals_by_row
 
 _DEFAULT_COUNT = 1000
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -10,15 +9,20 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
+from ..chains.runner import Runner
+from ..geometry import Fit
 from ..kernels import Plan
+from ..kernels.coverage import has_gap, stepped
+from ..kernels.unvisited_modes import new_explorer
 from ..kernels.weighing import Weighing
-from ..warmup.modes.search import Basin, shares_in
-from .modes import modes_around
+from ..warmup.modes.search import Basin, find_modes, shares_in
+from ..warmup.modes.starts import widened
 from .shape import fit_cloud
 from .weights import ancestors, is_uneven
 
 _PROBES, _EXPLORED = 400, 4000
-_TOLERATED_FLOW = 0.003  # the share of steps that would be accepted into a gap
+_SEARCH_EFFORT = 200  # as in so many steps of warm-up
+_STARTS = 64, 8  # native, and through torch
 _LEAST_MODE_SHARE = 0.03
 _LEAST_UNREACHED_SHARE = 0.02
 
@@ -39,20 +43,16 @@ class Coverage:
     ) -> None:
         self._plan, self._weighing, self._modes = plan, weighing, modes
         self._draws = positions[ancestors(log_weights, _PROBES, "multinomial")]
-        self._heights = weighing.at(self._draws).state.log_density
+        self._log_densities = weighing.at(self._draws).state.log_density
 
     def gaps(self, too_heavy: float) -> list[str]:
         """Try steps from the draws, for log weights that the proposal would hardly produce."""
-        draws, target = self._draws, self._plan.target
-        nearby = draws + (draws.roll(1, 0) - draws.roll(2, 0)) / math.sqrt(draws.shape[1])
-        flow = 0.0
-        for ends in nearby, target.draw_dispersed(_PROBES):
-            there, log_weights = self._weighing.at(
-                torch.where(target.is_discrete, ends.round(), ends)
-            )
-            acceptance = (there.log_density - self._heights).clamp(max=0).exp()
-            flow += float(acceptance[log_weights >= too_heavy].sum()) / _PROBES
-        if flow <= _TOLERATED_FLOW:
+        target, log_ratios = self._plan.target, []
+        for ends in stepped(self._draws), target.draw_dispersed(_PROBES):
+            ends = torch.where(target.is_discrete, ends.round(), ends)
+            there, log_weights = self._weighing.at(ends)
+            log_ratios.append((there.log_density - self._log_densities)[log_weights >= too_heavy])
+        if not has_gap(torch.cat(log_ratios), _PROBES):
             return []
         return [
             "The proposal has little or no density in a part of the posterior, so the estimates "
@@ -82,7 +82,7 @@ class Coverage:
         """None are looked for if the model has discrete latents."""
         if self._modes or self._plan.target.discrete:
             return self._modes or []
-        known = fit_cloud(self._draws.numpy(force=True), self._heights.numpy(force=True))
+        known = fit_cloud(self._draws.numpy(force=True), self._log_densities.numpy(force=True))
         return modes_around(self._plan, self._weighing.runner, known)
 
     def may_slight_a_mode(self) -> bool:
@@ -109,3 +109,11 @@ class Coverage:
             return np.ones(1), np.ones(1)
         due = softmax([mode.log_mass for mode in modes]) * [not mode.is_neck for mode in modes]
         return due, shares_in(self._weighing.runner, modes, draws)
+
+
+def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
+    """Search from a fit's draws and from dispersed starts. The fit may span several modes."""
+    density, count = plan.with_gradient or plan.compiled.density, _STARTS[not plan.compiled.native]
+    chain = new_explorer(runner, density, plan.example, _SEARCH_EFFORT).noting(fit=fit)
+    starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
+    return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)

@@ -19,9 +19,8 @@ from ..proposals.combine import independent_proposal
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
 from .backend import check_particles, described, nothing_drawn, on_best_backend
-from .coverage import Coverage
-from .defence import defended
-from .modes import modes_around
+from .coverage import Coverage, modes_around
+from .mixtures import defended
 from .result import Particles, particle_sites
 from .weights import is_uneven
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,8 +17,7 @@ from tqdm.auto import tqdm
 from ..chains.runner import one_blas_thread
 from ..compiler import CompilerFault, Stream, compile_function, reporting_to, scan_rows
 from ..compiler.trace.dispatch import DispatchMode
-from ..proposals.randomness import REPLAYS, draws_only_from_torch
-from .batched import stack_ragged
+from ..target.setup.generators import REPLAYS, draws_only_from_torch
 
 Named = dict[Any, Tensor]
 
@@ -198,7 +198,7 @@ def _one_by_one(function: Callable[[Named], Named], draws: Named, count: int, ba
         bar.update()
     for name, others in irregular.items():
         if others:
-            results[name] = stack_ragged([others.get(*pair) for pair in enumerate(results[name])])
+            results[name] = _stack_ragged([others.get(*pair) for pair in enumerate(results[name])])
     return results
 
 
@@ -212,3 +212,19 @@ def _table(row: Tensor, count: int) -> Tensor:
 
 def _select(tensors: Mapping[Any, Tensor], rows: int | slice | Tensor) -> Named:
     return {name: value[rows] for name, value in tensors.items()}
+
+
+def _stack_ragged(values: Sequence[Tensor | None]) -> Tensor:
+    """Stack, with NaN where a value is absent or smaller than the largest."""
+    present = [value for value in values if value is not None]
+    if len(present) == len(values) and len({value.shape for value in present}) == 1:
+        return torch.stack(present)
+    dims = max(value.dim() for value in present)
+    shapes = [(1,) * (dims - value.dim()) + value.shape for value in present]
+    dtype = present[0].dtype if present[0].is_floating_point() else torch.float64
+    shape = (len(values), *map(max, zip(*shapes, strict=True)))
+    stacked = present[0].new_full(shape, math.nan, dtype=dtype)
+    rows = (row for row, value in enumerate(values) if value is not None)
+    for row, value, own in zip(rows, present, shapes, strict=True):
+        stacked[row][tuple(slice(size) for size in own)] = value.reshape(own)
+    return stacked

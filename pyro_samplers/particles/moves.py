@@ -36,7 +36,7 @@ from ..transitions.independent import Importance
 from ..transitions.path import Path, PathTerms, PriorStart, ProposalStart, at_beta
 from ..transitions.state import advance, parts_of
 from ..warmup.modes.peaks import continuous_block
-from .modes import ModeProposal
+from .mixtures import ModeProposal
 from .shape import Memory, fit_cloud
 from .tails import far_moves
 

@@ -27,8 +27,7 @@ from ..warmup.modes.search import Basin
 from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
 from .coverage import Coverage
-from .defence import mixture_of
-from .modes import core_of, covering_proposals
+from .mixtures import core_of, covering_proposals, mixture_of
 from .moves import MOST_MOVES, Moves, ParticleSet
 from .result import Particles, particle_sites
 from .weights import ancestors, ancestors_by_island, effective_size

@@ -13,11 +13,11 @@ from torch import Tensor
 from ..compiler import NotCompilable
 from ..target import ModelTarget, Sites, as_tensor, isolated, listed
 from ..target.prior import PriorTarget
+from ..target.setup.generators import draws_only_from_torch
 from ..transitions import ForeignMove, Transition
 from ..transitions.independent import ForeignProposal, IndependentMove, IndependentProposal
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
-from .randomness import draws_only_from_torch
 
 #: ``sample(current)``, and ``log_prob(proposed, current)`` unless the proposal is symmetric.
 SiteFunctions = tuple[Callable[[Sites], Mapping[str, Tensor]], Callable[[Sites, Sites], Any] | None]

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from ..geometry import Fit
+from ..geometry import Fit, as_torch
 from .gibbs import WithinGibbs
 from .state import PyTree, map_parts
 
@@ -58,3 +58,12 @@ def tuned(pytree: PyTree, trace: Any) -> PyTree:
 
 def frozen(pytree: PyTree) -> PyTree:
     return map_parts(pytree, Freezable, lambda part: part.frozen())
+
+
+def with_metric(part: Any, fit: Fit) -> Any:
+    """A Hamiltonian transition with a fit's metric and step size, if it ``learns_metric``."""
+    if not part.learns_metric:
+        return part
+    fit = fit.diagonal() if part.is_diagonal else fit
+    epsilon = part.epsilon.restarted(fit.step, reversals=3)
+    return part._replace(metric=as_torch(fit.metric, part.metric[0].device), epsilon=epsilon)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..geometry import Fit, Metric, as_torch
+from ..geometry import Fit, Metric
+from .hooks import with_metric
 from .leapfrog import DIVERGENT_ENERGY
 from .state import ONE, Density, State, Stats, acceptance_of, choose
 from .step_size import StepSize
@@ -58,8 +59,4 @@ class MALA(NamedTuple):
         return self._replace(epsilon=self.epsilon.updated(acceptance)), state, stats
 
     def fitted(self, fit: Fit) -> MALA:
-        if not self.learns_metric:
-            return self
-        fit = fit.diagonal() if self.is_diagonal else fit
-        epsilon = self.epsilon.restarted(fit.step, reversals=3)
-        return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)
+        return with_metric(self, fit)

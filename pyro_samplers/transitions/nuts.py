@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..compiler import map_leaves, repeat
-from ..geometry import Fit, Metric, as_torch
+from ..geometry import Fit, Metric
+from .hooks import with_metric
 from .leapfrog import DIVERGENT_ENERGY, Dynamics, Phase, is_gentle
 from .state import ONE, Density, State, Stats, acceptance_of, choose
 from .step_size import StepSize
@@ -161,8 +162,4 @@ class NoUTurn(NamedTuple):
         return repeat(size, grow, (empty, run, stack), lambda carry: carry[0].is_over)[:2]
 
     def fitted(self, fit: Fit) -> NoUTurn:
-        if not self.learns_metric:
-            return self
-        fit = fit.diagonal() if self.is_diagonal else fit
-        epsilon = self.epsilon.restarted(fit.step, reversals=3)
-        return self._replace(metric=as_torch(fit.metric, self.metric[0].device), epsilon=epsilon)
+        return with_metric(self, fit)

@@ -24,7 +24,7 @@ from pyro_samplers import (
     Tempered,
 )
 from pyro_samplers.driver import chunks
-from pyro_samplers.driver.checkpoint import file, warmup
+from pyro_samplers.driver.checkpoint import chains, file
 from pyro_samplers.driver.vectorised import sampling
 from pyro_samplers.driver.vectorised import warmup as vectorised_warmup
 from pyro_samplers.proposals import Flow
@@ -207,7 +207,7 @@ def assert_begins_again(windows, path, run):
 
 def test_another_release_begins_again(windows, path, monkeypatch):
     windows.stop(runs_of(), 4, checkpoint=path)
-    monkeypatch.setattr(warmup, "release_digest", lambda: b"another")
+    monkeypatch.setattr(chains, "release_digest", lambda: b"another")
     assert_begins_again(windows, path, runs_of())
 
 

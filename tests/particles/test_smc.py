@@ -15,7 +15,7 @@ from pyro_samplers.compiler import Stream, run_compiled, scan
 from pyro_samplers.geometry import unit_metric
 from pyro_samplers.particles import Particles, moves, sequential, tails
 from pyro_samplers.particles.bridge import bridge
-from pyro_samplers.particles.modes import covering_proposals
+from pyro_samplers.particles.mixtures import covering_proposals
 from pyro_samplers.particles.sequential import _Population
 from pyro_samplers.particles.shape import Memory
 from pyro_samplers.particles.weights import ancestors_by_island, log_mean

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.hard_targets import ONE_MODE, PROBABILITIES
 from pyro_samplers import Langevin, MetropolisHastings, SamplingWarning
-from pyro_samplers.diagnostics.stuck import stuck_warnings
+from pyro_samplers.diagnostics.mixing import stuck_warnings
 from pyro_samplers.proposals import CrankNicolson, Fitted, Mixture, RandomWalk
 from pyro_samplers.transitions import Stats
 from tests.checks import assert_probability

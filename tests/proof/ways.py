@@ -11,7 +11,7 @@ import torch
 from pyro_samplers.chains.runner import Runner
 from pyro_samplers.kernels import chain as chains
 from pyro_samplers.kernels.sampler import build_sampler
-from pyro_samplers.particles.batched import BatchedFills
+from pyro_samplers.particles.samplers import BatchedFills
 from tests.proof import samplers
 from tests.proof.effort import sized
 

@@ -13,7 +13,7 @@ from pyro_samplers.kernels.chain import init, warmed_up
 from pyro_samplers.kernels.sampler import build_sampler
 from pyro_samplers.proposals import RandomWalk
 from pyro_samplers.target import ModelTarget
-from pyro_samplers.target.hierarchy import Hierarchy
+from pyro_samplers.target.reparameterisations import Hierarchy
 from pyro_samplers.transitions import reparameterised
 from pyro_samplers.transitions.reparameterised import ScaleMove
 from pyro_samplers.transitions.state import parts_of

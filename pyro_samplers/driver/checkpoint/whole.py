@@ -20,7 +20,7 @@ from ...kernels import Plan
 from ...target import SumsOut
 from ..chains import Chains, RunConfig
 from . import file
-from .chains import chain_from, chain_record, retuned
+from .chains import chain_from, chain_record, resumed, retuned, warmup_record
 from .draws import draws_record, values_from
 from .file import CheckpointError
 from .fingerprint import Fingerprint, misfit_of_fingerprint
@@ -32,7 +32,6 @@ from .identity import (
     misfit_of_identity,
 )
 from .tuning import TuningMisfit
-from .warmup import resumed, warmup_record
 
 _CHAINS_PROBED = 4
 _STALE = 0.01  # nats, by which a stored log density may be off

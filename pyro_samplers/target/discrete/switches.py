@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..errors import FAILED_EVALUATION
-from ..hierarchy import Standardised
 from ..model import ModelTarget
+from ..reparameterisations import Standardised
 from ..site import Site
 from ..standard import Standard, standard_of
 

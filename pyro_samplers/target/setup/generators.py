@@ -1,4 +1,6 @@
-"""Finds the random number generators that a function can reach, and reads their states."""
+"""Finds the random number generators that a function can reach, and tells which it draws from."""
+
+from __future__ import annotations
 
 import functools
 import inspect
@@ -6,24 +8,27 @@ import itertools
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...compiler.trace.rng import SameDraws
+from ..layout import as_tensor
+
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 _PLAIN = (torch.Tensor, np.ndarray, str, bytes, int, float, type(None))
 _LIBRARIES = {"torch", "pyro", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
 # The search is part of every run's set-up, so it gives up on large collections of data.
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 64
+REPLAYS = 64
 
 
 def generators_near(root: Any) -> list[Any]:
     """The global generators, and those among the variables and attributes that ``root`` names."""
-    shared = random.random.__self__, np.random.mtrand._rand, torch.default_generator  # type: ignore[attr-defined]
-    seen = {id(generator): generator for generator in shared}
+    seen = {id(generator): generator for generator in _global_generators()}
     pending = deque([root])
     while pending and len(seen) < _MOST_OBJECTS:
         holder = pending.popleft()
@@ -31,6 +36,11 @@ def generators_near(root: Any) -> list[Any]:
             seen[id(holder)] = holder
             pending.extend(_held_by(holder))
     return [each for each in seen.values() if issubclass(type(each), _GENERATORS)]
+
+
+def _global_generators() -> tuple[Any, ...]:
+    """Those of Python, NumPy and torch."""
+    return random.random.__self__, np.random.mtrand._rand, torch.default_generator  # type: ignore[attr-defined]
 
 
 def state_of(generator: Any) -> Any:
@@ -94,3 +104,19 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _is_library(module: str | None) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def draws_only_from_torch(
+    function: Callable[[], Mapping[str, Any]], same_draws: Callable[[], Any] = SameDraws
+) -> bool:
+    """Whether all of a function's random numbers are torch's.
+
+    A recording or a batch would freeze a coin tossed in Python, and two tosses may agree.
+    """
+    *foreign, _ = _global_generators()
+    before, outcomes = list(map(state_of, foreign)), set()
+    for _ in range(REPLAYS):
+        with same_draws():
+            drawn = function().values()
+        outcomes.add(b"".join(as_tensor(x).numpy(force=True).tobytes() for x in drawn))
+    return len(outcomes) == 1 and list(map(state_of, foreign)) == before

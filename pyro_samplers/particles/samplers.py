@@ -1,4 +1,4 @@
-"""Multinomial counts whose total differs from row to row, which torch and Pyro cannot draw."""
+"""Draws that torch's own samplers cannot make: under ``vmap``, or of counts with unequal totals."""
 
 from __future__ import annotations
 
@@ -7,9 +7,38 @@ from typing import Any
 import torch
 from pyro.distributions import DirichletMultinomial
 from torch import Tensor
-from torch.distributions import Dirichlet, Multinomial
+from torch.distributions import Beta, Dirichlet, Distribution, Independent, Multinomial
+from torch.overrides import TorchFunctionMode
 
-from .batched import sample_in_vmap
+_FILLS = {"normal_", "uniform_", "exponential_", "cauchy_", "geometric_", "log_normal_"}
+
+
+def sample_in_vmap(fn: Distribution, zero: Tensor) -> Tensor:
+    """``fn.sample()``, different in each row. ``zero`` is batched."""
+    while isinstance(fn, Independent):
+        fn = fn.base_dist
+    # Their samplers go through an autograd function, which vmap refuses.
+    if type(fn).rsample is Dirichlet.rsample:
+        return torch._sample_dirichlet(fn.concentration)  # type: ignore[attr-defined]
+    if type(fn).rsample is Beta.rsample:
+        return sample_in_vmap(fn._dirichlet, zero)[..., 0]  # type: ignore[attr-defined]
+    if not type(fn).__module__.startswith(("torch.", "pyro.")):
+        return fn.sample()
+    with BatchedFills(zero):
+        return fn.sample()
+
+
+class BatchedFills(TorchFunctionMode):
+    """Torch's samplers use the result of ``empty(shape).normal_()``, which must be a batch."""
+
+    def __init__(self, zero: Tensor) -> None:
+        super().__init__()
+        self._zero = zero
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _FILLS:
+            args = (args[0] + self._zero.to(args[0]), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 def totals_by_row(fn: Any, data: Tensor | None) -> Tensor | None:

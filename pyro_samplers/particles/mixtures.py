@@ -1,37 +1,81 @@
-"""The modes that particles should cover, and a mixture that has a part on each."""
+"""Mixture proposals that cover a posterior's modes and tails."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..chains.rows import joined
 from ..chains.runner import Runner
-from ..geometry import Diagonal, Fit
+from ..compiler import NotCompilable
+from ..geometry import Diagonal
 from ..kernels import Plan
-from ..kernels.unvisited_modes import new_explorer
+from ..kernels.weighing import Weighing
+from ..proposals import Prior
+from ..target import ModelError
 from ..transitions import Block, State, scalar
-from ..transitions.independent import IndependentProposal
+from ..transitions.independent import IndependentProposal, MixedProposal, StudentProposal
 from ..transitions.modes import Mode, ModeJump
 from ..transitions.student import student_noise
 from ..warmup.modes.peaks import Optimiser
-from ..warmup.modes.search import Basin, find_modes
-from ..warmup.modes.starts import widened
+from ..warmup.modes.search import Basin
+from .weights import is_uneven
 
-_SEARCH_EFFORT = 200  # as in so many steps of warm-up
-_STARTS = 64, 8  # native, and through torch
+_PILOT_DRAWS = 4096, 256  # native, and through torch
+_EVEN_SHARE = 0.15  # of the weight, since a part may matter only where the pilot did not go
+_UPDATES = 20
+_WIDENING = 3.0
 
 
-def modes_around(plan: Plan, runner: Runner, fit: Fit) -> list[Basin]:
-    """Search from a fit's draws and from dispersed starts. The fit may span several modes."""
-    density, count = plan.with_gradient or plan.compiled.density, _STARTS[not plan.compiled.native]
-    chain = new_explorer(runner, density, plan.example, _SEARCH_EFFORT).noting(fit=fit)
-    starts = widened(plan.compiled, plan.target.draw_dispersed(count), plan.example)
-    return find_modes(runner, chain, np.vstack([starts, fit.positions[:count]]), is_thorough=True)
+def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
+    """Widen a fitted proposal to a defensive mixture (Hesterberg, Technometrics 37, 1995).
+
+    It adds any other modes and, with those or uneven weights, heavy tails and a proper prior. With
+    a share α of the prior in it, no weight exceeds the greatest likelihood over α.
+    """
+    count = _PILOT_DRAWS[not plan.compiled.native]
+    parts: list[Any] = [fitted.importance.proposal]
+    if len(modes) > 1:
+        parts.append(ModeProposal.among(modes, plan.example))
+    if len(modes) > 1 or is_uneven(joined(list(fitted.draw(count))).log_weight):
+        parts.append(_widened(parts[0]))
+        with suppress(ModelError, NotCompilable):
+            parts.append(plan.distribution_of(Prior(), Prior()))
+    return fitted if len(parts) == 1 else mixture_of(plan, fitted, parts)
+
+
+def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[IndependentProposal]) -> Weighing:
+    """With the shares that best explain a weighted pilot, by EM (Cappé et al., arXiv:0710.4242)."""
+    count = _PILOT_DRAWS[not plan.compiled.native]
+
+    def mixed(shares: torch.Tensor) -> Weighing:
+        return weighing.drawing_from(MixedProposal(tuple(parts), shares))
+
+    alone = torch.eye(len(parts), dtype=torch.float64, device=plan.example.device)
+    shares = even = alone.mean(0)
+    states, log_weights = joined(list(mixed(even).draw(count)))
+    possible = log_weights > -math.inf
+    if not possible.any():
+        return weighing.drawing_from(parts[0])
+    positions, weights = states.position[possible], log_weights[possible].softmax(0)
+    log_densities = -torch.stack([mixed(one).at(positions).log_weight for one in alone], 1)
+    for _ in range(_UPDATES):
+        shares = weights @ (shares.log() + log_densities).softmax(1)
+    return mixed(shares.lerp(even, _EVEN_SHARE))
+
+
+def _widened(proposal: StudentProposal) -> StudentProposal:
+    """A Cauchy distribution, wider than the Student-t."""
+    student = proposal.student
+    return proposal._replace(
+        student=student.reshaped(df=scalar(1), width=_WIDENING * student.width)
+    )
 
 
 def core_of(runner: Runner, basin: Basin) -> Mode:
