@@ -15,7 +15,7 @@ from torch import Tensor
 from ..chains.state import ChainState
 from ..target import listed
 from ..transitions import Composition, Metropolis, RandomScan, Resampling, State, acceptance_of
-from ..transitions.independent import ForeignProposal
+from ..transitions.independent import ForeignProposal, IndependentMove
 from .plan import Plan
 
 _PROBES = 200
@@ -52,13 +52,14 @@ def has_gap(log_ratios: Tensor, probes: int) -> bool:
 
 
 def _may_have_gaps(transition: Any) -> bool:
-    if isinstance(transition, RandomScan):
-        return all(map(_may_have_gaps, transition.parts))
-    if isinstance(transition, Composition):
-        return any(map(_may_have_gaps, transition.parts))
-    return isinstance(transition, Metropolis | Resampling) and isinstance(
-        getattr(transition.move, "proposal", None), ForeignProposal
-    )
+    match transition:
+        case RandomScan(parts):
+            return all(map(_may_have_gaps, parts))
+        case Composition(parts):
+            return any(map(_may_have_gaps, parts))
+        case Metropolis(move=IndependentMove(q)) | Resampling(move=IndependentMove(q)):
+            return isinstance(q, ForeignProposal)
+    return False
 
 
 def _unreachable(transition: Any, state: State) -> set[str]:

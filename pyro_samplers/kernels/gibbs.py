@@ -96,7 +96,7 @@ class Gibbs(Kernel):
             lines.append(f"{listed(marked.sites)}: summed out, and drawn for each draw")
         for (sites, update), part in zip(self._assigned(plan), whole.parts, strict=True):
             lines += [_sweep_line(plan, sweep) for sweep in parts_of(part, Sweep)]
-            is_swept = not getattr(update, "moves_discrete", True)
+            is_swept = isinstance(update, Kernel) and not update.moves_discrete
             swept = {name for sweep in parts_of(part, Sweep) for name in _sites_of(plan, sweep)}
             if own := [name for name in sites if not (is_swept and name in swept)]:
                 lines.append(f"{listed(own)}: {_label(update)}")
@@ -143,7 +143,8 @@ class Gibbs(Kernel):
             return MetropolisHastings(self.model, self.potential_fn, proposal=given)
         if isinstance(given, pyro.infer.NUTS):
             return from_pyro(given)
-        if getattr(given, "fits_in_block", callable(given) and not isinstance(given, type)):
+        is_function = callable(given) and not isinstance(given, type | MCMCKernel)
+        if is_function or (isinstance(given, Kernel) and given.fits_in_block):
             return given
         raise ValueError(
             f"The block {listed(sites)} cannot be updated by {given!r}. Give Langevin, "
@@ -193,7 +194,7 @@ def _sweep_line(plan: Plan, sweep: Sweep) -> str:
 class _GivenConditional(Proposal):
     symmetric = True  # it is never tested, so it needs no density
 
-    def __init__(self, function: Callable[[Sites], Any], sites: tuple[str, ...]) -> None:
+    def __init__(self, function: Callable[[Sites], Any], sites: Names) -> None:
         self.function, self.sites = function, sites
 
     @property
@@ -207,14 +208,12 @@ class _GivenConditional(Proposal):
         return drawn
 
 
-def _by_function(
-    function: Callable[[Sites], Any], plan: Plan, sites: tuple[str, ...]
-) -> Transition:
+def _by_function(function: Callable[[Sites], Any], plan: Plan, sites: Names) -> Transition:
     proposal, rule = _GivenConditional(function, sites), partial(ConditionalDraw, plan.density)
     return proposal.transition(plan.scope(rule, proposal)._replace(sites=sites))
 
 
-def _by_adaptive_rejection(plan: Plan, sites: tuple[str, ...]) -> Transition:
+def _by_adaptive_rejection(plan: Plan, sites: Names) -> Transition:
     """Each element in turn, on its own scale, where its conditional must be log-concave."""
     target = plan.target
     if discrete := [name for name in sites if name in target.discrete]:

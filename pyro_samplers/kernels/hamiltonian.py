@@ -1,4 +1,4 @@
-"""What ``Langevin`` and ``NUTS`` share: the tuning that can be read, as from Pyro's ``HMC``."""
+"""What ``Langevin`` and ``NUTS`` share: divergences, and tuning that reads as Pyro's ``HMC``'s."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..chains.state import ChainState
 from ..geometry import Metric
 from ..target import Layout, SumsOut, listed
+from ..transitions import Stats, StepSize
 from .base import Kernel
 from .blocks import own_part, own_sites
 from .sampler import Sampler
@@ -46,9 +47,25 @@ class Hamiltonian(Kernel):
 
     needs_gradient = takes_discrete = True
     sums_out = SumsOut.TIED
+    given_step_size: Any  #: the one that every chain starts from
+    adapt_step_size: bool
+    target_accept_prob: float
+    _tolerated_divergences: float  # as a share of the transitions
     _tuning: _Tuning | None = None
     _blocks: Any = False
     _adapter: Any = None
+
+    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
+        if totals.divergences <= self._tolerated_divergences * totals.tests:
+            return []
+        return [
+            f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
+            "the posterior may be missed. Raise target_accept_prob, or reparameterise."
+        ]
+
+    def _first_step(self, epsilon: float) -> StepSize:
+        seeking = StepSize.seeking(epsilon, self.target_accept_prob)
+        return seeking if self.adapt_step_size else StepSize.fixed(epsilon)
 
     def _set_full_mass(self, full_mass: FullMass) -> None:
         blocks = full_mass if isinstance(full_mass, list | tuple) else ()
@@ -64,12 +81,7 @@ class Hamiltonian(Kernel):
 
     @step_size.setter
     def step_size(self, given: float | None) -> None:
-        vars(self)["step_size"], self._tuning = given, None  # where checkpoints look for it
-
-    @property
-    def given_step_size(self) -> Any:
-        """The step size that every chain starts from."""
-        return vars(self)["step_size"]
+        self.given_step_size, self._tuning = given, None
 
     @property
     def inverse_mass_matrix(self) -> dict[tuple[str, ...], Tensor]:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .. import options
 from ..geometry import identity_like
-from ..transitions import MALA, GeneralisedHMC, Stats, StepSize, scalar
+from ..transitions import MALA, GeneralisedHMC, scalar
 from ..transitions.ghmc import MAX_STEPS
 from .hamiltonian import FullMass, Hamiltonian
 from .plan import Plan
-
-_TOLERATED_DIVERGENCES = 0.005  # a share of the transitions
 
 
 class Langevin(Hamiltonian):
@@ -46,6 +44,8 @@ class Langevin(Hamiltonian):
         step_size: After a run, the last chain's h.
         inverse_mass_matrix: After a run, the last chain's Σ, as Pyro lays it out.
     """
+
+    _tolerated_divergences = 0.005
 
     def __init__(
         self,
@@ -81,9 +81,7 @@ class Langevin(Hamiltonian):
 
     def transition(self, plan: Plan) -> GeneralisedHMC | MALA:
         size, given = len(plan.example), self.given_step_size
-        epsilon = math.sqrt(2 * given) if given else size**-0.25 / 2
-        seeking = StepSize.seeking(epsilon, self.target_accept_prob)
-        step = seeking if self.adapt_step_size else StepSize.fixed(epsilon)
+        step = self._first_step(math.sqrt(2 * given) if given else size**-0.25 / 2)
         metric, learns_metric = identity_like(plan.example), bool(self.adapt_mass_matrix)
         if self.num_steps == 1:
             return MALA(plan.density, metric, step, learns_metric, is_diagonal=not self.full_mass)
@@ -103,15 +101,3 @@ class Langevin(Hamiltonian):
 
     def step_size_of(self, transition: GeneralisedHMC | MALA) -> float:
         return transition.epsilon.value.item() ** 2 / 2
-
-    def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
-        return divergence_warnings(totals, _TOLERATED_DIVERGENCES)
-
-
-def divergence_warnings(totals: Stats, tolerated_share: float) -> list[str]:
-    if totals.divergences <= tolerated_share * totals.tests:
-        return []
-    return [
-        f"{totals.divergences / totals.tests:.1%} of transitions diverged, so a narrow part of "
-        "the posterior may be missed. Raise target_accept_prob, or reparameterise."
-    ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyro.infer
@@ -10,12 +10,10 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 
 from .. import options
 from ..geometry import identity_like
-from ..transitions import NoUTurn, Stats, StepSize, scalar
+from ..transitions import NoUTurn, scalar
 from .hamiltonian import FullMass, Hamiltonian
-from .langevin import divergence_warnings
 from .plan import Plan
 
-_TOLERATED_DIVERGENCES = 0.001  # a share of the transitions
 _MOST_SPLITS = 32
 
 
@@ -46,6 +44,7 @@ class NUTS(Hamiltonian):
     """
 
     interweaves = adds_moves = True
+    _tolerated_divergences = 0.001
 
     def __init__(
         self,
@@ -78,11 +77,10 @@ class NUTS(Hamiltonian):
         self.max_tree_depth = options.count("max_tree_depth", max_tree_depth)
 
     def transition(self, plan: Plan) -> NoUTurn:
-        seeking = StepSize.seeking(self.given_step_size, self.target_accept_prob)
         return NoUTurn(
             plan.density,
             identity_like(plan.example),
-            seeking if self.adapt_step_size else StepSize.fixed(self.given_step_size),
+            self._first_step(self.given_step_size),
             self.max_tree_depth,
             is_multinomial=self.use_multinomial_sampling,
             learns_metric=self.adapt_mass_matrix,
@@ -92,9 +90,6 @@ class NUTS(Hamiltonian):
 
     def step_size_of(self, transition: NoUTurn) -> float:
         return transition.epsilon.value.item()
-
-    def concerns(self, transitions: Sequence[NoUTurn], totals: Stats) -> list[str]:
-        return divergence_warnings(totals, _TOLERATED_DIVERGENCES)
 
 
 def from_pyro(nuts: pyro.infer.NUTS) -> NUTS:

@@ -16,8 +16,8 @@ from ..proposals import BaseProposal, Scope
 from ..proposals.combine import distribution_of
 from ..proposals.discrete import default_sweeps
 from ..target import ModelError, ModelTarget, PotentialTarget, SumsOut, Target, listed
-from ..target.autograd import fit_for_autograd, trying_autograd
 from ..target.discrete.switches import Switches
+from ..target.program import fit_for_autograd, trying_autograd
 from ..target.starts import candidate_starts
 from ..transitions import Composition, Density, Metropolis, Move, Transition
 from ..transitions.independent import IndependentProposal

@@ -116,7 +116,7 @@ def _heaviest(weighing: Weighing) -> Weighted:
     """Climb the weight from the heaviest of the proposal's draws and of points spread widely."""
     runner, importance = weighing.runner, weighing.importance
     target, slow = runner.compiled.target, not runner.compiled.native
-    drawn = joined(list(weighing.draw(_PILOT_DRAWS[slow])))
+    drawn = weighing.draw(_PILOT_DRAWS[slow])
     others = [importance.reference.position[None], target.draw_dispersed(_PILOT_DRAWS[slow] // 8)]
     seen = joined([drawn, weighing.at(torch.cat(others))])
     size = target.unconstrained.size

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..chains.backend import Backend, falling_back
 from ..target import SumsOut
-from ..target.autograd import trying_autograd
+from ..target.program import trying_autograd
 from ..transitions import Transition
 from .algorithm import Algorithm
 from .blocks import transition_for

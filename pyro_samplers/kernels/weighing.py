@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..chains.rows import make_rows, map_rows
+from ..chains.rows import joined, make_rows, map_rows
 from ..chains.runner import Runner, one_blas_thread
 from ..chains.state import ChainState
 from ..geometry import Fit
@@ -58,8 +58,10 @@ class Weighing:
         other.importance = self.importance._replace(proposal=proposal)
         return other
 
-    def draw(self, count: int) -> Iterator[Weighted]:
-        """In chunks."""
+    def draw(self, count: int) -> Weighted:
+        return joined(list(self.draw_in_chunks(count)))
+
+    def draw_in_chunks(self, count: int) -> Iterator[Weighted]:
         return make_rows(self.runner, _draw, self.importance, count)
 
     def at(self, positions: Tensor) -> Weighted:

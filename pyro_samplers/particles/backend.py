@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,17 +12,23 @@ from .. import options
 from ..chains.backend import BACKENDS, Backend, falling_back
 from ..chains.compiled_model import CompiledModel
 from ..chains.runner import one_blas_thread
+from ..diagnostics.warning import warn
 from ..kernels.plan import Plan, Posterior
 from ..target import ModelError
 from ..target.program import Program
-
-Result = TypeVar("Result")
+from .result import Particles
 
 
 def on_best_backend(
-    program: Program, work: Callable[[Plan], Result], backend: str, init_strategy: Any
-) -> Result:
-    """Call ``work`` on a plan of the model, and again if it needs another back end."""
+    program: Program,
+    work: Callable[[Plan], tuple[Particles, list[str]]],
+    backend: str,
+    init_strategy: Any,
+) -> Particles:
+    """Call ``work`` on a plan of the model, and again if it needs another back end.
+
+    It gives the particles, and what to warn of.
+    """
     options.function("model", program.model)
     options.function("init_strategy", init_strategy)
     options.one_of("backend", backend, BACKENDS)
@@ -30,7 +36,9 @@ def on_best_backend(
     posterior = Posterior.of(program.model, args, program.kwargs, init_strategy)
     first = Backend.first(backend, posterior.target)
     with one_blas_thread():
-        return falling_back(lambda backend: work(Plan.of(posterior, backend)), first)
+        result, warnings = falling_back(lambda backend: work(Plan.of(posterior, backend)), first)
+    warn(warnings)
+    return result
 
 
 def check_particles(compiled: CompiledModel, positions: Tensor, log_weights: Tensor) -> None:

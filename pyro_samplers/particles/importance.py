@@ -11,7 +11,6 @@ from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
 from .. import options
-from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted
@@ -71,9 +70,7 @@ def importance_sample(
             found = found or coverage.missed_modes()
         return result, found or coverage.gaps(too_heavy)
 
-    result, warnings = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
-    warn(warnings)
-    return result
+    return on_best_backend(program, work, backend, init_strategy)
 
 
 def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
@@ -85,7 +82,7 @@ def _draw(weighing: Weighing, count: int) -> tuple[dict[str, Tensor], Tensor, Te
     dtypes = DrawDtypes(layout, compiled.target.discrete)
     log_weights = torch.empty(count, dtype=torch.float64, device=layout.device)
     done, first, verified = 0, [], False
-    for states, weights in weighing.draw(count):
+    for states, weights in weighing.draw_in_chunks(count):
         rows = slice(done, done + len(weights))
         for name, values in particle_sites(compiled.target, dtypes, states.values, weights).items():
             sites[name] = sites[name].to(torch.promote_types(sites[name].dtype, values.dtype))

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..chains.rows import joined
 from ..chains.runner import Runner
 from ..compiler import NotCompilable
 from ..geometry import Diagonal
@@ -43,7 +42,7 @@ def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
     parts: list[Any] = [fitted.importance.proposal]
     if len(modes) > 1:
         parts.append(ModeProposal.among(modes, plan.example))
-    if len(modes) > 1 or is_uneven(joined(list(fitted.draw(count))).log_weight):
+    if len(modes) > 1 or is_uneven(fitted.draw(count).log_weight):
         parts.append(_widened(parts[0]))
         with suppress(ModelError, NotCompilable):
             parts.append(plan.distribution_of(Prior(), Prior()))
@@ -59,7 +58,7 @@ def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[IndependentPropos
 
     alone = torch.eye(len(parts), dtype=torch.float64, device=plan.example.device)
     shares = even = alone.mean(0)
-    states, log_weights = joined(list(mixed(even).draw(count)))
+    states, log_weights = mixed(even).draw(count)
     possible = log_weights > -math.inf
     if not possible.any():
         return weighing.drawing_from(parts[0])

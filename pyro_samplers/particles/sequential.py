@@ -14,7 +14,6 @@ from torch import Tensor
 from .. import options
 from ..chains.rows import joined
 from ..compiler import map_leaves
-from ..diagnostics.warning import warn
 from ..kernels import Plan
 from ..kernels.weighing import Weighing
 from ..proposals import Fitted, Prior
@@ -89,9 +88,7 @@ def smc(
             warnings = population.warnings(result, population.coverage(modes))
         return (result, warnings) if warnings else population.sharpened(result)
 
-    result, warnings = on_best_backend(program, work, backend=backend, init_strategy=init_strategy)
-    warn(warnings)
-    return result
+    return on_best_backend(program, work, backend, init_strategy)
 
 
 class _Population:
@@ -99,7 +96,7 @@ class _Population:
 
     def __init__(self, plan: Plan, weighing: Weighing, from_prior: bool, count: int) -> None:
         self._plan, self._weighing, self._from_prior = plan, weighing, from_prior
-        states, log_ratios = joined(list(weighing.draw(count)))
+        states, log_ratios = weighing.draw(count)
         if log_ratios.max() == -math.inf:
             raise nothing_drawn(count)
         self._particles = ParticleSet(states.position, states.values, log_ratios)
@@ -173,7 +170,8 @@ class _Population:
             count = len(positions[own])
             draws = positions[other][ancestors(self._log_weights[other], count, "systematic")]
             weighing = self._weighing.fitted_to(self._moves.fit(draws, scalar(1)))
-            fresh = torch.cat([chunk.log_weight for chunk in weighing.draw(ratio * count)])
+            chunks = weighing.draw_in_chunks(ratio * count)
+            fresh = torch.cat([chunk.log_weight for chunk in chunks])
             at_particles = weighing.at(positions[own]).log_weight
             parts.append((at_particles, fresh, torch.full_like(fresh, share / len(fresh))))
         log_evidence, error = bridge(result, *joined(parts))

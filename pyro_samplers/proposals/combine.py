@@ -16,7 +16,7 @@ from ..target.prior import PriorTarget
 from ..transitions import Composition, RandomScan, Transition
 from ..transitions.independent import ChainedProposal, IndependentProposal, MixedProposal
 from .base import BaseProposal, Scope
-from .discrete import after_sweeps
+from .discrete import default_sweeps
 from .guide import Guide
 from .independent import Independent
 from .reparameterised import tailored_moves
@@ -49,11 +49,12 @@ def independent_proposal(given: Any, user: str) -> BaseProposal:
 
 def with_sweeps(proposal: BaseProposal, scope: Scope) -> Transition:
     """The proposal's transition, after sweeps of any discrete sites that it cannot move."""
-    if not proposal.continuous:
+    discrete = [name for name in scope.sites if name in scope.compiled.target.discrete]
+    if not (discrete and proposal.continuous):
         return proposal.transition(scope)
-    return after_sweeps(
-        scope.compiled, scope.sites, lambda rest: proposal.transition(scope._replace(sites=rest))
-    )
+    sweeps = default_sweeps(scope.compiled, discrete)
+    rest = scope._replace(sites=tuple(name for name in scope.sites if name not in discrete))
+    return Composition((sweeps, proposal.transition(rest))) if rest.sites else sweeps
 
 
 def distribution_of(proposal: BaseProposal, scope: Scope) -> IndependentProposal:

@@ -55,7 +55,37 @@ class SiteProposal(BaseProposal):
         return ForeignProposal(scope.block, scope.sites, draw, log_q, is_constrained, log_jacobian)
 
     def _flattened(self, scope: Scope) -> tuple[Any, Any]:
-        return _flat_functions(scope, self._label, *self._functions(scope), self.unconstrained)
+        """The two functions as functions of flat points, on the run's back end."""
+        compiled, target = scope.compiled, scope.compiled.target
+        (sample, log_prob), unconstrained = self._functions(scope), self.unconstrained
+        layout = target.unconstrained if unconstrained else target.constrained
+
+        def sites_of(point: Tensor) -> Sites:
+            # The functions may write to what they are given, and an impossible point holds NaN.
+            return target.as_given(
+                layout.unpack(point.nan_to_num() if target.discrete else point.clone())
+            )
+
+        def draw(point: Tensor) -> Tensor:
+            with isolated(), exact_lkj_draws():
+                drawn = _checked(sample(sites_of(point)), scope.sites, layout.shapes, self._label)
+            proposed = layout.pack(layout.unpack(point) | drawn).detach()
+            return proposed if unconstrained else target.unconstrain(proposed).detach()
+
+        def log_density(proposed: Tensor, current: Tensor) -> Tensor:
+            assert log_prob is not None
+            with isolated():
+                terms = log_prob(sites_of(proposed), sites_of(current))
+            return torch.as_tensor(terms).detach().sum(dtype=torch.float64)
+
+        first, second = (
+            x if unconstrained else compiled.density(x).values.nan_to_num()
+            for x in compiled.examples
+        )
+        prepared_draw, density = compiled.prepare(draw, (first,), (second,)), None
+        if log_prob is not None:
+            density = compiled.prepare(log_density, (first, second), (second, first))
+        return prepared_draw, density
 
 
 class Proposal(SiteProposal):
@@ -107,44 +137,6 @@ class Proposal(SiteProposal):
             return draws_only_from_torch(
                 lambda: self.sample(target.as_given(layout.unpack(point.clone())))
             )
-
-
-def _flat_functions(
-    scope: Scope,
-    name: str,
-    sample: Callable[[Sites], Mapping[str, Tensor]],
-    log_prob: Callable[[Sites, Sites], Any] | None,
-    unconstrained: bool,
-) -> tuple[Any, Any]:
-    """Turn functions of sites into functions of flat points, on the run's back end."""
-    compiled, target = scope.compiled, scope.compiled.target
-    layout = target.unconstrained if unconstrained else target.constrained
-
-    def sites_of(point: Tensor) -> Sites:
-        # The functions may write to what they are given, and an impossible point holds NaN.
-        return target.as_given(
-            layout.unpack(point.nan_to_num() if target.discrete else point.clone())
-        )
-
-    def draw(point: Tensor) -> Tensor:
-        with isolated(), exact_lkj_draws():
-            drawn = _checked(sample(sites_of(point)), scope.sites, layout.shapes, name)
-        proposed = layout.pack(layout.unpack(point) | drawn).detach()
-        return proposed if unconstrained else target.unconstrain(proposed).detach()
-
-    def log_density(proposed: Tensor, current: Tensor) -> Tensor:
-        assert log_prob is not None
-        with isolated():
-            terms = log_prob(sites_of(proposed), sites_of(current))
-        return torch.as_tensor(terms).detach().sum(dtype=torch.float64)
-
-    first, second = (
-        x if unconstrained else compiled.density(x).values.nan_to_num() for x in compiled.examples
-    )
-    prepared_draw, density = compiled.prepare(draw, (first,), (second,)), None
-    if log_prob is not None:
-        density = compiled.prepare(log_density, (first, second), (second, first))
-    return prepared_draw, density
 
 
 def _checked(drawn: Any, sites: tuple[str, ...], shapes: Mapping[str, Any], name: str) -> Sites:

@@ -105,20 +105,6 @@ def default_sweeps(
     return Composition((*sweeps, *IntegerWalk().sweeps(compiled, walked)))
 
 
-def after_sweeps(
-    compiled: CompiledModel, sites: Sequence[str], moving: Callable[[tuple[str, ...]], Transition]
-) -> Transition:
-    """Sweep the discrete ones of ``sites``, and then apply ``moving(rest)``."""
-    discrete = [name for name in sites if name in compiled.target.discrete]
-    if not (rest := tuple(name for name in sites if name not in discrete)):
-        return default_sweeps(compiled, discrete)
-    return (
-        Composition((default_sweeps(compiled, discrete), moving(rest)))
-        if discrete
-        else moving(rest)
-    )
-
-
 def sweep_of(compiled: Swept, names: list[str], window: Window, row: int) -> Sweep:
     """Build a sweep of some sites, with their independent elements in groups."""
     block = Block.of(compiled.target.unconstrained.spans, names)

@@ -25,8 +25,7 @@ from torch.distributions import (
     constraints,
 )
 
-from .constraints.membership import can_test, contains, is_matrix_form
-from .constraints.parameters import ranged_parameters
+from .constraints.membership import can_test, contains, is_matrix_form, ranged_parameters
 from .constraints.supports import declared_support, has_own_check, hides_its_support, is_users
 from .site import Site, pad_right
 

@@ -16,7 +16,7 @@ from ..compiler.collector import collector_paused
 from ..options import listed
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .constraints.bijections import Between, Bijection, Circle
-from .constraints.piles import Piles
+from .constraints.power_laws import Piles
 from .density import total
 from .discrete.enumeration import SumsOut, enumeration_of
 from .errors import FAILED_EVALUATION, ModelError

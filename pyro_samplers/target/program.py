@@ -1,8 +1,9 @@
 """Runs a Pyro model alone, passing each sample statement to a callback."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyro
 import torch
@@ -10,7 +11,9 @@ from pyro.ops.integrator import _EXCEPTION_HANDLERS
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.subsample_messenger import _Subsample
+from torch import Tensor
 from torch.distributions import Distribution
+from torch.utils._pytree import tree_any_only, tree_map_only
 
 from ..compiler import PYTHON_LOCK
 from .errors import FAILED_EVALUATION, ModelError
@@ -19,6 +22,7 @@ from .site import Site
 
 #: Held while a model runs, because Pyro's handler stack and validation flags are global.
 PYRO_LOCK = PYTHON_LOCK
+PyTree = TypeVar("PyTree")
 
 
 class StopModel(BaseException):
@@ -136,3 +140,21 @@ class SiteMessenger(Messenger):
         if msg["type"] == "param" and torch.is_tensor(msg["value"]):
             if "$$$" not in (msg["name"] or ""):
                 msg["value"] = msg["value"].detach()
+
+
+@contextmanager
+def trying_autograd() -> Iterator[None]:
+    """A context without torch's warning about ``float`` of a latent that has a gradient.
+
+    The model's author did not ask for the gradient.
+    """
+    with torch.inference_mode(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+        yield
+
+
+def fit_for_autograd(arguments: PyTree) -> PyTree:
+    """The argument with its tensors from inference mode copied, as autograd refuses them."""
+    if not tree_any_only(Tensor, Tensor.is_inference, arguments):
+        return arguments
+    return tree_map_only(Tensor, lambda x: x.clone() if x.is_inference() else x, arguments)

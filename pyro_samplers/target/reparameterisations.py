@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 import torch
 from torch import Tensor
 
-from .autograd import trying_autograd
 from .constraints.bijections import Between, Bijection, Circle, wrap_angle
 from .latent import Latent
 from .model import ModelTarget
+from .program import trying_autograd
 from .site import Site
 from .standard import standard_of
 

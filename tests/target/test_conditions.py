@@ -13,7 +13,7 @@ from torch import tensor
 
 from pyro_samplers import Langevin, MetropolisHastings, ModelError
 from pyro_samplers.target import ModelTarget
-from pyro_samplers.target.constraints.parameters import IMPLIED
+from pyro_samplers.target.constraints.membership import IMPLIED
 from tests.checks import assert_mean, assert_moments
 from tests.running import draws_of, each_driver, run
 from tests.target.models import Y, log_density, observing

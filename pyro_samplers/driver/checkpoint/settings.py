@@ -18,6 +18,7 @@ from .file import plain
 
 _NOT_SETTINGS = {"backend", "backend_reason", "requested_backend", "given_params"}
 _NOT_SETTINGS |= {"model", "potential_fn", "transforms", "given_transforms"}
+_STORED_AS = {"given_step_size": "step_size"}
 _LARGEST_ARRAY = 64
 
 #: The first files do not list what was given. These were the defaults then, if not None.
@@ -104,6 +105,7 @@ def _settings(path: str, value: Any, wanted: Filter) -> Iterator[tuple[str, Any]
     if isinstance(value, Configured | Distribution):
         yield path, type(value).__name__
         for name, item in vars(value).items():
+            name = _STORED_AS.get(name, name)
             if not name.startswith("_") and name not in _NOT_SETTINGS and wanted(value, path, name):
                 yield from _settings(f"{path}.{name}", item, wanted)
     elif isinstance(value, Mapping | list | tuple):

@@ -4,31 +4,37 @@ A power of the distance to the edge is a straight line in the unconstrained coor
 density is taken in float64 as far as that resolves, and goes on from there with the same slope.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from .bijections import per_batch
+from ..base import Evaluation, Target
+from .bijections import Between, per_batch
 from .supports import bounds, declared_support, elementary, is_users
 from .unrounded import POSITIVE, SIMPLEX, UNIT, Unrounded
 
 _LOG_RESOLUTION = -36 * math.log(2)  # a distance to an edge still has five digits there
 _DEEPEST = -300.0  # for an edge at zero, where the square of the distance is still a float
-STEP = 4.0
-SLOPE_TOLERANCE = 1e-3
+_STEP = 4.0
+_SLOPE_TOLERANCE = 1e-3
 
 LogDensity = Callable[[Tensor], Tensor]
+# A first look stays where a sampler may go too, as a model may take very long further out.
+_FIRST_LOOK = 8.0
+_MOST_SLOPE = 0.45  # a density that falls faster has next to no mass within rounding of the bound
 
 
 def reach(edge: Any, extent: Any) -> Tensor:
     """The logarithm of the least share of ``extent`` that is resolved beside ``edge``."""
     ratio = torch.as_tensor(edge / extent).detach().double().abs()
-    return (ratio.log() + _LOG_RESOLUTION).clamp(_DEEPEST, -3 * STEP)
+    return (ratio.log() + _LOG_RESOLUTION).clamp(_DEEPEST, -3 * _STEP)
 
 
 def steps_inside(free: Tensor, low: Any, high: Any, dims: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,16 +45,16 @@ def steps_inside(free: Tensor, low: Any, high: Any, dims: int) -> tuple[Tensor, 
     near = free.clamp(min=low).clamp(max=high)
     excess = free - near
     ratio = excess.detach().abs()
-    ratio = (ratio.amax(tuple(range(-dims, 0)), keepdim=True) if dims else ratio) / STEP
+    ratio = (ratio.amax(tuple(range(-dims, 0)), keepdim=True) if dims else ratio) / _STEP
     ratio = ratio.clamp(min=1.0)
     return near, near - excess / ratio, ratio.flatten(-dims)[..., 0] if dims else ratio
 
 
 def slopes_at(log_density: LogDensity, edge: Tensor, inwards: Tensor | float) -> Tensor:
     """The slopes at which the log density rises from ``edge``, or NaN if it is not straight."""
-    outer, middle, inner = (log_density(edge + inwards * STEP * count) for count in range(3))
-    slope = (middle - outer) / STEP
-    return torch.where(((inner - middle) / STEP - slope).abs() < SLOPE_TOLERANCE, slope, math.nan)
+    outer, middle, inner = (log_density(edge + inwards * _STEP * count) for count in range(3))
+    slope = (middle - outer) / _STEP
+    return torch.where(((inner - middle) / _STEP - slope).abs() < _SLOPE_TOLERANCE, slope, math.nan)
 
 
 class _OnRange:
@@ -112,4 +118,72 @@ def follows_power_laws(fn: Any, shape: torch.Size, device: torch.device) -> bool
     except (ArithmeticError, RuntimeError, TypeError, ValueError):  # it may not take float64
         return False
     flat = fn.event_shape.numel()
-    return bool((slopes > 0).all() and ((slopes - flat).abs() > SLOPE_TOLERANCE).any())
+    return bool((slopes > 0).all() and ((slopes - flat).abs() > _SLOPE_TOLERANCE).any())
+
+
+class Piles(NamedTuple):
+    """The limits in each coordinate beyond which the log density is a straight line.
+
+    They are for mass that a ``pyro.factor`` or a user's likelihood piles at a bound of another
+    site. No one site has that density, so the whole model's is continued.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def suspected(
+        cls, target: Target, intervals: Mapping[str, Between], start: Tensor
+    ) -> Piles | None:
+        """The piles at the bounds towards which the log density falls slowly, if any."""
+        low, high = torch.full_like(start, -math.inf), torch.full_like(start, math.inf)
+        for name, onto in intervals.items():
+            span, shape = target.unconstrained.spans[name], target.unconstrained.shapes[name]
+            low[span] = reach(onto.lower, onto.upper - onto.lower).expand(shape).flatten()
+            high[span] = -reach(onto.upper, onto.upper - onto.lower).expand(shape).flatten()
+
+        def falls_slowly(limits: Tensor) -> Tensor:
+            slope = _fall(target, start, limits, (limits.abs() - _FIRST_LOOK).nan_to_num())
+            return (slope > 0) & (slope < _MOST_SLOPE)
+
+        return cls(low, high)._where(falls_slowly)
+
+    def confirmed(self, target: Target, start: Tensor) -> Piles | None:
+        """The piles towards which the log density falls in a straight line, if any.
+
+        ``target`` must have their sites in float64.
+        """
+
+        def is_straight(limits: Tensor) -> Tensor:
+            slope, inner = (_fall(target, start, limits, inside) for inside in (0.0, _STEP))
+            return (slope > 0) & ((slope - inner).abs() < _SLOPE_TOLERANCE)
+
+        return self._where(is_straight)
+
+    def sites(self, target: Target) -> list[str]:
+        is_piled = self.low.isfinite() | self.high.isfinite()
+        return [name for name, span in target.unconstrained.spans.items() if is_piled[span].any()]
+
+    def continued(self, evaluate: Callable[[Tensor], Evaluation], position: Tensor) -> Evaluation:
+        near, inner, ratio = steps_inside(position, self.low, self.high, dims=1)
+        there, before = evaluate(near), evaluate(inner)
+        log_density, log_jacobian = (
+            a + ratio * (a - b) for a, b in zip(there[:2], before[:2], strict=True)
+        )
+        return Evaluation(log_density, log_jacobian, there.values)
+
+    def _where(self, test: Callable[[Tensor], Tensor]) -> Piles | None:
+        low, high = (x.where(test(x), x * math.inf) if x.isfinite().any() else x for x in self)
+        return Piles(low, high) if low.isfinite().any() or high.isfinite().any() else None
+
+
+@torch.enable_grad()
+def _fall(target: Target, start: Tensor, limits: Tensor, inside: Tensor | float) -> Tensor:
+    """The slope at which the log density falls outwards, so far inside the finite limits."""
+    outwards = limits.sign()
+    position = torch.where(limits.isfinite(), limits - outwards * inside, start).requires_grad_()
+    try:
+        (gradient,) = torch.autograd.grad(target.evaluate(position).log_density, position)
+    except Exception:  # the model need not work there, nor in float64, nor have a gradient
+        return torch.full_like(start, math.nan)
+    return -outwards * gradient
