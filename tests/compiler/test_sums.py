@@ -64,6 +64,24 @@ def test_a_close_fit_does_not_cancel():
     assert float(compile_function(squares, (-slopes,))(slopes)) == pytest.approx(squares(slopes))
 
 
+@pytest.mark.parametrize("rows", [20, 200])
+@pytest.mark.parametrize("family", ["Bernoulli", "Binomial", "Geometric"])
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_huge_logits_that_fit_hide_no_misfit(rows, family, is_linear):
+    is_first = (torch.arange(rows) < rows // 2).double()
+    y = (1 - is_first) * (torch.arange(rows) % 2)  # only the first group is fitted perfectly
+    x = torch.stack([is_first * (1 if family == "Geometric" else -1), 1 - is_first], 1)
+
+    def log_likelihood(b):
+        logits = x @ b if is_linear else x @ b * (x @ b.log()).abs().tanh()
+        outcome = getattr(torch.distributions, family)(logits=logits, validate_args=False)
+        return outcome.log_prob(y).sum()
+
+    far = torch.tensor([1e60, 1e30], dtype=torch.float64)
+    native = compile_function(log_likelihood, (2 * torch.ones_like(far),))
+    assert float(native(far)) == pytest.approx(float(log_likelihood(far)))
+
+
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 @pytest.mark.parametrize("term", TERMS[:2])
 def test_data_that_are_not_finite(bad, term):

@@ -46,7 +46,11 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
         return scale * rows
     if part.op in ("add", "sub") and splits:
         left, right = (total(arg, rows, splits - 1) for arg in part.args)
-        return scale * (left + right if part.op == "add" else left - right)
+        # Terms of one value may cancel in each row, as a logit does with its softplus. Apart, their
+        # totals could be so large as to hide all else.
+        common = _varying_under(part.args[0]) & _varying_under(part.args[1])
+        if not common or common.isdisjoint(_varying_under(left, right)):
+            return scale * (left + right if part.op == "add" else left - right)
     if part.op == "select" and not part.args[0].domain and splits:
         branches = (total(arg, rows, splits - 1) for arg in part.args[1:])
         return scale * where(part.args[0], *branches)
@@ -55,6 +59,17 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
         products = [shared("reduce", (excess,), "log1p") * times for times, excess in logarithms]
         return scale * (_plain_total(rest, rows) + add_all(products))
     return scale * _plain_total(part, rows)
+
+
+def _varying_under(*nodes: Node) -> set[Node]:
+    """The values, other than data, that are computed for each row on the way to the nodes."""
+    seen, pending = set(nodes), list(nodes)
+    for node in pending:
+        is_followed = node.domain or node.op in ("add", "sub", "mul", "reduce", "select")
+        new = set(node.args) - seen if is_followed and node.op not in ("load", "gather") else ()
+        seen.update(new)
+        pending += new
+    return {node for node in seen if node.domain and node.op != "column"}
 
 
 def _plain_total(node: Node, rows: int) -> Node:
