@@ -76,7 +76,7 @@ class CompiledModel:
 
     @cached_property
     def density_and_gradient(self) -> Native | TorchDensity:
-        """Raises a RuntimeError, here or when called, if torch cannot differentiate the model."""
+        """The density with its gradient. Without one, this or its calls raise RuntimeError."""
         return self._built.setdefault(True, self._prepare_density(with_gradient=True))
 
     @cached_property
@@ -125,7 +125,7 @@ class CompiledModel:
         return self.prepare_of_position(self.target.terms)
 
     def prepare_of_position(self, function: Callable[[Tensor], Any]) -> Any:
-        """Its results are all NaN where it fails, or where their shapes are not the example's."""
+        """Prepare a function of a position. It gives NaN where it fails or changes its shapes."""
         function = torch.no_grad()(function)
         if self.native:
             return self.prepare(function, self.examples[:1])
@@ -195,7 +195,7 @@ class CompiledModel:
         return fault
 
     def sites_lacking_gradient(self) -> list[str]:
-        """Among the first few, and none if autograd fails outright."""
+        """Those of the first few sites whose gradient is wrong, or none if autograd raises."""
         try:
             state = self.density_and_gradient(self.examples[0])
         except RuntimeError:
@@ -295,7 +295,7 @@ class CompiledModel:
 
 
 def _unless_failed(function: Callable[..., Any], *args: Any) -> Any:
-    """None where native code would give NaN."""
+    """Call a function, and return None where native code would give NaN."""
     try:
         return function(*args)
     except Exception as error:

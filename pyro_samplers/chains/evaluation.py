@@ -54,7 +54,7 @@ class Evaluator:
         return _cleaned(self.raw(position))
 
     def raw(self, position: Tensor) -> State:
-        """With every NaN and infinity as torch gave it."""
+        """The state with every NaN and infinity as torch gave it."""
         gradient, found = (self._differentiated if self.with_gradient else self._plain)(position)
         return State(position, found.log_density, gradient, found.values, found.log_jacobian)
 
@@ -84,7 +84,7 @@ class Evaluator:
             return self._with_gradient(position.detach().clone().requires_grad_())[1]
 
     def _with_gradient(self, variable: Tensor) -> tuple[Tensor, tuple[Tensor, Evaluation]]:
-        """The first result is only there for ``torch.func.grad`` to differentiate."""
+        """Evaluate and differentiate. The first result is only there for ``torch.func.grad``."""
         found = self.target.evaluate(variable)
         gradient = self.backward(found.log_density, variable)
         return variable.sum(), (gradient, Evaluation(*[part.detach() for part in found]))
@@ -130,7 +130,7 @@ def _has_broken_down(state: State) -> bool:
 
 
 def _cleaned(state: State) -> State:
-    """Any function of the position can stand in for a gradient, since a test follows each move."""
+    """Replace what is not finite. Any gradient will do there, since a test follows each move."""
     with ties_ignored():
         log_density = torch.where(state.log_density < OVERFLOW, state.log_density, -math.inf)
         gradient = torch.where(state.gradient.abs() < math.inf, state.gradient, 0.0)

@@ -39,7 +39,7 @@ class Subsample(NamedTuple):
         return np.concatenate([empty, *self.blocks])[: len(self.kept(count))]
 
     def added(self, positions: np.ndarray, start: int) -> Subsample:
-        """``start`` is the number of the first new draw."""
+        """The subsample with more draws, of which the first has the number ``start``."""
         most = min(max(_MOST_CELLS // len(self.columns), _ROW_LIMITS[0]), _ROW_LIMITS[1])
         if len(self.kept(start + len(positions))) > most:
             halved = self._replace(stride=2 * self.stride, blocks=(self.rows(start)[::2].copy(),))
@@ -89,7 +89,7 @@ class History(NamedTuple):
         return History(self.sites, subsamples, blocks, count)
 
     def record(self) -> dict[str, Any]:
-        """As tensors and plain values, under names that checkpoints rely on."""
+        """The history as tensors and plain values, under names that checkpoints rely on."""
         log_density, stats = self.statistics(self.length)
         named = {"log_density": log_density, **stats._asdict()}
         whole, *others = [

@@ -126,7 +126,7 @@ def _blas_libraries() -> Any:
 
 
 def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
-    """A draw is one row, since each tensor that leaves native code has a fixed cost."""
+    """Make draws, each as one row, since every tensor that leaves native code has a fixed cost."""
     device = carry[1].position.device
 
     def draw(carry: Any) -> Any:
@@ -142,7 +142,7 @@ def _draws(carry: Any, thinning: Tensor, count: Tensor, capacity: int) -> Any:
 
 @contextmanager
 def _drawing_from(generator: torch.Generator | None, device: torch.device) -> Iterator[None]:
-    """Users' code draws from torch's global generator, so that one takes on the chain's state."""
+    """Lend a chain's state to torch's global generator, which users' code draws from."""
     if generator is None:
         yield
         return
@@ -159,7 +159,7 @@ def _drawing_from(generator: torch.Generator | None, device: torch.device) -> It
 
 @contextmanager
 def _seeded(device: torch.device) -> Iterator[None]:
-    """A device has a generator of its own, which is seeded for each call from the CPU's."""
+    """Seed a device's own generator from the CPU's, for one call."""
     module = torch.get_device_module(device)
     outer = module.get_rng_state(device)
     with module.device(device):

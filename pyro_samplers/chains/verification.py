@@ -87,7 +87,7 @@ def spaced(draws: np.ndarray, count: int = _MOST_DRAWS) -> np.ndarray:
 
 
 def _points(target: Target, draws: np.ndarray) -> np.ndarray:
-    """In an order of which any start is a fair sample.
+    """The points to check, in an order of which any start is a fair sample.
 
     A chain never goes where native code wrongly makes the density small. So beside the draws there
     are points further out, and points with other discrete values.

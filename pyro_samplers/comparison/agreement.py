@@ -16,6 +16,8 @@ LEAST_ESS = 50  # below it, standard errors are too wide and too uncertain to vo
 
 
 class Agreement(NamedTuple):
+    """The verdict on two runs, and the largest difference between them."""
+
     agrees: bool | None = None  #: None if there is too little to go by
     z: float = math.nan  #: the largest difference, in standard errors
     element: str = ""  #: where that is
@@ -54,7 +56,7 @@ def is_short(run: Elements) -> bool:
 
 
 def _sizes(series: np.ndarray) -> np.ndarray:
-    """A constant, such as a rare value that was never drawn, gets the smallest ESS of the rest."""
+    """Each series' ESS. A constant, such as a value never drawn, gets the least of the rest."""
     sizes = np.nan_to_num(estimate(series.transpose(1, 2, 0), Estimator.mean_ess)[0], nan=1)
     moved = np.ptp(series, axis=(1, 2)) > 0
     return np.where(moved, sizes, sizes[moved].min() if moved.any() else 1)

@@ -27,6 +27,8 @@ _TOLERATED_DIVERGENCES = 0.01
 
 
 class Settings(NamedTuple):
+    """The arguments of ``MCMC`` that all runs share."""
+
     num_samples: int
     warmup_steps: int
     num_chains: int
@@ -34,6 +36,8 @@ class Settings(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One kernel's run, with its figures and notes."""
+
     mcmc: Any  #: None if it failed
     notes: list[str]
     elements: Elements = {}
@@ -43,7 +47,7 @@ class Entry(NamedTuple):
 
 
 def enter(kernel: Any, program: Program, settings: Settings, is_reference: bool) -> Entry:
-    """A kernel that the user chose as the reference is run even where it would crawl."""
+    """Run one kernel. One that the user chose as the reference is run even where it would crawl."""
     counter = _Counter()
     try:
         with warnings.catch_warnings(record=True) as caught:

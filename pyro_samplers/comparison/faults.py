@@ -20,7 +20,7 @@ _DRAWS_TRIED = 50
 
 
 def require_gradient(program: Program) -> None:
-    """NUTS would follow the rest of the gradient, with up to a thousand tiny steps for a draw."""
+    """Refuse a model whose gradient is partly missing, on which Pyro's NUTS would crawl."""
     # Only a suspicion is worth compiling for, to rule out float32's rounding.
     for backend in "torch", "auto":
         kernel = MetropolisHastings(program.model, backend=backend)
@@ -40,7 +40,7 @@ def require_gradient(program: Program) -> None:
 
 @torch.no_grad()
 def support_faults(replay: Replay) -> list[str]:
-    """Pyro fixes a latent's bounds at their first values, and never tests an observation's."""
+    """Find where Pyro is wrong: it fixes a latent's bounds, and never tests an observation's."""
     draws = {name: value.flatten(0, 1) for name, value in replay.draws.items()}
     first: dict[str, Any] = {}
     moving, violated, summed_out = {}, {}, []

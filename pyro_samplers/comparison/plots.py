@@ -103,7 +103,7 @@ def _chosen(runs: Runs, names: Names) -> list[str]:
 
 
 def _by_number(label: str) -> list[str | int]:
-    """So that x_2 comes before x_10."""
+    """A sort key by which x_2 comes before x_10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", label))]
 
 

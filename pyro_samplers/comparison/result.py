@@ -28,7 +28,7 @@ _HEADINGS = ["", *(heading for heading, _ in _COLUMNS.values()), "agrees"]
 
 
 class Comparison:
-    """Prints as a table, in a terminal and in a notebook.
+    """The result of ``compare``, which prints as a table in a terminal and in a notebook.
 
     Each plot returns a Matplotlib figure. ``names`` are sites or elements, such as ``"theta"`` or
     ``"theta[0]"``; the default is up to six elements, spread over the sites.
@@ -52,25 +52,25 @@ class Comparison:
         return frame.astype({"agrees": "boolean", "divergences": "Int64"})
 
     def to_arviz(self, label: str, **options: Any) -> Any:
-        """One kernel's run. The options are those of ``to_arviz``."""
+        """Export one kernel's run. The options are those of ``to_arviz``."""
         if label not in self.runs:
             raise ValueError(f"There is no run of {label!r}. Those that ran: {listed(self.runs)}.")
         return to_arviz(self.runs[label], **options)
 
     def plot_marginals(self, names: Names = None) -> Any:
-        """The kernels' histograms, overlaid."""
+        """Plot the kernels' histograms, overlaid."""
         return plots.marginals(self._elements, names, self.reference)
 
     def plot_traces(self, names: Names = None) -> Any:
-        """Every chain, with a column for each kernel."""
+        """Plot every chain, with a column for each kernel."""
         return plots.traces(self._elements, names)
 
     def plot_autocorrelation(self, names: Names = None, max_lag: int = 30) -> Any:
-        """Between the returned draws, averaged over chains."""
+        """Plot the autocorrelation of the returned draws, averaged over chains."""
         return plots.autocorrelation(self._elements, names, self.reference, max_lag)
 
     def plot_speed(self) -> Any:
-        """ESS per second and per evaluation."""
+        """Plot the ESS per second and per evaluation."""
         return plots.speed({label: self._rows[label] for label in self.runs}, self.reference)
 
     def __repr__(self) -> str:

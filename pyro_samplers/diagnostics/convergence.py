@@ -33,7 +33,7 @@ def as_columns(value: Tensor) -> np.ndarray:
 
 @np.errstate(invalid="ignore")
 def varies(values: np.ndarray) -> np.ndarray:
-    """Over chains and draws, by more than the rounding that a correlation's diagonal shows."""
+    """Whether each element varies by more than the rounding that a correlation's diagonal shows."""
     rounding = 8 * np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0
     low, high = values.min((0, 1)).astype(float), values.max((0, 1)).astype(float)
     return (high - low > rounding * np.maximum(abs(low), abs(high))) | np.isinf(high - low)
@@ -51,7 +51,7 @@ def smallest_ess(draws: Mapping[str, Tensor]) -> float:
 
 
 def largest_r_hat(draws: Mapping[str, Tensor]) -> float:
-    """A lone chain is compared between its halves."""
+    """The R-hat of the worst element. A lone chain is compared between its halves."""
     return float(np.fmax.reduce(_of_all(draws, Estimator.r_hat)))
 
 

@@ -131,7 +131,7 @@ def autocorrelation_time(series: np.ndarray, noise: float = 0.0) -> np.ndarray:
 
 
 def _autocovariances(centred: np.ndarray, lags: int) -> np.ndarray:
-    """At the first lags, averaged over the chains."""
+    """The autocovariances at the first lags, averaged over the chains."""
     columns, chains, count = centred.shape
     if lags > max(_DIRECT_LAGS):
         length = 1 << (2 * count - 1).bit_length()
@@ -158,7 +158,7 @@ def _r_hat(scores: np.ndarray) -> np.ndarray:
 
 
 def _score(places: np.ndarray, size: int) -> np.ndarray:
-    """Blom's, of places counted from 0."""
+    """Blom's normal scores, of ranks counted from 0."""
     return ndtri((places + 5 / 8) / (size + 1 / 4))
 
 

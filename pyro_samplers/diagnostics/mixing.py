@@ -29,7 +29,7 @@ _TOLERATED_STUCK = 0.01  # of the stretches
 
 
 class _Findings(NamedTuple):
-    """For each coordinate. A figure is NaN unless it is beyond its limit and beyond chance."""
+    """Each coordinate's figures, which are NaN unless beyond their limits and beyond chance."""
 
     sites: np.ndarray
     is_stuck: np.ndarray
@@ -41,7 +41,7 @@ class _Findings(NamedTuple):
 def mixing_warnings(
     histories: Sequence[History], count: int, discrete: Collection[str], for_modes: str
 ) -> list[str]:
-    """``for_modes`` is what the kernel needs if there are several modes."""
+    """Warn of a high R-hat or a low ESS. ``for_modes`` is the kernel's remedy for several modes."""
     each = [
         _findings(chains, count, histories[0].sites)
         for chains in zip(*(history.subsamples for history in histories), strict=True)
@@ -95,7 +95,7 @@ def _findings(subsamples: Sequence[Subsample], count: int, sites: np.ndarray) ->
     healthy = 1 + (_HEALTHY_TIME - 1) / stride
 
     def longest_by_chance(freedom: float) -> float:
-        """Of the healthy autocorrelation times, each estimated twice for each coordinate."""
+        """The longest that chance makes a healthy autocorrelation time, in two tries a column."""
         return healthy * chdtri(freedom, _FALSE_ALARMS / (2 * len(r_hat))) / freedom
 
     between = 2 * len(chains) - 1

@@ -55,7 +55,7 @@ def summary_lines(draws: Mapping[str, Tensor], reports: Reports, prob: float) ->
 
 
 def _require(draws: Mapping[str, Tensor] | None, reports: Reports) -> None:
-    """A model with no latent site has reports alone."""
+    """Raise if there are no draws. A model with no latent site has reports alone."""
     if draws is None or not (draws or reports[0]) or any(0 in x.shape[:2] for x in draws.values()):
         raise RuntimeError("There are no draws yet. Call run first, or extend if it was stopped.")
 

@@ -14,7 +14,7 @@ class SamplingWarning(UserWarning):
 
 
 def warn(messages: Sequence[str]) -> None:
-    """As one warning, at the user's own line."""
+    """Give any messages as one warning, at the user's own line."""
     if not messages:
         return
     frame, level = sys._getframe(), 1

@@ -78,10 +78,10 @@ class ReplayBuffer:
 
         Each chain draws a step near its cluster's, so a move to another cluster needs a test.
         """
-        homes = self._homes(rows)
+        labels = self._labels(rows)
         varies = self.is_tuned and len(self.log_epsilons) > 1
         noise = torch.randn_like(rows[:, 0]) * varies
-        log_epsilons = self.log_epsilons[homes] + _JITTER * noise
+        log_epsilons = self.log_epsilons[labels] + _JITTER * noise
         units = log_epsilons.exp()[:, None] * self.unit
         evaluate = partial(_evaluate, self.energy, self.points.shape[1:], rows, units)
         mala = MALA(
@@ -92,20 +92,20 @@ class ReplayBuffer:
         states, stats = step_batch(mala, evaluate(torch.zeros_like(rows)), num_steps)
         moved, acceptances = states.values, (stats.acceptance / num_steps).to(rows)
         if varies:
-            noise_back = (log_epsilons - self.log_epsilons[self._homes(moved)]) / _JITTER
+            noise_back = (log_epsilons - self.log_epsilons[self._labels(moved)]) / _JITTER
             moved = _tested(moved, rows, (noise.square() - noise_back.square()) / 2)[0]
         if self.is_tuned:
-            self._tune(homes, acceptances)
+            self._tune(labels, acceptances)
         return moved, float(acceptances.mean())
 
-    def _homes(self, rows: Tensor) -> Tensor:
+    def _labels(self, rows: Tensor) -> Tensor:
         return self.clusters.nearest(rows) if self.clusters else rows.new_zeros(len(rows)).long()
 
-    def _tune(self, homes: Tensor, acceptances: Tensor) -> None:
+    def _tune(self, labels: Tensor, acceptances: Tensor) -> None:
         """Adapt each cluster's step size. The gain never falls, because the energy moves on."""
         size = len(self.log_epsilons)
-        errors = homes.bincount(acceptances - _TARGET_ACCEPTANCE, size)
-        self.log_epsilons += errors / (homes.bincount(minlength=size) + _DAMPING)
+        errors = labels.bincount(acceptances - _TARGET_ACCEPTANCE, size)
+        self.log_epsilons += errors / (labels.bincount(minlength=size) + _DAMPING)
         self.log_epsilons.clamp_(max=math.log(_LONGEST_STEP))
 
     @torch.no_grad()

@@ -91,7 +91,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
 
     @property
     def transforms(self) -> Mapping[str, Any]:
-        """Those for a driver to map draws back through.
+        """The transforms that a driver is to map draws back through.
 
         A model's draws leave on its own scale, because a support may depend on other latents.
         """
@@ -104,7 +104,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
 
     @property
     def initial_params(self) -> Params | None:
-        """Set on the unconstrained scale, as for NUTS. After ``setup`` it reads as draws do."""
+        """The start, set unconstrained as for NUTS. After ``setup`` it reads as draws do."""
         return self._buffer.start if self._buffer else self.given_params
 
     @initial_params.setter
@@ -113,7 +113,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
 
     @property
     def save_params(self) -> list[str]:
-        """Sorted, since Pyro packs draws in this order and unpacks them in sorted order."""
+        """The sites to keep, sorted: Pyro packs draws in this order and unpacks them sorted."""
         if self._save_params is not None:
             return self._save_params
         if self._buffer is None:
@@ -146,17 +146,17 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
 
     @property
     def _potential_energy_last(self) -> Any:
-        """The hooks of Pyro's own examples read this."""
+        """The potential at the last draw, which the hooks of Pyro's own examples read."""
         return self._buffer.potential_energy() if self._buffer else None
 
     def clear_cache(self) -> None:
-        """Nothing: ``sample`` sees for itself whether ``params`` have changed."""
+        """Do nothing, as ``sample`` sees for itself whether ``params`` have changed."""
 
     def note_tuning(self, sampler: Sampler, chain: ChainState) -> None:
         """Keep what a user may read of a chain's tuning after the run."""
 
     def logging(self) -> dict[str, Any]:
-        """Nothing: Pyro encodes and formats this at every step, even with its bar off."""
+        """Report nothing, as Pyro formats this at every step, even with its bar off."""
         return {}
 
     def diagnostics(self) -> dict[str, Any]:
@@ -175,7 +175,7 @@ class Kernel(Algorithm, MCMCKernel, options.Configured):
         self._buffer = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Compiled code stays behind. Parameters go along, since a spawned process has none."""
+        """Pickle without compiled code, and with the parameters, which a spawned process lacks."""
         carried: dict[str, Any] = {"_store": pyro.get_param_store().get_state()}
         if transforms := transforms_of_driver(self):
             carried["_driver_transforms"] = transforms

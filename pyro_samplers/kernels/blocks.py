@@ -37,7 +37,7 @@ def transition_for(
 
 
 def own_sites(plan: Plan, sites: Sequence[str]) -> tuple[str, ...]:
-    """Those that a kernel of continuous sites moves itself."""
+    """The sites that a kernel of continuous ones moves itself, and does not leave to sweeps."""
     switches = plan.switches()
     spiked = switches.spiked if switches and plan.sweeps_spikes else []
     return tuple(name for name in sites if name not in plan.target.discrete and name not in spiked)

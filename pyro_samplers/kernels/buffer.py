@@ -107,7 +107,7 @@ class DrawBuffer:
         return values
 
     def _move_to(self, values: Tensor) -> None:
-        """A warm-up that has begun is finished first, since its windows follow from one another."""
+        """Put the chain at some values, after finishing any warm-up that has begun."""
         while self.chain.warmup.schedule and self.chain.warmup.draws_made:
             with one_blas_thread():
                 self._warm_up()
@@ -120,7 +120,7 @@ class DrawBuffer:
         self._draw, self._last = params, list(map(self._contents, params.values()))
 
     def _is_last(self, params: Params) -> bool:
-        """Go by values, since a write through NumPy or ``.data`` leaves no other trace."""
+        """Compare with the last draw by value, as a write through NumPy leaves no other trace."""
         try:
             return [self._contents(params[name]) for name in self.layout.shapes] == self._last
         except (KeyError, TypeError):  # not a tensor for each site

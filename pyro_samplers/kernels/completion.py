@@ -53,7 +53,7 @@ class Completion:
                 raise CompilerFault("it draws other values of the enumerated sites than torch")
 
     def __call__(self, values: np.ndarray, first: int = 0) -> np.ndarray:
-        """``first`` is the number of the first row in its chain."""
+        """Complete some rows, of which the first has the number ``first`` in its chain."""
         if self._target.drawn is self._target.constrained:
             return values
         rows = np.empty((len(values), self._target.drawn.size))

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..chains.state import ChainState
 from ..target import listed
 from ..transitions import Composition, Metropolis, RandomScan, Resampling, State, acceptance_of
-from ..transitions.independent import ForeignProposal, IndependentMove
+from ..transitions.independent import CustomProposal, IndependentMove
 from .plan import Plan
 
 _PROBES = 200
@@ -58,7 +58,7 @@ def _may_have_gaps(transition: Any) -> bool:
         case Composition(parts):
             return any(map(_may_have_gaps, parts))
         case Metropolis(move=IndependentMove(q)) | Resampling(move=IndependentMove(q)):
-            return isinstance(q, ForeignProposal)
+            return isinstance(q, CustomProposal)
     return False
 
 

@@ -17,7 +17,7 @@ from ..chains.backend import TORCH_LOOPS, Restart
 from ..compiler import NotCompilable
 from ..proposals import BaseProposal, Proposal
 from ..target import Sites, SumsOut, listed
-from ..transitions import Composition, ForeignMove, RandomScan, Stats, Transition
+from ..transitions import Composition, CustomMove, RandomScan, Stats, Transition
 from ..transitions.gibbs import ConditionalDraw
 from ..transitions.reparameterised import TransformedDensity
 from ..transitions.state import parts_of
@@ -192,6 +192,8 @@ def _sweep_line(plan: Plan, sweep: Sweep) -> str:
 
 
 class _GivenConditional(Proposal):
+    """A user's function that draws from a conditional, in the form of a proposal."""
+
     symmetric = True  # it is never tested, so it needs no density
 
     def __init__(self, function: Callable[[Sites], Any], sites: Names) -> None:
@@ -214,7 +216,7 @@ def _by_function(function: Callable[[Sites], Any], plan: Plan, sites: Names) -> 
 
 
 def _by_adaptive_rejection(plan: Plan, sites: Names) -> Transition:
-    """Each element in turn, on its own scale, where its conditional must be log-concave."""
+    """Draw each element in turn on its own scale, where its conditional must be log-concave."""
     target = plan.target
     if discrete := [name for name in sites if name in target.discrete]:
         raise ValueError(f"Adaptive rejection cannot draw the discrete {listed(discrete)}.")
@@ -240,4 +242,4 @@ def _by_adaptive_rejection(plan: Plan, sites: Names) -> Transition:
                     raise NotLogConcave(f"The conditional of site {name!r}: {error}") from None
         return target.unconstrain(values)
 
-    return ConditionalDraw(plan.density, ForeignMove(draw, None, is_constrained=True))
+    return ConditionalDraw(plan.density, CustomMove(draw, None, is_constrained=True))

@@ -22,12 +22,14 @@ FullMass = bool | Sequence[tuple[str, ...]] | None
 
 
 class _Tuning(NamedTuple):
+    """The step size and the metric that a chain ended warm-up with."""
+
     step_size: float | None
     metric: Metric
     layout: Layout  #: of the sites that the metric covers
 
     def columns(self) -> Iterator[Tensor]:
-        """Those of a square root of the inverse mass matrix."""
+        """The columns of a square root of the inverse mass matrix."""
         index = torch.arange(self.layout.size, device=self.layout.device)
         return (self.metric.colour((index == column).double()) for column in index)
 

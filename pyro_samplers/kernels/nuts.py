@@ -93,7 +93,7 @@ class NUTS(Hamiltonian):
 
 
 def from_pyro(nuts: pyro.infer.NUTS) -> NUTS:
-    """Ours with the settings of Pyro's, but for ``full_mass``, which is off there by default."""
+    """Our NUTS with the settings of Pyro's, but for ``full_mass``, which is off by default."""
     return NUTS(
         nuts.model,
         None if nuts.model else nuts.potential_fn,

@@ -55,7 +55,7 @@ class Posterior(NamedTuple):
         sums_out: SumsOut = SumsOut.NONE,
         transforms: Params | None = None,
     ) -> Posterior:
-        """``initial_params`` are the first chain's, unconstrained, if the user gave any."""
+        """Read a model. ``initial_params`` are the first chain's, if the user gave any."""
         args, kwargs = fit_for_autograd((args, kwargs))
         target: Target
         if model is None:

@@ -57,7 +57,7 @@ def with_plate_sweep(schedule: Schedule, config: WarmupConfig) -> Schedule:
 def _add_if_slow(
     runner: Runner, chain: ChainState, block: Block, windows: FinalWindows
 ) -> ChainState:
-    """The slower the trial, the more work the sweep gets.
+    """Add the sweep after a slow trial. The slower that was, the more work the sweep gets.
 
     Squared jumps would be no guide: the kernel's own moves jump far while they are stuck in a tail.
     """

@@ -42,7 +42,7 @@ def reducibility_warnings(plan: Plan, chains: Sequence[ChainState], count: int) 
 
 def _tied_to_discrete(plan: Plan, chain: ChainState, resting: np.ndarray) -> list[str]:
     """Sweep from other discrete values, and see whether they stay elsewhere at a like density."""
-    history, current_mode = chain.history, chain.state.position
+    history, current = chain.history, chain.state.position
     target, compiled = plan.target, plan.compiled
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -50,20 +50,18 @@ def _tied_to_discrete(plan: Plan, chain: ChainState, resting: np.ndarray) -> lis
         if len(sweeps.parts) == 1 and next(parts_of(sweeps, Sweep)).is_one_draw:
             return []
         starts = (
-            compiled.density(torch.where(target.is_discrete, target.draw_start(), current_mode))
+            compiled.density(torch.where(target.is_discrete, target.draw_start(), current))
             for _ in range(_STARTS_TRIED)
         )
-        own = ChainState(sweeps, compiled.density(current_mode))
+        own = ChainState(sweeps, compiled.density(current))
         here = Runner(compiled).run(own, _SWEEPS)[1].states
-        valid = (
-            s for s in starts if s.log_density.isfinite() and not s.position.equal(current_mode)
-        )
+        valid = (s for s in starts if s.log_density.isfinite() and not s.position.equal(current))
         for seed, start in zip(range(_RESTARTS), valid, strict=False):
             _, trace = Runner(compiled, seed).run(ChainState(sweeps, start), 2 * _SWEEPS)
             there = trace.states.position[_SWEEPS:]
             differs = (there.min(0) > here.position.max(0)) | (there.max(0) < here.position.min(0))
             # The other elements keep their values, as their noise would drown the comparison.
-            swapped = current_mode.new_tensor(np.where(differs, there[-1], here.position[-1]))
+            swapped = current.new_tensor(np.where(differs, there[-1], here.position[-1]))
             gap = here.log_density[-1] - float(compiled.density(swapped).log_density)
             if (apart := resting & differs).any() and gap < _NEGLIGIBLE_GAP:
                 return [
@@ -80,9 +78,9 @@ def _tied_to_continuous(
     plan: Plan, chain: ChainState, resting: np.ndarray, draws: np.ndarray
 ) -> list[str]:
     """Change one element, and weigh the continuous values that go with it against the chain's."""
-    current_mode, steps = chain.state.position, chain.warmup.steps
+    current, steps = chain.state.position, chain.warmup.steps
     density, is_continuous = plan.with_gradient or plan.compiled.density, ~plan.target.is_discrete
-    here = density(current_mode)
+    here = density(current)
     others = _one_change_away(plan, chain, resting)
     for name, position in islice(others, _MOST_WEIGHED if is_continuous.any() else 0):
         there = density(position)
@@ -106,7 +104,7 @@ def _tied_to_continuous(
                 continue
         explorers = [
             fitted_explorers(plan, steps, Conditional(density, block, x), block.take(x))
-            for x in (there.position, current_mode)
+            for x in (there.position, current)
         ]
         # One standard deviation of the log density is about three standard errors of a mass.
         if all(

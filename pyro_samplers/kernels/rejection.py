@@ -30,7 +30,7 @@ _TRIES, _PILOT_DRAWS, _SEARCHES = (1_000_000, 20_000), (4096, 100), (16, 2)
 
 
 class RejectionError(RuntimeError):
-    """``Rejection`` found its bound violated, or spent its budget on one draw."""
+    """The error of ``Rejection`` when its bound is violated, or one draw spends its budget."""
 
 
 class Rejection(Kernel):

@@ -117,7 +117,7 @@ class SGLD(Kernel):
         return []
 
     def _plates(self, plan: Plan) -> tuple[Plate, ...]:
-        """Those that subsample. None of them may hold a latent."""
+        """Find the plates that subsample, and refuse any that holds a latent."""
         if self.model is None:
             return ()
         values = plan.target.constrained.unpack(plan.density(plan.example).values)

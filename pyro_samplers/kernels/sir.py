@@ -71,7 +71,7 @@ class SIR(Kernel):
         return Interleaved(resampling, local, moves, learns=self.local_moves is None)
 
     def concerns(self, transitions: Sequence[Any], totals: Stats) -> list[str]:
-        """Local moves that warm-up tuned take over from poor weights, so those need no warning."""
+        """Warn of degenerate weights, unless local moves that warm-up tuned take over from them."""
         if self.local_moves is None or totals.weight_ess >= _LEAST_WEIGHT_ESS * totals.resamplings:
             return []
         return [

@@ -33,7 +33,10 @@ _WARMUP_STEPS = 1000, 300  # native, and through torch
 
 
 class Weighing:
-    """Sites with no proposal get ``fitted``, or the prior if the model has discrete latents."""
+    """A fitted proposal that draws positions and gives them their importance weights.
+
+    Sites with no proposal get ``fitted``, or the prior if the model has discrete latents.
+    """
 
     def __init__(self, plan: Plan, proposal: BaseProposal | None, fitted: Fitted) -> None:
         compiled, default = plan.compiled, Prior() if plan.target.discrete else fitted
@@ -48,7 +51,7 @@ class Weighing:
         self.importance = Importance(compiled.density, q, reference)
 
     def fitted_to(self, fit: Fit) -> Weighing:
-        """With a Student-t over all the coordinates as the proposal."""
+        """A copy whose proposal is a Student-t over all the coordinates."""
         like = self.importance.reference.position
         student = StudentProposal(Block.whole(len(like)), Student.standard(like, None))
         return self.drawing_from(student.fitted(fit))

@@ -116,7 +116,7 @@ class _Forward(Messenger):
         self._dtypes: dict[str, torch.dtype] = {}
 
     def draw(self, row: Sites, zero: Tensor | None = None) -> Sites:
-        """Under vmap, ``zero`` is a batch of zeros."""
+        """Run the model once. Under vmap, ``zero`` is a batch of zeros."""
         self._run(row, lambda site: self._sample(site, zero))
         return {name: value for name, value in self._drawn.items() if self._is_wanted(name)}
 

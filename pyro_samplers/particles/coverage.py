@@ -17,7 +17,7 @@ from ..kernels.unvisited_modes import new_explorer
 from ..kernels.weighing import Weighing
 from ..warmup.modes.search import Basin, find_modes, shares_in
 from ..warmup.modes.starts import widened
-from .shape import fit_cloud
+from .shape import fit_particles
 from .weights import ancestors, is_uneven
 
 _PROBES, _EXPLORED = 400, 4000
@@ -28,7 +28,7 @@ _LEAST_UNREACHED_SHARE = 0.02
 
 
 class Coverage:
-    """Judges by draws from weighted ``positions``. Some weight must be positive.
+    """The checks for mass that weighted particles have missed. Some weight must be positive.
 
     ``modes`` are those of a search that has been made already.
     """
@@ -79,10 +79,10 @@ class Coverage:
 
     @cached_property
     def modes(self) -> list[Basin]:
-        """None are looked for if the model has discrete latents."""
+        """The posterior's modes. None are looked for if the model has discrete latents."""
         if self._modes or self._plan.target.discrete:
             return self._modes or []
-        known = fit_cloud(self._draws.numpy(force=True), self._log_densities.numpy(force=True))
+        known = fit_particles(self._draws.numpy(force=True), self._log_densities.numpy(force=True))
         return modes_around(self._plan, self._weighing.runner, known)
 
     def may_slight_a_mode(self) -> bool:

@@ -50,7 +50,7 @@ def defended(plan: Plan, fitted: Weighing, modes: Sequence[Mode]) -> Weighing:
 
 
 def mixture_of(plan: Plan, weighing: Weighing, parts: Sequence[IndependentProposal]) -> Weighing:
-    """With the shares that best explain a weighted pilot, by EM (Cappé et al., arXiv:0710.4242)."""
+    """Mix proposals in the shares that EM fits to a pilot (Cappé et al., arXiv:0710.4242)."""
     count = _PILOT_DRAWS[not plan.compiled.native]
 
     def mixed(shares: torch.Tensor) -> Weighing:
@@ -114,7 +114,7 @@ class ModeProposal(NamedTuple):
 
 
 class _CauchyProposal(NamedTuple):
-    """On each mode, coordinates that stray one at a time, as those of a Student-t do not."""
+    """A mixture of products of Cauchys, whose coordinates go far out one at a time."""
 
     block: Block
     centres: Tensor  #: one mode in each row
@@ -134,7 +134,7 @@ class _CauchyProposal(NamedTuple):
 def covering_proposals(
     modes: Sequence[Mode], cores: Sequence[Mode], like: Tensor
 ) -> tuple[IndependentProposal, ...]:
-    """A path from lighter tails than the posterior's would leave out their mass unnoticed."""
+    """Heavy-tailed proposals on the modes. A path from lighter tails would lose mass unnoticed."""
     centred = [core._replace(metric=mode.metric) for mode, core in zip(modes, cores, strict=True)]
     bulk, tails = ModeProposal.among(modes, like), ModeProposal.among(centred, like, df=1)
     scales = like.new_tensor(np.stack([core.metric.scale for core in cores]))

@@ -37,7 +37,7 @@ from ..transitions.path import Path, PathTerms, PriorStart, ProposalStart, at_be
 from ..transitions.state import advance, parts_of
 from ..warmup.modes.peaks import continuous_block
 from .mixtures import ModeProposal
-from .shape import Memory, fit_cloud
+from .shape import Memory, fit_particles
 from .tails import far_moves
 
 MOST_MOVES = 512
@@ -56,7 +56,7 @@ class ParticleSet(NamedTuple):
 
 
 class Moves:
-    """Holds the transitions untuned. ``importance`` is the start, or None for the prior."""
+    """The untuned transitions of SMC, on the path from ``importance`` or else from the prior."""
 
     def __init__(self, plan: Plan, runner: Runner, importance: Importance | None) -> None:
         compiled, target, half = plan.compiled, plan.target, scalar(0.5)
@@ -103,18 +103,21 @@ class Moves:
     def mix(
         self, particles: ParticleSet, others: ParticleSet, beta: float
     ) -> tuple[ParticleSet, int]:
-        """Also gives the number of moves. Tuning on the cloud itself would bias the evidence."""
-        heat = scalar(beta)
-        fit = self.fit(others.positions, heat) if len(self._columns) else None
+        """Move particles until they have mixed, and count the moves.
+
+        The moves are fitted to ``others``, since tuning on the same particles would bias the
+        evidence.
+        """
+        fit = self.fit(others.positions, beta) if len(self._columns) else None
 
         def tuned(transition: Transition) -> tuple[Path, Transition]:
             transition = transition if fit is None else hooks.fitted(transition, fit)
             if self._is_slow:
                 far = far_moves(self._path, others.positions, self._block)
                 transition = Composition((transition, *far))
-            if self._jumps:  # they were fitted to the modes, which the cloud's fit would undo
+            if self._jumps:  # they were fitted to the modes, which the particles' fit would undo
                 transition = Composition((transition, *map(self._test, self._jumps)))
-            return at_beta((self._path, transition), heat)
+            return at_beta((self._path, transition), scalar(beta))
 
         independent = None if self._is_slow else self._independent
         mover, is_local = tuned(independent or self._local), independent is None
@@ -135,23 +138,23 @@ class Moves:
                 mover = tuned(self._local)
         return particles, made
 
-    def fit(self, positions: Tensor, heat: Tensor) -> Fit:
-        """To the continuous coordinates of draws from the path at ``heat``."""
+    def fit(self, positions: Tensor, beta: float) -> Fit:
+        """Fit a metric to the continuous coordinates of draws from the path at ``beta``."""
         size = len(self._columns)
         # Gradients pin down a Gaussian from few points.
         count = 200 + 4 * size if self._steep else 200 + 20 * size**2
         rows = positions[:: max(len(positions) // count, 1)]
-        path = (self._steep or self._path)._replace(beta=heat)
-        _, (log_densities, slopes) = map_rows(self._runner, _evaluate, path, rows)
+        path = (self._steep or self._path)._replace(beta=scalar(beta))
+        _, (log_densities, found) = map_rows(self._runner, _evaluate, path, rows)
         usable = log_densities.isfinite().numpy(force=True)
         x = rows.numpy(force=True)[usable][:, self._columns]
-        gradients = slopes.numpy(force=True)[usable][:, self._columns] if self._steep else None
-        fit = fit_cloud(x, log_densities.numpy(force=True)[usable], gradients)
+        gradients = found.numpy(force=True)[usable][:, self._columns] if self._steep else None
+        fit = fit_particles(x, log_densities.numpy(force=True)[usable], gradients)
         return fit if size == positions.shape[1] else fit._replace(columns=self._columns)
 
 
 class _Forgetful(NamedTuple):
-    """Momentum left by one particle would bias the next, which is often its twin."""
+    """Generalised HMC with fresh momentum: one particle's would bias the next, often its twin."""
 
     langevin: GeneralisedHMC
 

@@ -33,6 +33,8 @@ def particle_sites(
 
 
 class Estimate(NamedTuple):
+    """A posterior mean and its Monte Carlo standard error."""
+
     mean: Tensor
     standard_error: Tensor
 
@@ -67,7 +69,7 @@ class Particles:
 
     @cached_property
     def weights(self) -> Tensor:
-        """They sum to one."""
+        """The weights, normalised to sum to one."""
         return self.log_weights.softmax(0)
 
     @cached_property
@@ -77,7 +79,7 @@ class Particles:
 
     @cached_property
     def log_evidence_se(self) -> float:
-        """Its standard error, by the delta method."""
+        """The standard error of ``log_evidence``, by the delta method."""
         if self.known_error is not None:
             return self.known_error
         return math.sqrt(self._variance(self.weights - 1 / len(self)))
@@ -96,7 +98,7 @@ class Particles:
         return self._pareto[1]
 
     def smoothed(self) -> Particles:
-        """With Pareto-smoothed weights, which trade a little bias for less variance."""
+        """A copy with Pareto-smoothed weights, which trade a little bias for less variance."""
         smoothed = replace(self, log_weights=self._pareto[0])
         vars(smoothed)["_pareto"] = self._pareto  # smoothing does not make the tail any lighter
         return smoothed
@@ -124,7 +126,7 @@ class Particles:
         return self._resample(options.count("num_samples", num_samples), method, None)
 
     def exported_draws(self) -> Sites:
-        """As many as the weights are worth, up to a limit, and the same at every call."""
+        """As many draws as the weights are worth, up to a limit, and the same at every call."""
         count = min(max(round(self.ess), 4), _MOST_DRAWS_EXPORTED)
         return self._resample(count, "systematic", torch.Generator().manual_seed(0))
 
@@ -138,7 +140,7 @@ class Particles:
         return pareto_smoothed(self.log_weights)
 
     def _variance(self, terms: Tensor) -> Tensor:
-        """Of the sum of ``terms``, which have been centred."""
+        """The variance of the sum of ``terms``, which have been centred."""
         if self.islands is not None:
             sums = terms.new_zeros((int(self.islands.max()) + 1, *terms.shape[1:]))
             terms = sums.index_add_(0, self.islands, terms)

@@ -21,7 +21,6 @@ from ..proposals.combine import independent_proposal
 from ..target import ModelError, listed
 from ..target.dtypes import DrawDtypes
 from ..target.program import Program
-from ..transitions import scalar
 from ..warmup.modes.search import Basin
 from .backend import check_particles, described, nothing_drawn, on_best_backend
 from .bridge import bridge
@@ -92,7 +91,7 @@ def smc(
 
 
 class _Population:
-    """Each island carries its own estimate of the evidence as its particles' weight."""
+    """The particles of a run. Each island's weight is its own estimate of the evidence."""
 
     def __init__(self, plan: Plan, weighing: Weighing, from_prior: bool, count: int) -> None:
         self._plan, self._weighing, self._from_prior = plan, weighing, from_prior
@@ -169,7 +168,7 @@ class _Population:
         for own, other, share in zip(halves, halves[::-1], shares, strict=True):
             count = len(positions[own])
             draws = positions[other][ancestors(self._log_weights[other], count, "systematic")]
-            weighing = self._weighing.fitted_to(self._moves.fit(draws, scalar(1)))
+            weighing = self._weighing.fitted_to(self._moves.fit(draws, 1.0))
             chunks = weighing.draw_in_chunks(ratio * count)
             fresh = torch.cat([chunk.log_weight for chunk in chunks])
             at_particles = weighing.at(positions[own]).log_weight
@@ -208,7 +207,7 @@ class _Population:
 
 
 def _longest_rise(log_ratios: Tensor, left: float, share: float) -> float:
-    """Bisect on the logarithm, since the first rises may be tiny."""
+    """Find the rise in β that keeps a share of the ESS, by bisection on its logarithm."""
     wanted = share * len(log_ratios)
     log_ratios = log_ratios - log_ratios.max()
     if effective_size(left * log_ratios) >= wanted:

@@ -1,4 +1,4 @@
-"""The shape of a cloud of particles, and how much of it a moved cloud remembers."""
+"""The shape of a set of particles, and how much of it they remember after some moves."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ _LEAST_GROWTH = 1.05  # of the distance travelled, with half as many moves again
 
 
 @np.errstate(all="ignore")
-def fit_cloud(x: np.ndarray, log_densities: np.ndarray, gradients: np.ndarray | None = None) -> Fit:
-    """Without gradients, those of the Gaussian with the cloud's covariance stand in."""
+def fit_particles(
+    x: np.ndarray, log_densities: np.ndarray, gradients: np.ndarray | None = None
+) -> Fit:
+    """Fit a metric to particles. Without gradients, those of a matching Gaussian stand in."""
     count, size = x.shape
     x = _reined_in(x) if gradients is None else x
     spread = np.where(x.std(0) > 0, x.std(0), 1.0)
@@ -39,7 +41,7 @@ def _reined_in(x: np.ndarray) -> np.ndarray:
 
 
 class Memory:
-    """Of ``origin``, which has a particle in each row."""
+    """How much moved particles remember of their ``origin``, which has one in each row."""
 
     @np.errstate(all="ignore")
     def __init__(self, origin: np.ndarray) -> None:

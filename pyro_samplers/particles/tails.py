@@ -20,7 +20,7 @@ _MOST_REDRAWN = 32  # coordinates in one sweep, so that it costs no more than a 
 
 
 class Redraw(NamedTuple):
-    """One coordinate after another, from Cauchy distributions at the quantiles of a cloud."""
+    """One coordinate after another, from Cauchy distributions at the particles' quantiles."""
 
     columns: Tensor
     centres: Tensor  #: a row for each of the columns
@@ -72,7 +72,7 @@ class Rescale(NamedTuple):
 
 
 def far_moves(density: Density, positions: Tensor, block: Block) -> tuple[Transition, ...]:
-    """Fitted to ``positions``."""
+    """Build the moves that leave the tails quickly, fitted to ``positions``."""
     redraw = Redraw.around(positions, block)
     rescale = Rescale(block, redraw.centres[:, len(_LEVELS) // 2])
     times = scalar(min(len(redraw.columns), _MOST_REDRAWN))

@@ -44,7 +44,7 @@ def ancestors(
 
 
 def ancestors_by_island(log_weights: Tensor, islands: Tensor) -> tuple[Tensor, Tensor]:
-    """Systematic ones from each row's own island, and the log mean weight of each island.
+    """Resample systematically within each island, and give each island's log mean weight.
 
     ``islands`` counts up from 0. An extinct one gets stand-ins, which will never count.
     """

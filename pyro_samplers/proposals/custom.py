@@ -14,8 +14,8 @@ from ..compiler import NotCompilable
 from ..target import ModelTarget, Sites, as_tensor, isolated, listed
 from ..target.prior import PriorTarget
 from ..target.setup.generators import draws_only_from_torch
-from ..transitions import ForeignMove, Transition
-from ..transitions.independent import ForeignProposal, IndependentMove, IndependentProposal
+from ..transitions import CustomMove, Transition
+from ..transitions.independent import CustomProposal, IndependentMove, IndependentProposal
 from .base import BaseProposal, Scope
 from .lkj import exact_lkj_draws
 
@@ -39,8 +39,8 @@ class SiteProposal(BaseProposal):
     def transition(self, scope: Scope) -> Transition:
         draw, log_q = self._flattened(scope)
         if log_q is None or not self.independent:
-            return scope.rule(ForeignMove(draw, log_q, not self.unconstrained))
-        own = ForeignProposal(scope.block, scope.sites, draw, log_q, not self.unconstrained)
+            return scope.rule(CustomMove(draw, log_q, not self.unconstrained))
+        own = CustomProposal(scope.block, scope.sites, draw, log_q, not self.unconstrained)
         return scope.rule(IndependentMove(own))
 
     def as_distribution(self, scope: Scope) -> IndependentProposal:
@@ -52,7 +52,7 @@ class SiteProposal(BaseProposal):
         if is_constrained and is_block and isinstance(compiled.target, ModelTarget):
             of_block = partial(PriorTarget(compiled.target).log_jacobian, scope.sites)
             log_jacobian = compiled.prepare(of_block, *[(x,) for x in compiled.examples])
-        return ForeignProposal(scope.block, scope.sites, draw, log_q, is_constrained, log_jacobian)
+        return CustomProposal(scope.block, scope.sites, draw, log_q, is_constrained, log_jacobian)
 
     def _flattened(self, scope: Scope) -> tuple[Any, Any]:
         """The two functions as functions of flat points, on the run's back end."""

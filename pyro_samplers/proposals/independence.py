@@ -62,12 +62,12 @@ def find_groups(probe: Probe, sites: Sequence[np.ndarray]) -> tuple[np.ndarray, 
     for site in sites if not any(np.isnan(scene.at_base).all() for scene in scenes) else ():
         for members, (terms, owners) in _units(scenes, site):
             fits = (group for group in groups if (group[1][terms] == nobody).all())
-            if (home := next(fits, None)) is None:
+            if (chosen := next(fits, None)) is None:
                 if len(groups) == _MOST_GROUPS:
                     continue
-                groups.append(home := ([], np.full(count, nobody)))
-            home[0].append(members)
-            home[1][terms] = owners
+                groups.append(chosen := ([], np.full(count, nobody)))
+            chosen[0].append(members)
+            chosen[1][terms] = owners
     membership = np.full(nobody, -1)
     kept: list[np.ndarray] = []
     for parts, owners in groups:

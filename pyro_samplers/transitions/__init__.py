@@ -8,7 +8,7 @@ from .ghmc import GeneralisedHMC
 from .gibbs import Conditional, WithinGibbs
 from .mala import MALA
 from .metropolis import Metropolis
-from .moves import Block, CrankNicolsonMove, ForeignMove, Move, WalkMove
+from .moves import Block, CrankNicolsonMove, CustomMove, Move, WalkMove
 from .nuts import NoUTurn
 from .resampling import Interleaved, Resampling
 from .state import (
@@ -38,7 +38,7 @@ __all__ = [
     "CrankNicolsonMove",
     "Composition",
     "Density",
-    "ForeignMove",
+    "CustomMove",
     "Interleaved",
     "GeneralisedHMC",
     "Metropolis",

@@ -100,8 +100,8 @@ class RandomScan(NamedTuple):
         if not self.learns:
             return self
         reach = self.travel.numpy(force=True) / np.maximum(self.uses.numpy(force=True), 1) + 1e-300
-        merit = (reach / reach.max()) ** 2
-        weights = (1 - _LEAST_SHARE) * merit / merit.sum() + _LEAST_SHARE / len(merit)
+        scores = (reach / reach.max()) ** 2
+        weights = (1 - _LEAST_SHARE) * scores / scores.sum() + _LEAST_SHARE / len(scores)
         return self._replace(weights=self.weights.new_tensor(weights))
 
 

@@ -72,7 +72,7 @@ class StudentProposal(NamedTuple):
         return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
 
 
-class ForeignProposal(NamedTuple):
+class CustomProposal(NamedTuple):
     """A user's independent proposal, on values if ``is_constrained`` and else on positions."""
 
     block: Block

@@ -161,7 +161,7 @@ class CrankNicolsonMove(NamedTuple):
         return self._replace(student=self.student.matching(fit.restricted(self.block.columns)))
 
 
-class ForeignMove(NamedTuple):
+class CustomMove(NamedTuple):
     """A user's proposal, on flat values if ``is_constrained`` and else on positions."""
 
     draw: Callable[[Tensor], Tensor]  # gives a position, NaN if outside the support
@@ -177,7 +177,7 @@ class ForeignMove(NamedTuple):
             return log_jacobian
         return self.log_prob(self._point(proposed), self._point(current)) + log_jacobian
 
-    def updated(self, acceptance: Tensor) -> ForeignMove:
+    def updated(self, acceptance: Tensor) -> CustomMove:
         return self
 
     def _point(self, state: State) -> Tensor:

@@ -82,7 +82,7 @@ class Replica(NamedTuple):
     def moved(self, state: State, epsilon: Tensor, sweeps: Sequence[Sweep]) -> tuple[State, Stats]:
         state, stats = self.path.tempered(state), Stats(evaluations=ONE)
         for sweep in sweeps:
-            _, state, stats = advance((self._heated_sweep(sweep), state, stats))
+            _, state, stats = advance((self._tempered_sweep(sweep), state, stats))
         acceptance = ZERO
         if self.reference.is_continuous is not None:
             # The step varies widely, since the modes' widths may.
@@ -103,11 +103,11 @@ class Replica(NamedTuple):
         walk = Metropolis(self.path, WalkMove(block, cast(Metric, self), step, None, learns=False))
         return repeat(_WALKS, advance, (walk, state, Stats()))[1:]
 
-    def _heated_sweep(self, sweep: Sweep) -> Sweep:
+    def _tempered_sweep(self, sweep: Sweep) -> Sweep:
         if (groups := sweep.groups) is None:
             return sweep._replace(density=self.path)
-        heated = groups._replace(terms=lambda position: self.beta * groups.terms(position))
-        return sweep._replace(density=self.path, groups=heated)
+        tempered = groups._replace(terms=lambda position: self.beta * groups.terms(position))
+        return sweep._replace(density=self.path, groups=tempered)
 
     def _stretch(self) -> Tensor:
         precision = self.beta + (1 - self.beta) / self.reference.widths.square()
@@ -178,8 +178,8 @@ class Ladder(NamedTuple):
     def _swapped(self, states: State) -> tuple[State, Tensor]:
         excess = states.log_density - self.reference.log_density(states.position)
         chances = acceptance_of((self.betas[:-1] - self.betas[1:]) * (excess[1:] - excess[:-1]))
-        rungs = torch.arange(len(self.betas), device=chances.device)
-        offered = (rungs[:-1] + self.passes) % 2 == 0
+        levels = torch.arange(len(self.betas), device=chances.device)
+        offered = (levels[:-1] + self.passes) % 2 == 0
         swapped = (offered & (torch.rand_like(chances) < chances)).long()
-        proposal = rungs + pad(swapped, (0, 1)) - pad(swapped, (1, 0))
+        proposal = levels + pad(swapped, (0, 1)) - pad(swapped, (1, 0))
         return map_leaves(lambda rows: rows[proposal], states), chances

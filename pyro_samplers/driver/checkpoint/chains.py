@@ -107,7 +107,7 @@ def _bound_to(stage: Any) -> Any:
 
 
 def _schedule_digest(origin: Any, chains: Chains) -> str:
-    """Equal only where each place means the same: in the same code, schedule and arithmetic."""
+    """A digest of the code, schedule and arithmetic, on which each place's meaning depends."""
     parts = [(path, getattr(part, "func", part)) for path, part in named_parts(origin)]
     names = [(path, getattr(part, "__name__", type(part).__name__)) for path, part in parts]
     backend = chains.plan.compiled.backend

@@ -29,7 +29,7 @@ def constants_of(function: Callable[[], Any]) -> dict[str, str] | None:
 
 
 def arithmetic(device: torch.device) -> str:
-    """Equal for two processes in which the same code computes the same data, bit for bit."""
+    """A digest that is equal for processes in which the same code computes the same bits."""
     x = torch.randn(256, 256, generator=torch.Generator().manual_seed(0), device="cpu")
     y = x.double().numpy()
     results = [x @ x, x.exp(), x.lgamma(), x.sum(), y @ y, np.exp(y), np.log(abs(y))]

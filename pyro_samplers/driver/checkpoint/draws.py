@@ -19,7 +19,7 @@ from . import file
 
 
 def draws_record(chains: Chains, chain: int, dtypes: DrawDtypes) -> dict[str, Any]:
-    """More draws may show that a site needs float64, so the bits that rounding drops go along."""
+    """A chain's draws and the bits that rounding drops, as more draws may call for float64."""
     values = chains.kept[chain, : chains.counts[chain]]
     draws = dtypes.split(values)
     dropped = values.view(np.int64) - _joined(draws).view(np.int64)
@@ -44,6 +44,8 @@ def _joined(draws: Mapping[str, Tensor]) -> np.ndarray:
 
 
 class Results(NamedTuple):
+    """What ``MCMC.load`` reads of a file."""
+
     sampler_name: str
     warmup_steps: int
     samples: dict[str, Tensor]  #: by chain and draw
@@ -51,7 +53,7 @@ class Results(NamedTuple):
 
 
 def results(path: Path) -> Results:
-    """Of the chains that have drawn, each as long as the shortest."""
+    """Read the chains that have drawn, each as long as the shortest."""
     stored = file.read(path)
     chains, settings = list(filter(None, stored["chains"])), stored["identity"]["settings"]
     if not chains:

@@ -62,7 +62,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def plain(pytree: Any) -> Any:
-    """Without NumPy's scalars and other subclasses of plain types, which ``read`` would refuse."""
+    """A pytree without subclasses of plain types, such as NumPy's, which ``read`` refuses."""
     if isinstance(pytree, Mapping):
         return {plain(key): plain(item) for key, item in pytree.items()}
     if isinstance(pytree, list | tuple):
@@ -85,7 +85,7 @@ def is_plain(pytree: Any) -> bool:
 
 
 def digest(pytree: Any) -> str:
-    """Of arrays and plain values in dicts and lists. Other objects count for nothing."""
+    """A hash of the arrays and plain values in dicts and lists. Other objects count for nothing."""
     sha = hashlib.sha256()
     for piece in _pieces(pytree):
         sha.update(piece)

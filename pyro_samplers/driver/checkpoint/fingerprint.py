@@ -39,7 +39,7 @@ Sketch = dict[str, Tensor]
 
 
 class Fingerprint:
-    """Where the model raises, nothing is noted, so that its draws can still be saved."""
+    """A model's terms at some points. Where it raises none are noted, so saving still works."""
 
     def __init__(self, plan: Plan, is_thorough: bool = True) -> None:
         self._plan, self._record = plan, dict[str, Any](constants=None)
@@ -53,12 +53,12 @@ class Fingerprint:
                 self._record["constants"] = _constants(plan, probe["values"])
 
     def record(self, reached: Iterable[Tensor] = ()) -> dict[str, Any]:
-        """As tensors and plain values, also at the values that chains have ``reached``."""
+        """The fingerprint as plain values, also at the values that chains have ``reached``."""
         with one_blas_thread():
             return self._record | {"near": self._record["near"] + self._probes(reached)}
 
     def _far_probes(self, patience: float) -> list[dict[str, Any]]:
-        """Into both tails, until the model slows down, as an adaptive solver may without limit."""
+        """Probe both tails until the model slows down, as an adaptive solver may without limit."""
         plan = self._plan
         probes = self._probes(_values(plan, _discrete(plan)))
         for position in _spread(plan, _FAR):
@@ -80,7 +80,7 @@ class Fingerprint:
 
 
 def misfit_of_fingerprint(stored: Mapping[str, Any], plan: Plan) -> str:
-    """With other arithmetic, the far points and the last digits of data prove nothing."""
+    """Say how the model differs. Under other arithmetic, far points and last digits are ignored."""
     with one_blas_thread():
         is_alike = stored["arithmetic"] == arithmetic(plan.target.device)
         for probe in stored["near"] + (stored["far"] if is_alike else []):
@@ -98,7 +98,7 @@ def _near(plan: Plan) -> list[Tensor]:
 
 
 def _discrete(plan: Plan) -> list[Tensor]:
-    """Every discrete coordinate goes through its values."""
+    """Positions at which every discrete coordinate goes through its values."""
     lattices = {name: kind for name, kind in plan.target.discrete.items() if kind.row == 1}
     sizes = {name: kind.size or _MOST_DISCRETE_VALUES for name, kind in lattices.items()}
     positions, random, offsets = list[Tensor](), np.random.default_rng(0), {}
@@ -168,7 +168,7 @@ def _site_terms(site: Site) -> Tensor:
 
 
 def _sketch(terms: Mapping[str, Tensor]) -> Sketch:
-    """The weights are fixed, but irregular enough that changes do not cancel."""
+    """Sum each site's terms, with fixed weights so irregular that changes do not cancel."""
     sketch = {}
     for name, tensor in terms.items():
         flat = tensor.detach().flatten().to("cpu", torch.float64)

@@ -31,7 +31,7 @@ def identity(chains: Chains) -> dict[str, Any]:
 
 
 def misfit_of_identity(stored: Mapping[str, Any], chains: Chains) -> str:
-    """Settings that only one release has are passed over."""
+    """Say how the run differs, if it does. Settings that only one release has are passed over."""
     ours = _apart_from_the_kernel(chains)
     theirs, sites = stored["sites"], ours["sites"]
     if differing := [name for name in theirs | sites if theirs.get(name) != sites.get(name)]:
@@ -59,7 +59,7 @@ def _apart_from_the_kernel(chains: Chains) -> dict[str, Any]:
 
 
 def density_probes(plan: Plan, positions: Sequence[Tensor]) -> dict[str, Any]:
-    """The whole log density at a few positions, which is all that the first files know of it."""
+    """The whole log density at a few positions, which is all that format 1 knows of it."""
     found = []
     for position in positions:
         with suppress(Exception):  # the draws of a model that has begun to fail are still saved
@@ -72,7 +72,7 @@ def density_probes(plan: Plan, positions: Sequence[Tensor]) -> dict[str, Any]:
 
 
 def misfit_of_densities(probes: Mapping[str, Any], plan: Plan) -> str:
-    """Loosely, since a fingerprint has been compared already."""
+    """Compare the log densities, loosely, since a fingerprint has been compared already."""
     positions, rounding = probes["positions"].to(plan.target.device), 1000 * _rounding(plan)
     for position, stored in zip(positions, probes["log_densities"], strict=True):
         found = float(plan.density(position).log_density)
@@ -81,13 +81,13 @@ def misfit_of_densities(probes: Mapping[str, Any], plan: Plan) -> str:
     return ""
 
 
-def misfit_of_first_densities(probes: Mapping[str, Any], plan: Plan) -> str:
-    """For a file with no fingerprint. Even native code has constants in the model's dtype."""
+def misfit_of_format_1(probes: Mapping[str, Any], plan: Plan) -> str:
+    """Compare those of format 1, with no fingerprint and with constants in the model's dtype."""
     positions, rounding, shifts = probes["positions"].to(plan.target.device), _rounding(plan), []
     if positions.shape[1] != len(plan.example):
         return "the supports of its sites differ"
     for index, stored in enumerate(probes["log_densities"]):
-        terms = _first_terms(plan, positions[index], probes["backend"])
+        terms = _format_1_terms(plan, positions[index], probes["backend"])
         found = float(terms.sum())
         # A start may lie where the density is now known to be zero.
         if not math.isfinite(stored) or (index < _STARTS and not math.isfinite(found)):
@@ -108,7 +108,7 @@ def _rounding(plan: Plan) -> float:
     return max(plan.compiled.precision, 1e-11)
 
 
-def _first_terms(plan: Plan, position: Tensor, backend: str) -> Tensor:
+def _format_1_terms(plan: Plan, position: Tensor, backend: str) -> Tensor:
     """The terms of the log density, rounded as that back end then did."""
     with PYRO_LOCK, unreplaced(), torch.no_grad(), suppress(*FAILED_EVALUATION):
         if backend == "native":

@@ -14,7 +14,7 @@ from ...transitions.ghmc import GeneralisedHMC
 from ...transitions.gibbs import Conditional, ConditionalDraw, WithinGibbs
 from ...transitions.independent import (
     ChainedProposal,
-    ForeignProposal,
+    CustomProposal,
     Importance,
     IndependentMove,
     MixedProposal,
@@ -23,7 +23,7 @@ from ...transitions.independent import (
 from ...transitions.mala import MALA
 from ...transitions.metropolis import Metropolis
 from ...transitions.modes import LabelledJump, ModeJump
-from ...transitions.moves import CrankNicolsonMove, ForeignMove, SubspaceMove, WalkMove
+from ...transitions.moves import CrankNicolsonMove, CustomMove, SubspaceMove, WalkMove
 from ...transitions.nuts import NoUTurn
 from ...transitions.rejection import AcceptReject
 from ...transitions.reparameterised import (
@@ -69,14 +69,14 @@ KINDS: dict[str, type] = {
     "random walk": WalkMove,
     "random walk in a subspace": SubspaceMove,
     "Crank-Nicolson move": CrankNicolsonMove,
-    "user's move": ForeignMove,
+    "user's move": CustomMove,
     "no-U-turn": NoUTurn,
     "rejection": AcceptReject,
     "iterated SIR": Resampling,
     "iterated SIR with local moves": Interleaved,
     "independent move": IndependentMove,
     "Student-t proposal": StudentProposal,
-    "user's independent proposal": ForeignProposal,
+    "user's independent proposal": CustomProposal,
     "mixture of proposals": MixedProposal,
     "chain of proposals": ChainedProposal,
     "importance weights": Importance,

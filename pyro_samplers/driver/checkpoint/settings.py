@@ -21,8 +21,8 @@ _NOT_SETTINGS |= {"model", "potential_fn", "transforms", "given_transforms"}
 _STORED_AS = {"given_step_size": "step_size"}
 _LARGEST_ARRAY = 64
 
-#: The first files do not list what was given. These were the defaults then, if not None.
-_FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
+#: Files of format 1 do not list what was given. These were the defaults then, if not None.
+_FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
     "Langevin": {"adapt_step_size": True, "adapt_mass_matrix": True, "target_accept_prob": 0.85},
     "SIR": {"proposal": "Fitted", "num_candidates": 4},
     "Gibbs": {"scan": "fixed"},
@@ -56,7 +56,7 @@ def given_paths(kernel: Kernel) -> list[str]:
 
 
 def chosen_settings(kernel: Kernel, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the user gave, either now or for the ``stored`` identity."""
+    """The settings that the user gave, either now or for the ``stored`` identity."""
 
     def wanted(owner: Any, path: str, name: str) -> bool:
         if _is_given(owner, name):
@@ -69,7 +69,7 @@ def chosen_settings(kernel: Kernel, stored: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _is_given(owner: Any, name: str) -> bool:
-    """All is the user's but our defaults, and the traits that our classes derive from options."""
+    """Whether an attribute is the user's, and not our default or a trait derived from options."""
     if not isinstance(owner, Configured) or name in given_options(owner):
         return True
     is_trait = any(name in vars(base) for base in _our_classes(owner))
@@ -86,10 +86,10 @@ def _our_options(owner: Any) -> set[str]:
 
 
 def _was_given(settings: Mapping[str, Any], owner: Any, path: str, name: str) -> bool:
-    """For one of the first files: whether it holds anything but the default of its day."""
+    """Whether a file of format 1 holds anything but the default of its day."""
     own = {key.removeprefix(f"{path}."): value for key, value in settings.items()}
     kinds = [base.__name__ for base in _our_classes(owner)]
-    defaults = {key: x for kind in kinds for key, x in _FIRST_DEFAULTS.get(kind, {}).items()}
+    defaults = {key: x for kind in kinds for key, x in _FORMAT_1_DEFAULTS.get(kind, {}).items()}
     if own.get("num_steps") == 1:
         defaults["target_accept_prob"] = 0.6
     if "SGLD" in kinds and own.get("step_size"):

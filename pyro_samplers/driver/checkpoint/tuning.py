@@ -92,7 +92,7 @@ def rebuilt(
 
 
 def _tag(kind: type) -> str:
-    """Ours have no fixed tag if they last only through warm-up, and then go by their names."""
+    """A class's tag. Ours that last only through warm-up have none, and go by their names."""
     prefix = kind.__module__ + "." if kind.__module__.startswith(_OURS) else FOREIGN
     return TAGS.get(kind, prefix + kind.__name__)
 

@@ -28,7 +28,7 @@ from .identity import (
     density_probes,
     identity,
     misfit_of_densities,
-    misfit_of_first_densities,
+    misfit_of_format_1,
     misfit_of_identity,
 )
 from .tuning import TuningMisfit
@@ -49,7 +49,7 @@ class Checkpoint:
         self._is_failing = False
 
     def write(self, chains: Chains) -> None:
-        """Raises an OSError, whatever the cause."""
+        """Write the file. Any failure is raised as an OSError."""
         try:
             file.write(self.path, _record(chains))
         except Exception as error:
@@ -148,7 +148,7 @@ def _progress(chains: Chains) -> list[object]:
 
 
 def _adopt_density(chains: Chains) -> None:
-    """For chains of another back end or of the first release, whose density rounded otherwise."""
+    """Evaluate again the chains of another back end or format, whose density rounded otherwise."""
     plan, positions = chains.plan, []
     for chain, each in enumerate(chains.states):
         if each.history.length:
@@ -162,7 +162,7 @@ def _adopt_density(chains: Chains) -> None:
 
 def _misfit_of_model(stored: dict[str, Any], plan: Plan) -> str:
     if "fingerprint" not in stored:
-        return misfit_of_first_densities(stored["probes"], plan)
+        return misfit_of_format_1(stored["probes"], plan)
     # Native code also knows the model as it was, if a global changed between run and save.
     is_native = stored["probes"]["backend"] == plan.backend == "native"
     return misfit_of_fingerprint(stored["fingerprint"], plan) or (

@@ -197,7 +197,7 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
 
 @contextmanager
 def unreplaced() -> Iterator[None]:
-    """A context with torch's own scores, which the first checkpoints hold.
+    """A context with torch's own scores, which checkpoints of format 1 hold.
 
     The caller must hold Pyro's lock.
     """
