@@ -94,3 +94,16 @@ def test_overdispersed_counts_reach_the_poisson_limit(family):
     with isolated():
         rounded = family(sizes[:20].float() / 100).log_prob(counts.float())
     assert (rounded - dist.Poisson(3.0).log_prob(counts.float())).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("family", [dist.Binomial, torch.distributions.Binomial])
+def test_a_separated_binomial_row_does_not_swallow_the_others(family):
+    successes = torch.arange(200.0) % 4
+
+    def total(logits):
+        with isolated():
+            return family(3, logits=logits).log_prob(successes).sum()
+
+    native = compile_function(total, (torch.ones(200),))
+    huge, large = (torch.ones(200).index_fill(0, torch.tensor(3), x) for x in (1e30, 100.0))
+    torch.testing.assert_close(native(huge), total(large))

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from pyro.distributions import (
     BetaBinomial,
+    Binomial,
     DirichletMultinomial,
     GammaPoisson,
     GaussianHMM,
@@ -48,12 +49,13 @@ def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
     return log_binomial(n.double(), k.double() if torch.is_tensor(k) else k, tol).to(dtype)
 
 
-def _positive_part(logits: Tensor) -> Tensor:
-    """The logits where they are positive, and zero elsewhere.
-
-    Torch's formula adds and takes away half the total count in the gradient.
-    """
-    return logits.maximum(logits.new_zeros(()))
+@wraps(Binomial.log_prob)
+def _binomial(fn: torch.distributions.Binomial, value: Tensor) -> Tensor:
+    """Torch subtracts two terms that grow with the logits. Here they cancel in the slope."""
+    n, logits = fn.total_count, fn.logits
+    slope = value - n * (1 + logits.detach().sign()) / 2
+    ways = _log_binomial(n, value, getattr(fn, "approx_log_prob_tol", 0.0))
+    return slope * logits - n * logits.abs().neg().exp().log1p() + ways
 
 
 def _inverse_gamma(fn: InverseGamma, value: Tensor) -> Tensor:
@@ -168,9 +170,6 @@ _FAMILIES = "bernoulli binomial categorical geometric negative_binomial relaxed_
 _BY_MODULE = [
     *[(f"torch.distributions.{name}", "probs_to_logits", _logits) for name in _FAMILIES],
     ("pyro.distributions.zero_inflated", "probs_to_logits", _logits),
-    ("pyro.distributions.torch", "log_binomial", _log_binomial),
-    ("pyro.distributions.torch", "_clamp_by_zero", _positive_part),
-    ("torch.distributions.binomial", "_clamp_by_zero", _positive_part),
     ("pyro.distributions.conjugate", "log_binomial", _log_binomial),
     ("pyro.distributions.hmm", "matrix_and_mvn_to_gaussian", kalman.matrix_and_mvn_to_gaussian),
 ]
@@ -188,6 +187,8 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     (BetaBinomial, "log_prob", _beta_binomial),
     (DirichletMultinomial, "log_prob", _dirichlet_multinomial),
     (StudentT, "log_prob", _student),
+    (Binomial, "log_prob", _binomial),
+    (torch.distributions.Binomial, "log_prob", _binomial),
     (Bernoulli, "log_prob", _bernoulli),
     (Normal, "log_prob", _normal),
     (Categorical, "log_prob", _categorical),
