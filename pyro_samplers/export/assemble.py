@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 _SAMPLE_DIMS = ("chain", "draw")
+_ARVIZ_DIMS = (*_SAMPLE_DIMS, "sample")  # az.extract stacks the first two into the third
 
 
 @dataclass
@@ -67,10 +68,10 @@ def _with_rows(dataset: Any, label: str, kept: np.ndarray) -> Any:
 def _labels(names: Collection[str]) -> dict[str, str]:
     """Rename the variables that xarray would refuse or mistake for a dimension."""
     labels = {}
-    taken = {*names, *_SAMPLE_DIMS}
+    taken = {*names, *_ARVIZ_DIMS}
     for name in sorted(names):
         label = name.replace("/", ".")
-        if label != name or name in _SAMPLE_DIMS:
+        if label != name or name in _ARVIZ_DIMS:
             label = _unused(label, taken)
             taken.add(label)
             warnings.warn(f"ArviZ cannot hold a variable {name!r}; it is {label!r}.", stacklevel=4)
@@ -99,12 +100,14 @@ def _name_dimensions(
         shape = variable.values.shape[len(leading) :]
         given = () if variable.is_flattened else dims.get(name, ())
         chosen = [given] if isinstance(given, str) else list(given)
-        if group == "log_likelihood":  # it lacks the event dimensions of the data
+        if group in ("log_likelihood", "log_prior"):  # which lack event dimensions
             chosen = chosen[: len(shape)]
         _check_chosen(name, chosen, shape, sizes, reserved)
         sizes.update(zip(chosen, shape, strict=False))
         for axis in range(len(chosen), len(shape)):
-            dim = _unused(variable.plates.get(axis, "").replace("/", "."), reserved)
+            dim = _unused(
+                variable.plates.get(axis, "").replace("/", "."), {*reserved, *_ARVIZ_DIMS}
+            )
             # One plate name may be used with several sizes.
             if not dim or dim in chosen or sizes.get(dim, shape[axis]) != shape[axis]:
                 dim = _unused(f"{labels[name]}_dim_{axis}", reserved)
@@ -139,9 +142,10 @@ def _check_chosen(
 def _coordinates(sizes: Mapping[str, int], coords: Mapping[str, Any]) -> dict[str, Any]:
     result = {}
     for dim, size in sizes.items():
-        result[dim] = np.asarray(coords[dim]) if dim in coords else np.arange(size)
+        key = "sample" if dim == "sample_" and dim not in coords else dim  # the plate's own name
+        result[dim] = np.asarray(coords[key]) if key in coords else np.arange(size)
         if result[dim].shape != (size,):
             raise ValueError(
-                f"coords[{dim!r}] has shape {result[dim].shape}. Give it {size} labels."
+                f"coords[{key!r}] has shape {result[dim].shape}. Give it {size} labels."
             )
     return result

@@ -11,7 +11,7 @@ from ..options import listed
 from ..particles import Particles
 from ..target.program import Program
 from .assemble import Variable, assemble
-from .groups import Group, is_names, model_groups, simulated_groups
+from .groups import Group, is_names, log_prior_group, model_groups, simulated_groups
 from .replay import Replay, preserved_random_state
 
 
@@ -21,6 +21,7 @@ def to_arviz(
     coords: Mapping[str, Any] | None = None,
     dims: Mapping[str, Sequence[str]] | None = None,
     log_likelihood: bool | str | Sequence[str] = True,
+    log_prior: bool | str | Sequence[str] = False,
     prior: bool = False,
     prior_predictive: bool | str | Sequence[str] = False,
     posterior_predictive: bool | str | Sequence[str] = False,
@@ -38,6 +39,8 @@ def to_arviz(
             variable for each outcome and no entry for a masked row. Or the sites that make up
             one variable, factors included, by name or by a pattern such as ``"y_*"``. A latent
             among them is summed out.
+        log_prior: Whether to add the log density of each latent site, for ``az.psense_summary``.
+            Names or patterns choose the sites, which may include factors.
         prior: Whether to add draws of the latent and deterministic sites from the prior.
         prior_predictive: Whether to add data simulated from those draws.
         posterior_predictive: Whether to add data simulated from each draw of the run. For
@@ -59,7 +62,7 @@ def to_arviz(
         "posterior_predictive": posterior_predictive,
     }
     if program is None:
-        asked["log_likelihood"] = is_names(log_likelihood)
+        asked |= {"log_likelihood": is_names(log_likelihood), "log_prior": log_prior}
         if refused := [group for group, option in asked.items() if option]:
             raise ValueError(
                 f"{listed(refused)} needs a model, and this run had a potential_fn or was loaded."
@@ -69,6 +72,7 @@ def to_arviz(
         with preserved_random_state(next(iter(draws.values())).device):
             replay = Replay(program, draws)
             groups = model_groups(replay, log_likelihood)
+            groups["log_prior"] = log_prior_group(replay, log_prior) if log_prior else {}
         groups |= simulated_groups(replay, asked, num_prior_samples)
     groups["sample_stats"] = stats
     return assemble(groups, coords or {}, dims or {}, {"inference_library": "pyro"} | attrs)

@@ -97,6 +97,21 @@ def _named_variable(replay: Replay, names: Sequence[str]) -> list[str]:
     return sorted(names, key=lambda name: replay.sites[name].is_latent)
 
 
+def log_prior_group(replay: Replay, option: Any) -> Group:
+    """The log density of each latent given its parents, or of the latents and factors named."""
+    if replay.missing:
+        raise ValueError(f"log_prior needs the draws of {listed(replay.missing)}. {MISSING_LATENT}")
+    names = [*replay.priors]
+    if is_names(option):
+        names = _named(replay, "log_prior", option, names + replay.factors)
+    sites = {name: replay.priors.get(name, name) for name in names}
+    terms = replay.evaluate([*sites.values()])
+    return {
+        name: Variable.of(terms[site], replay.plates(site, terms[site].shape[2:], pointwise=True))
+        for name, site in sites.items()
+    }
+
+
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=5)
 

@@ -55,6 +55,7 @@ class Replay:
         likelihoods: Those of them that have a density.
         factors: Sites of ``pyro.factor``.
         gaps: For each latent that ``obs_mask`` made, the observed site that it completes.
+        priors: For each other latent that has a density, the site that holds it.
         data: The observed values that do not depend on latents.
     """
 
@@ -70,7 +71,7 @@ class Replay:
             self._rounded = {}
             self.sites, self._last = self._probe(0, narrow=False), self._probe(-1, narrow=False)
         others = {name: site for name, site in self.sites.items() if name not in draws}
-        others = {name: site for name, site in others.items() if not site.msg.get("is_prior")}
+        others = {name: site for name, site in others.items() if "prior_of" not in site.msg}
         self.missing = [name for name, site in others.items() if site.is_latent]
         self.deterministic = [name for name, site in others.items() if site.is_deterministic]
         self.factors = [name for name, s in others.items() if s.is_factor and s.mask is not False]
@@ -82,6 +83,12 @@ class Replay:
         self.observed = list(observed)
         self.likelihoods = [name for name, site in observed.items() if site.mask is not False]
         self.gaps = {name: half for name in self.sites if (half := observed_half(name, observed))}
+        self.priors = {
+            site.msg.get("prior_of", name): name  # a scan scores its latents in factors
+            for name, site in self.sites.items()
+            if "prior_of" in site.msg or (site.is_latent and name not in self.gaps)
+            if site.mask is not False
+        }
         self.data = {
             name: torch.as_tensor(site.value).clone()
             for name, site in observed.items()

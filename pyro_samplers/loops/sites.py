@@ -207,7 +207,7 @@ def _score(site: _StackedSite, rows: Tensor, terms: Tensor) -> None:
             )
         terms = torch.where(rows.all(), terms, -math.inf)
         msg = msg | {"name": f"{first.name} (steps)", "fn": Unit(terms), "value": nothing}
-        msg |= {"is_observed": True, "is_prior": True}
+        msg |= {"is_observed": True, "prior_of": first.name}
     elif first.is_factor:
         msg |= {"fn": Unit(terms), "value": nothing}
     elif first.is_deterministic:

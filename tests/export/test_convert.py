@@ -17,6 +17,7 @@ from pyro.infer.mcmc.api import StreamingMCMC
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from pyro.infer.reparam import LocScaleReparam
 
+from pyro_samplers import scan
 from pyro_samplers.compiler.trace.recorder import active_recorder
 from pyro_samplers.export import to_arviz
 from pyro_samplers.particles import mapping
@@ -230,6 +231,68 @@ def test_awkward_names_lose_no_variable():
         posterior = to_arviz(noise_run(model, {"draw": Y, "mu": Y[0]}))["posterior"]
     assert set(posterior.data_vars) == {"draw_", "a.b", "mu"}
     assert posterior["a.b"].dims == ("chain", "draw", "mu_")
+
+
+def test_extract_takes_a_plate_called_sample():
+    def model():
+        with pyro.plate("sample", 3):
+            sample_mu()
+
+    mcmc = noise_run(model, {"mu": Y})
+    found = az.extract(to_arviz(mcmc, coords={"sample": ["a", "b", "c"]}), var_names="mu")
+    assert_array_equal(found.sel(sample_="b"), mcmc.get_samples()["mu"][:, 1])
+
+
+def test_extract_keeps_a_site_called_sample():
+    mcmc = noise_run(lambda: pyro.sample("sample", dist.Normal(0.0, 1.0)), {"sample": Y[0]})
+    with pytest.warns(UserWarning, match="cannot hold a variable"):
+        found = az.extract(to_arviz(mcmc), var_names="sample_")
+    assert_array_equal(found, mcmc.get_samples()["sample"])
+
+
+def penalised():
+    mu = sample_mu()
+    pyro.factor("penalty", -mu.abs())
+    with pyro.plate("school", 3):
+        theta = pyro.sample("theta", dist.Normal(mu, 2.0).expand([2]).to_event(1))
+        pyro.sample("y", dist.Normal(theta[:, 0], 1.0), obs=Y)
+
+
+def test_the_log_prior_has_each_latent_given_its_parents():
+    mcmc = noise_run(penalised, {"mu": Y[0], "theta": torch.zeros(3, 2)})
+    mu, theta = map(mcmc.get_samples(group_by_chain=True).get, ("mu", "theta"))
+    dims = {"theta": ["school", "term"]}
+    assert "log_prior" not in group_names(to_arviz(mcmc, log_likelihood="y"))
+    found = to_arviz(mcmc, log_likelihood="y", log_prior=True, dims=dims)["log_prior"]
+    assert set(found.data_vars) == {"mu", "theta"}
+    assert found["theta"].dims == ("chain", "draw", "school")
+    assert_allclose(found["mu"], dist.Normal(0.0, 1.0).log_prob(mu), rtol=1e-5)
+    expected = dist.Normal(mu[..., None, None], 2.0).log_prob(theta).sum(-1)
+    assert_allclose(found["theta"], expected, rtol=1e-5)
+
+    named = to_arviz(mcmc, log_likelihood="y", log_prior=["m*", "penalty"])["log_prior"]
+    assert set(named.data_vars) == {"mu", "penalty"}
+    assert_allclose(named["penalty"], -mu.abs())
+    with pytest.raises(ValueError, match="log_prior names 'y'"):
+        to_arviz(mcmc, log_likelihood="y", log_prior="y")
+
+
+def test_the_log_prior_of_a_latent_in_a_scan():
+    def step(level, y):
+        level = pyro.sample("level", dist.Normal(level, 1.0))
+        pyro.sample("y", dist.Normal(level, 1.0), obs=y)
+        return level, level
+
+    mcmc = noise_run(lambda: scan(step, torch.zeros(()), Y), {"level": Y})
+    level = mcmc.get_samples(group_by_chain=True)["level"]
+    expected = dist.Normal(0.0, 1.0).log_prob(level.diff(prepend=torch.zeros(2, 6, 1)))
+    assert_allclose(to_arviz(mcmc, log_prior=True)["log_prior"]["level"], expected, rtol=1e-5)
+
+
+def test_the_log_prior_needs_every_latent():
+    with pytest.raises(ValueError, match="log_prior needs the draws of 'theta'"):
+        with pytest.warns(UserWarning, match="lack the latent"):
+            to_arviz(noise_run(penalised), log_prior=True)
 
 
 @pytest.mark.parametrize(
