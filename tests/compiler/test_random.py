@@ -55,6 +55,17 @@ def test_distribution(name):
         assert stats.ks_2samp(summary(actual), summary(expected), method="asymp").pvalue > 1e-4
 
 
+@pytest.mark.parametrize("shape", [(128,), (131,), (3, 5, 9)])
+def test_many_normals_are_normal_and_independent(shape):
+    draws = native_draws(lambda x: torch.randn(shape), seed=1).flatten(1)
+    assert stats.kstest(draws.flatten(), "norm").pvalue > 1e-4
+    for x in draws, draws**2:  # the two normals of a pair share a radius
+        correlations = torch.corrcoef(x.T).fill_diagonal_(0)
+        assert correlations.abs().max() < 6 / math.sqrt(DRAWS)
+    squares = (draws**2).sum(1)
+    assert stats.kstest(squares, stats.chi2(draws.shape[1]).cdf).pvalue > 1e-4
+
+
 def test_the_seed_decides_the_draws():
     first, again, other = (native_draws(torch.randn_like, seed) for seed in (1, 1, 2))
     assert first.equal(again)

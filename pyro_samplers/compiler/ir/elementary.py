@@ -273,6 +273,11 @@ def _by_squaring(x: Node, exponent: Node, known: np.ndarray) -> Node:
     return where(exponent < 0.0, apply("div", 1.0, result), result) if known.min() < 0 else result
 
 
+def sin_of_acute(x: Node) -> Node:
+    """The value of sin(x), for x between -π/2 and π/2."""
+    return x + x * (x * x * polynomial(x * x, _SIN_SERIES))
+
+
 def _wave(name: str, x: Node, phase: float) -> Node:
     """sin(x + phase·π)."""
     if not x.domain:
@@ -281,7 +286,7 @@ def _wave(name: str, x: Node, phase: float) -> Node:
     r = x
     for part in _PI_PARTS:
         r = r - (k - phase) * part
-    value = r + r * (r * r * polynomial(r * r, _SIN_SERIES))
+    value = sin_of_acute(r)
     signed = where(equal(k, 2.0 * floor(k * 0.5)), value, -value)
     ordinary = abs(x) < 1e5
     return where(ordinary, signed, rarely(~ordinary, symbols.libm(name), x))

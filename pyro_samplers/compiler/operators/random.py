@@ -8,12 +8,15 @@ from typing import Any
 
 from ..ir import memory
 from ..ir.arrays import Array, elementwise
-from ..ir.elementary import exp, floor, libm, log
+from ..ir.elementary import exp, floor, libm, log, sin_of_acute, sqrt
 from ..ir.nodes import Node, maximum, where
 from ..runtime import symbols
 from ..trace.tape import NotCompilable
 from .reductions import first_extreme, sum_
 from .rules import Effects, rule
+
+# In vectors a normal takes a third of the time of NumPy's ziggurat, but its code must be compiled.
+_MANY_NORMALS = 128
 
 
 def _standard(effects: Effects, distribution: str, shape: Sequence[int]) -> Array:
@@ -48,7 +51,21 @@ def _shape(size: Any) -> tuple[int, ...]:
 
 @rule("randn", "randn_like", effects=True)
 def randn(effects: Effects, size: Any, **options: Any) -> Array:
-    return _standard(effects, "normal", _shape(size))
+    shape = _shape(size)
+    if (count := math.prod(shape)) < _MANY_NORMALS:
+        return _standard(effects, "normal", shape)
+    uniforms = _standard(effects, "uniform", (2, (count + 1) // 2))
+    normals = Array.dense(uniforms.shape)
+    for row, cell in enumerate(_box_muller(*[uniforms.select(0, i).cells()[0] for i in (0, 1)])):
+        normals.select(0, row).place([cell])
+    return Array.in_memory(shape, *normals.region())
+
+
+def _box_muller(u: Node, v: Node) -> tuple[Node, Node]:
+    """Two independent normals from two uniforms, by way of half the angle."""
+    radius, half = sqrt(log(1.0 - u) * -2.0), (v - 0.5) * math.pi
+    sine, cosine = sin_of_acute(half), sin_of_acute(math.pi / 2 - abs(half))
+    return radius * (cosine * cosine - sine * sine), radius * (2.0 * sine * cosine)
 
 
 @rule("rand", "rand_like", effects=True)
