@@ -154,3 +154,16 @@ def test_what_feeds_a_decision_keeps_float64_for_its_other_uses():
     x = torch.tensor(0.25)
     assert function(x) == 0
     assert compile_function(function, (x,))(x) == precisely(function, x)[1] == 0.25
+
+
+def test_a_decision_sees_the_same_floor_of_a_continuous_value_as_all_else():
+    """Pyro's example of an epidemic starts its continuous counts at whole numbers."""
+
+    def below_nine(x):
+        whole = continuous(x.float()).floor()
+        return whole, whole - 9 < 0
+
+    x = torch.tensor([9 - 1e-9, 9 + 1e-9], dtype=torch.float64)
+    whole, is_below = compile_function(below_nine, (x / 2,))(x)
+    assert whole.tolist() == [8, 9]
+    assert is_below.tolist() == [True, False]

@@ -166,7 +166,7 @@ class _Translator:
 
     def _apply_exactly(self, entry: Operation, dtype: torch.dtype | None) -> list[Any]:
         dtype = dtype or next(view.dtype for view in entry.outputs if view)
-        if id(entry) in self.decisions.cancellations:
+        if id(entry) in self.decisions.in_float64:
             dtype = torch.float64
             args = tuple([rounded(arg, dtype) for arg in self.resolve(entry.args)])
         else:

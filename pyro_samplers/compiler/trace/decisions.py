@@ -32,15 +32,16 @@ class Decisions:
     Attributes:
         dtypes: For each decision that can tie, the dtype that torch makes it in.
         feeders: The operations whose results such a decision reads, however indirectly.
-        cancellations: The operations on two values with the same continuous origin. They tie if
-            nothing is fused into them, and need none of torch's rounding.
+        in_float64: The operations that need none of torch's rounding. One on two values with the
+            same continuous origin ties if nothing is fused into it. A rounding of a continuous
+            value must give a later decision the same whole number as it gives all else.
         storages: The storages that those write or read.
     """
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.dtypes: dict[int, torch.dtype] = {}
         self.feeders: set[int] = set()
-        self.cancellations: set[int] = set()
+        self.in_float64: set[int] = set()
         self.storages: set[int] = set()
         self._continuous: set[int] = set()
         self._partly_continuous: set[int] = set()
@@ -90,8 +91,9 @@ class Decisions:
         origins = [self._origins.get(x.storage, x.storage) for x in views]
         if entry.name in _SELECTIONS and origins:
             self._origins[outputs[0].storage] = origins[0]
-        if entry.name in _CANCELLING and is_partly and len(set(origins)) < len(origins):
-            self.cancellations.add(id(entry))
+        cancels = entry.name in _CANCELLING and is_partly and len(set(origins)) < len(origins)
+        if cancels or (does_round and len(sources) < len(views)):
+            self.in_float64.add(id(entry))
             self._sources[id(entry)], stays = [], False
         for output in outputs:
             if not stays:
