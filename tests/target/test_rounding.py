@@ -1,5 +1,7 @@
 """Rounding may lower the density in a funnel's neck, but never raises it."""
 
+import math
+
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -30,6 +32,33 @@ def test_a_huge_concentration_makes_no_false_peak(name, backend):
     found = torch.stack([density(torch.tensor([x, 0.0])).log_density for x in log_a])
     error = found - dist.Normal(0.0, (-log_a / 2).exp()).log_prob(torch.tensor(0.0))
     assert error.max() < 1e-5 and error[log_a < 21].min() > -1e-3
+
+
+#: Each family, and its unconstrained value and log density at one mean distance from an edge.
+SPARSE = {
+    "Gamma": (lambda a: dist.Gamma(a, 1.0), -1.0, -1.0),
+    "Beta": (lambda a: dist.Beta(a, a), 1.0, -1 - math.log(2)),
+    "Dirichlet": (lambda a: dist.Dirichlet(a.expand(2)), -1.0, -1 - math.log(2)),
+    "Kumaraswamy": (lambda a: dist.Kumaraswamy(torch.ones(()), a), 1.0, -1.0),
+}
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("name", SPARSE)
+def test_a_tiny_concentration_keeps_the_slope_of_its_tail(name, backend):
+    """The unconstrained value is then exponential with rate a, which a - 1 would round away."""
+    family, side, expected = SPARSE[name]
+
+    def model():
+        log_a = pyro.sample("log_a", dist.ImproperUniform(dist.constraints.real, (), ()))
+        pyro.sample("x", family(log_a.exp()))
+
+    torch.set_default_dtype(torch.float64)
+    target = ModelTarget(model)
+    density = CompiledModel(target, torch.zeros(2), Backend.first(backend, target)).density
+    for log_a in range(-42, -19, 2):
+        found = density(torch.tensor([log_a, side * math.exp(-log_a)])).log_density
+        assert found == pytest.approx(log_a + expected, abs=1e-6)
 
 
 COUNTS = torch.tensor([3.0, 7.0], dtype=torch.float64)

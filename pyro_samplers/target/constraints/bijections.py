@@ -72,6 +72,11 @@ class Below(Bijection):
         return (self.upper - value).log()
 
 
+def fraction_of(free: Tensor) -> Tensor:
+    """The logistic function, kept from rounding to 0 or 1."""
+    return free.sigmoid().clamp(torch.finfo(free.dtype).tiny, 1 - resolution(free.dtype))
+
+
 class Between(Bijection):
     def __init__(self, lower: Any, upper: Any) -> None:
         self.lower, self.upper = lower, upper
@@ -81,8 +86,7 @@ class Between(Bijection):
         return int(torch.as_tensor(self.lower).any()), 1
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        fraction = free.sigmoid().clamp(torch.finfo(free.dtype).tiny, 1 - resolution(free.dtype))
-        log_slope = free - 2 * softplus(free, threshold=40)
+        fraction, log_slope = fraction_of(free), free - 2 * softplus(free, threshold=40)
         width = self.upper - self.lower
         if isinstance(width, Tensor):
             # Bounds that have crossed give NaN, and so a rejection.

@@ -14,7 +14,7 @@ from torch.distributions import Beta, Dirichlet, Gamma
 from torch.nn.functional import logsigmoid, pad
 
 from ...compiler import resolution
-from .bijections import Above, Between, Bijection, CheckedByRoundTrip
+from .bijections import Above, Between, Bijection, CheckedByRoundTrip, fraction_of
 
 
 class GammaEdge(Above):
@@ -24,7 +24,7 @@ class GammaEdge(Above):
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
         seen = _above_underflow(free)
-        return seen.exp(), free + (self.concentration - 1) * (free - seen)
+        return seen.exp(), _made_up(self.concentration, free, seen)
 
 
 class BetaEdges(Between):
@@ -35,11 +35,10 @@ class BetaEdges(Between):
         self.fn = fn
 
     def forward(self, free: Tensor) -> tuple[Tensor, Tensor]:
-        value, log_slope = super().forward(free)
-        log_value = logsigmoid(free)
-        near_zero = (self.fn.concentration1 - 1) * (log_value - value.log())
-        near_one = (self.fn.concentration0 - 1) * (log_value - free - (1 - value).log())
-        return value, log_slope + near_zero + near_one
+        value, log_value = fraction_of(free), logsigmoid(free)
+        near_zero = _made_up(self.fn.concentration1, log_value, value.log())
+        near_one = _made_up(self.fn.concentration0, log_value - free, (1 - value).log())
+        return value, near_zero + near_one
 
     def inverse(self, value: Tensor) -> Tensor:
         # A draw from the prior may have been rounded up to 1.
@@ -57,7 +56,7 @@ class DirichletEdges(CheckedByRoundTrip):
         log_share = logsigmoid(log_odds)
         log_value = pad(log_share, (0, 1)) + pad((log_share - log_odds).cumsum(-1), (1, 0))
         seen = _above_underflow(log_value)
-        return seen.exp(), (log_value + (self.concentration - 1) * (log_value - seen)).sum(-1)
+        return seen.exp(), _made_up(self.concentration, log_value, seen).sum(-1)
 
     def inverse(self, value: Tensor) -> Tensor:
         rest = sums_to_the_end(value[..., 1:])
@@ -105,6 +104,14 @@ def edges_of(fn: Any) -> Bijection | None:
     if kind == (Dirichlet.log_prob, Dirichlet.support):
         return DirichletEdges(fn.concentration)
     return None
+
+
+def _made_up(concentration: Tensor | float, exact: Tensor, seen: Tensor) -> Tensor:
+    """What turns the model's (c - 1) log x, at the x that it has ``seen``, into c log x.
+
+    Under a tiny c the ``exact`` logarithm is huge, so it must not appear in two terms that cancel.
+    """
+    return seen + concentration * (exact - seen)
 
 
 def _above_underflow(log_value: Tensor) -> Tensor:

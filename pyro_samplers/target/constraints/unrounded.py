@@ -202,8 +202,9 @@ def _kumaraswamy(fn: Any) -> Unrounded:
 
     def log_density(free: Tensor) -> Tensor:
         near = free.clamp(max=_LINEAR_BEYOND)
-        log_rest = (-torch.expm1(a * logsigmoid(near))).log() + near - free
-        return (a * b).log() + a * logsigmoid(free) + logsigmoid(-free) + (b - 1) * log_rest
+        log_rest = (-torch.expm1(a * logsigmoid(near))).log()
+        up_to_near = a * logsigmoid(free) + logsigmoid(-near) + (b - 1) * log_rest
+        return (a * b).log() + up_to_near - b * (free - near)
 
     return Unrounded(fn, log_density, UNIT, coarseness=1 + 1 / a)
 
