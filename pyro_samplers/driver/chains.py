@@ -14,6 +14,7 @@ from torch import Tensor
 from ..chains.backend import Backend, Restart
 from ..chains.runner import one_blas_thread
 from ..compiler import NotCompilable, precisely
+from ..compiler.collector import collector_paused
 from ..kernels import Kernel, Plan
 from ..kernels.base import check_saved
 from ..kernels.chain import init
@@ -48,6 +49,7 @@ class Chains:
     """The latest state of each chain of a run, and its draws up to that state."""
 
     @one_blas_thread(1)
+    @collector_paused()
     def __init__(self, config: RunConfig) -> None:
         """Torch's generator must be in the configuration's state."""
         self.config, kernel, starts = config, config.kernel, config.starts

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..chains.compiled_model import CompiledModel
-from ..compiler import CompilerFault
+from ..compiler import CompilerFault, mark_cold
 from ..target import Layout
 from ..transitions import Density
 
@@ -74,6 +74,7 @@ class Completion:
     @torch.no_grad()
     def _indices(self, row: Tensor) -> Tensor:
         assert self._enumeration
+        mark_cold()  # it runs once for a draw, where the density runs many times
         layout = self._target.constrained
         values, uniforms = row.split_with_sizes([layout.size, self._count])
         return self._enumeration.sample(layout.unpack(values), uniforms).double()
