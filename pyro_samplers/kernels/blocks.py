@@ -54,10 +54,8 @@ def _own_transition(
         block = Block.of(plan.target.unconstrained.spans, sites)
         conditional = Conditional(density, block, plan.example)
         view = replace(plan, sites=sites, density=conditional, example=block.take(plan.example))
-        transition, density = (
-            WithinGibbs(conditional, kernel.transition(view)),
-            plan.compiled.density,
-        )
+        transition = WithinGibbs(conditional, kernel.transition(view))
+        density = plan.compiled.density
     if kernel.interweaves and (moves := tailored_moves(plan.compiled, sites, density)):
         return Interweaving(transition, Composition(tuple(moves)))
     return transition

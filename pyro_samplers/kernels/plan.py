@@ -38,9 +38,9 @@ class Posterior(NamedTuple):
     potential_fn: Any
     args: Sequence[Any]
     kwargs: Params
-    may_widen: bool  #: whether starts may lie further out than the init strategy puts them
+    #: Gives the positions at which a chain tries to start, in order, from its ``initial_params``.
+    starts: Callable[[Params | None], Iterable[Tensor]]
     example: Tensor  #: a position of finite density
-    transforms: Params | None = None  #: from a model's sites to the scale of ``initial_params``
 
     @staticmethod
     @trying_autograd()
@@ -55,7 +55,10 @@ class Posterior(NamedTuple):
         sums_out: SumsOut = SumsOut.NONE,
         transforms: Params | None = None,
     ) -> Posterior:
-        """Read a model. ``initial_params`` are the first chain's, if the user gave any."""
+        """Read a model. ``initial_params`` are the first chain's, if the user gave any.
+
+        ``transforms`` map a model's sites to the scale of those.
+        """
         args, kwargs = fit_for_autograd((args, kwargs))
         target: Target
         if model is None:
@@ -63,14 +66,9 @@ class Posterior(NamedTuple):
         else:
             target = ModelTarget(model, args, kwargs, init_strategy, allow_discrete, sums_out)
         may_widen = init_strategy is init_to_uniform
-        example = find_start(
-            target, candidate_starts(target, may_widen, initial_params, transforms)
-        )
-        return Posterior(target, model, potential_fn, args, kwargs, may_widen, example, transforms)
-
-    def starts(self, initial_params: Params | None) -> Iterable[Tensor]:
-        """The positions at which a chain tries to start, in order."""
-        return candidate_starts(self.target, self.may_widen, initial_params, self.transforms)
+        starts = partial(candidate_starts, target, may_widen, transforms=transforms)
+        example = find_start(target, starts(initial_params))
+        return Posterior(target, model, potential_fn, args, kwargs, starts, example)
 
 
 @dataclass(frozen=True)
@@ -98,10 +96,8 @@ class Plan:
     def of(posterior: Posterior, backend: Backend, needs_gradient: bool = False) -> Plan:
         """The plan for all the sites. Discrete ones are swept on a density with no gradient."""
         target, example = posterior.target, posterior.example
-        compiled, sites = (
-            CompiledModel(target, example, backend),
-            tuple(target.unconstrained.shapes),
-        )
+        compiled = CompiledModel(target, example, backend)
+        sites = tuple(target.unconstrained.shapes)
         has_gradient = compiled.with_gradient is not None and not target.discrete
         uses_gradient = needs_gradient and has_gradient
         density: Density = compiled.density_and_gradient if uses_gradient else compiled.density

@@ -39,11 +39,8 @@ def tailored_moves(
             transform = Transform(*map(compiled.prepare_of_position, maps))
             for walked in _groups(names, coordinates.is_tied):
                 walk = WalkMove.learning(Block.of(target.unconstrained.spans, walked), example)
-                moves.append(
-                    Reparameterised(
-                        transform, Metropolis(TransformedDensity(density, transform), walk)
-                    )
-                )
+                inner = Metropolis(TransformedDensity(density, transform), walk)
+                moves.append(Reparameterised(transform, inner))
     return moves
 
 
@@ -64,10 +61,8 @@ def standardised_sweeps(
     transform = Transform(*map(compiled.prepare_of_position, (switches.forward, switches.inverse)))
     start = transform.inverse(compiled.examples[0])[0].nan_to_num(0.0, 0.0, 0.0)
     start = torch.where(compiled.target.is_discrete, start, start.clamp(-2, 2))
-    density, terms = (
-        TransformedDensity(compiled.density, transform),
-        TransformedTerms(compiled.terms, transform),
-    )
+    density = TransformedDensity(compiled.density, transform)
+    terms = TransformedTerms(compiled.terms, transform)
     view = DerivedModel(compiled.target, density, terms, [start], compiled.independent_groups)
     sweeps = default_sweeps(view, discrete).parts
     if continuous:

@@ -89,10 +89,8 @@ class ModeJump(NamedTuple):
 
     def _components(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """The position whitened for each mode, and the logarithm of each term of the mixture."""
-        z, df = (
-            self.metrics.whiten((position - self.centres)[:, None])[:, 0],
-            self.shuffle.student.df,
-        )
+        z = self.metrics.whiten((position - self.centres)[:, None])[:, 0]
+        df = self.shuffle.student.df
         log_tails = -(df + len(position)) / 2 * torch.log1p(z.square().sum(1) / df)
         return z, self.log_weights - self.log_volumes + log_tails
 
