@@ -19,8 +19,8 @@ from .threads import on_small_stack
 @with_gradients
 def euler(rate):
     x = torch.ones(20)
-    for _ in range(300):
-        x = x + torch.exp(-rate * x) * torch.log1p(x) / 300
+    for _ in range(450):
+        x = x + torch.exp(-rate * x) * torch.log1p(x) / 450
     return x
 
 
