@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,12 @@ from .transform import Composed, LearnedTransform
 #: A function from rows of positions to states that have a ``log_density`` and a ``gradient``.
 States = Callable[[np.ndarray], Any]
 _POINTS = 8  # at which a tail is tried
-_BEYOND = 3.0  # how far past the draws the transform is tried, in standard deviations
+_BEYOND = (
+    0.0,
+    0.5,
+    1.2,
+    3.0,
+)  # how far past the draws the transform is tried, in standard deviations
 
 
 class Coordinates(NamedTuple):
@@ -47,17 +52,23 @@ class Coordinates(NamedTuple):
 
 
 def learn_coordinates(
-    states_at: States, fit: Fit, sites: np.ndarray, has_mixed: bool, random: np.random.Generator
+    states_at: States,
+    fit: Fit,
+    sites: np.ndarray,
+    has_mixed: bool,
+    random: np.random.Generator,
+    most_dense: int,
 ) -> Coordinates:
     """``sites`` has a number for each coordinate, which those of one site share.
 
-    A site's local scales, or its few informed directions, are taken out before the hyperparameters.
+    A site's local scales, or the coupling of its elements, are taken out before the hyperparameters.
+    A site of up to ``most_dense`` elements may be rotated by a dense matrix.
     """
     probes = _gradients(states_at), fit, sites, random
     outer: LearnedTransform | None = find_local_scales(*probes)
     if outer is None:
         scales = find_scales(*probes)
-        outer = find_rotation(*probes) if len(scales.columns) else None
+        outer = find_rotation(*probes, most_dense) if len(scales.columns) else None
         if outer is None:
             return _given_scales(states_at, fit, scales, sites, has_mixed, random)
     states_at, fit = partial(_states_through, outer, states_at), _moved(fit, outer)
@@ -117,7 +128,7 @@ def _transform(
 
 
 def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> LocationScale:
-    """Hold the transform still beyond the draws of a scale, unless it proves right out there.
+    """Hold the transform still from where it stops being right, beyond the draws of a scale.
 
     A funnel goes on as it began. Anything else is safer in the model's own coordinates, as a wrong
     transform would shut the chain out of a tail.
@@ -126,18 +137,17 @@ def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> Loca
     for index, side in product(range(len(transform.log_scale) // 2), (0, 1)):
         column = int(transform.columns[index])
         mean, spread = float(transform.mean[index]), float(transform.spread[index])
-        edge, far, held = (
-            (min, max)[side](z[:, column]),
-            torch.from_numpy(rows).clone(),
-            limits.clone(),
-        )
-        far[:, column] = edge + spread * _BEYOND * (2 * side - 1)
-        held[side, index] = (edge - mean) / spread
-        heights = []
-        for candidate in limits, held:
-            x, log_det = transform._replace(limits=candidate).forward(far)
-            heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
-        limits = limits if heights[0] > heights[1] else held
+        sign, edge = 2 * side - 1, ((min, max)[side](z[:, column]) - mean) / spread
+        for near, beyond in pairwise(_BEYOND):
+            far, held, heights = torch.from_numpy(rows).clone(), limits.clone(), []
+            far[:, column] = mean + spread * (edge + sign * beyond)
+            held[side, index] = edge + sign * near
+            for candidate in limits, held:
+                x, log_det = transform._replace(limits=candidate).forward(far)
+                heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
+            if not heights[0] > heights[1]:
+                limits = held
+                break
     return transform._replace(limits=limits)
 
 

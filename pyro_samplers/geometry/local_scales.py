@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .fit import Fit
 from .hessian import STEP, Gradients
+from .transform import site_of, with_site
 
 _POINTS, _PASSES, _PROBES = 48, 3, 4
 _MOST_SITES, _MOST_SCALARS = 6, 32  # that are tried
@@ -45,12 +46,12 @@ class LocalScales(NamedTuple):
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         _, log_scale, mode = self.terms(z)
         x = mode + log_scale.exp() * self._site(z, self.child)
-        return self._with(z, self.child, x), self._with(torch.zeros_like(z), self.child, log_scale)
+        return with_site(z, self.child, x), with_site(torch.zeros_like(z), self.child, log_scale)
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
         _, log_scale, mode = self.terms(x)
         z = (self._site(x, self.child) - mode) / log_scale.exp()
-        return self._with(x, self.child, z), self._with(torch.zeros_like(x), self.child, log_scale)
+        return with_site(x, self.child, z), with_site(torch.zeros_like(x), self.child, log_scale)
 
     def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
         u, log_scale, mode = self.terms(z)
@@ -58,8 +59,8 @@ class LocalScales(NamedTuple):
         scaled = own * log_scale.exp()
         by_u = own * mode * (self.q - share) - (scaled * self._site(z, self.child) + 1) * share / 2
         by_parent = by_u * self.power * -(u - self.cap).expm1()
-        gradient = self._with(gradient, self.parent, self._site(gradient, self.parent) + by_parent)
-        return self._with(gradient, self.child, scaled) + by_parent.sum(-1, True) * self.shared
+        gradient = with_site(gradient, self.parent, self._site(gradient, self.parent) + by_parent)
+        return with_site(gradient, self.child, scaled) + by_parent.sum(-1, True) * self.shared
 
     def terms(self, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Find u, log σ and the mode."""
@@ -69,10 +70,7 @@ class LocalScales(NamedTuple):
         return u, log_scale, self.c * (2 * log_scale + self.q * u).exp()
 
     def _site(self, point: Tensor, start: int) -> Tensor:
-        return point[..., start : start + len(self.c)]
-
-    def _with(self, point: Tensor, start: int, site: Tensor) -> Tensor:
-        return torch.cat([point[..., :start], site, point[..., start + len(self.c) :]], -1)
+        return site_of(point, start, len(self.c))
 
 
 def find_local_scales(

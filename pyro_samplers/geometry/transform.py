@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 
@@ -50,3 +51,13 @@ class Composed(NamedTuple):
 
     def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
         return self.inner.pullback(z, self.outer.pullback(self.inner.forward(z)[0], gradient))
+
+
+def site_of(point: Tensor, start: int, size: int) -> Tensor:
+    """The coordinates of one site."""
+    return point[..., start : start + size]
+
+
+def with_site(point: Tensor, start: int, site: Tensor) -> Tensor:
+    """The point with the coordinates of one site replaced."""
+    return torch.cat([point[..., :start], site, point[..., start + site.shape[-1] :]], -1)

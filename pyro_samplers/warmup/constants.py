@@ -43,6 +43,7 @@ WORK_TO_LEARN = 2e6  # in Python, for each coordinate
 UNSEEN_COST = 3.0  # of a whole run, over what a short window shows
 FUNNEL_DIVERGENCE, FUNNEL_SLOPE = 0.5, 0.6  # of any one coordinate
 MOST_COORDINATE_WINDOWS = 5
+CHEAP_ROTATION, LARGEST_ROTATION = 256, 1024  # in elements, of a site that is rotated whole
 QUICK_TIME = 2.0  # an autocorrelation time that needs no other window
 
 # Final windows, which tune the kernel's own transition and its thinning.

@@ -23,6 +23,7 @@ from ..transitions.state import parts_of
 from . import constants
 from .adaptation import Stage
 from .cost import (
+    affordable_rotation,
     draws_to_learn_from,
     effective_draw_cost,
     effective_draw_work,
@@ -34,6 +35,8 @@ from .windows import SlowWindows, estimate_of, mixing_time, window_fit
 
 #: What NumPy and SciPy raise for a curvature that is not finite or is singular.
 _USELESS_CURVATURE = ValueError, RuntimeError
+import os
+E=lambda k,d: float(os.environ.get(k,d))
 
 
 def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: float) -> ChainState:
@@ -79,6 +82,7 @@ class CoordinateWindows(NamedTuple):
     current: Coordinates | None = None
     best: Coordinates | None = None
     best_work: float = math.inf
+    most_dense: int = constants.CHEAP_ROTATION  #: the largest site that may be rotated whole
 
     def init(self, chain: ChainState) -> tuple[CoordinateWindows, ChainState]:
         return self._next_window(chain, has_mixed=False)
@@ -87,12 +91,16 @@ class CoordinateWindows(NamedTuple):
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
         fit = window_fit(self._plainly(chain), trace.states, old.metric, True)
         in_draws = mixing_time(chain, fit)
+        own = fit
+        if E("POOL", 0) and self.made >= E("POOL",0) - 1:
+            pooled = [np.concatenate([a[::int(E("THIN",1))], b]) for a, b in zip(old[:3], fit[:3])]
+            fit = type(fit)(*pooled, *fit[3:])
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
-        if self.current is None or not np.ptp(fit.positions, axis=0).all():
+        if self.current is None or not np.ptp(own.positions, axis=0).all():
             return done, chain.noting(fit=old)
         work, has_mixed = effective_draw_work(chain), in_draws < constants.MEASURABLE_TIME
         top = [i for x in parts_of(self.current, LocationScale) for i in x.columns.tolist()]
-        growth = fit.positions[:, top].std(0) / old.positions[:, top].std(0)
+        growth = own.positions[:, top].std(0) / old.positions[:, top].std(0)
         has_spread = growth.max(initial=0) > constants.STEADY_GROWTH
         # Later coordinates come of better draws, and a chain that saw less had it easier.
         if has_spread or work < constants.STEADY_GROWTH * self.best_work:
@@ -106,6 +114,7 @@ class CoordinateWindows(NamedTuple):
         is_over = (is_quick or is_stalled) and not has_spread
         if is_over or done.made == constants.MOST_COORDINATE_WINDOWS:
             return done, chain
+        done = done._replace(most_dense=max(self.most_dense, affordable_rotation(chain)))
         return done._next_window(chain, has_mixed)
 
     def final(self, chain: ChainState) -> ChainState:
@@ -123,7 +132,9 @@ class CoordinateWindows(NamedTuple):
     ) -> tuple[CoordinateWindows, ChainState]:
         fit, position, states_at = estimate_of(chain), chain.state.position, _states_at(chain)
         try:
-            found = learn_coordinates(states_at, fit, _sites(chain), has_mixed, _random(chain))
+            found = learn_coordinates(
+                states_at, fit, _sites(chain), has_mixed, _random(chain), self.most_dense
+            )
             transition = in_coordinates(self.mover, found, fit, position)
         except _USELESS_CURVATURE:
             found, transition = None, self._plainly(chain).transition

@@ -60,6 +60,12 @@ def is_wasteful(chain: ChainState, weight: float, is_compiled: bool = False) -> 
     return weight * waste * chain.warmup.steps > price
 
 
+def affordable_rotation(chain: ChainState) -> int:
+    """The largest site whose dense rotation would pay, if the chain then mixed about ideally."""
+    work = effective_draw_work(chain) / (8 * constants.IDEAL_COST)
+    return min(math.isqrt(int(work / (2 * _PER_ELEMENT))), constants.LARGEST_ROTATION)
+
+
 def draws_to_learn_from(size: int, wanted: int = constants.MOST_DRAWS_PER_FIT) -> int:
     """How many draws to learn coordinates from: enough for their regressions, and few if large."""
     most = min(constants.MOST_DRAWS_PER_FIT, constants.MOST_CELLS_PER_FIT // size)
