@@ -7,10 +7,7 @@ little noise in any dimension, and does not need a chain that has mixed.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from functools import partial
-from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,23 +17,13 @@ import torch
 from .fit import Fit, fit_diagonal, fit_metric
 from .hessian import Gradients, Hessian
 from .local_scales import find_local_scales
-from .location_scale import LocationScale
-from .locations import fit_locations
 from .metric import MAX_DENSE_SIZE, Dense, Metric, Sparse, unit_metric
+from .noncentring import ConditionalFit, States, fit_location_scale
 from .precision import dense_metric, sparse_metric
 from .rotation import find_rotation
 from .scales import Scales, find_scales
+from .skew import fit_skew
 from .transform import Composed, LearnedTransform
-
-#: A function from rows of positions to states that have a ``log_density`` and a ``gradient``.
-States = Callable[[np.ndarray], Any]
-_POINTS = 8  # at which a tail is tried
-_BEYOND = (
-    0.0,
-    0.5,
-    1.2,
-    3.0,
-)  # how far past the draws the transform is tried, in standard deviations
 
 
 class Coordinates(NamedTuple):
@@ -47,7 +34,7 @@ class Coordinates(NamedTuple):
 
     def refitted(self, fit: Fit, has_mixed: bool) -> Coordinates:
         """The same coordinates, with the metric corrected by other draws."""
-        moved = _moved(fit, self.transform) if self.transform else fit
+        moved = fit.moved(self.transform) if self.transform else fit
         return self._replace(fit=_corrected(moved._replace(metric=self.fit.metric), has_mixed))
 
 
@@ -61,7 +48,7 @@ def learn_coordinates(
 ) -> Coordinates:
     """``sites`` has a number for each coordinate, which those of one site share.
 
-    A site's local scales, or the coupling of its elements, are taken out before the hyperparameters.
+    A site's local scales, or its elements' coupling, are taken out before the hyperparameters.
     A site of up to ``most_dense`` elements may be rotated by a dense matrix.
     """
     probes = _gradients(states_at), fit, sites, random
@@ -71,7 +58,7 @@ def learn_coordinates(
         outer = find_rotation(*probes, most_dense) if len(scales.columns) else None
         if outer is None:
             return _given_scales(states_at, fit, scales, sites, has_mixed, random)
-    states_at, fit = partial(_states_through, outer, states_at), _moved(fit, outer)
+    states_at, fit = partial(_states_through, outer, states_at), fit.moved(outer)
     rough = unit_metric(1 / fit.gradients.std(0))
     fit = fit._replace(metric=fit_metric(fit.positions, fit.gradients, rough, 1.0, True))
     scales = find_scales(_gradients(states_at), fit, sites, random)
@@ -88,9 +75,8 @@ def _given_scales(
     random: np.random.Generator,
 ) -> Coordinates:
     """Fit the ``LocationScale`` that has these scales, and the metric behind it."""
-    x, size = fit.positions, len(sites)
-    top, rest = scales.columns, np.setdiff1d(np.arange(size), scales.columns)
-    scale = scales.at(x)[:, rest]
+    size, top, rest = len(sites), scales.columns, scales.others
+    scale = scales.at(fit.positions)[0][:, rest]
     unit = np.square(fit.gradients[:, rest] * scale).mean(0) ** -0.5
     scale = scale * unit
     gradients = fit.gradients[:, rest] * scale
@@ -98,57 +84,14 @@ def _given_scales(
     given = (dense_metric if size <= MAX_DENSE_SIZE else sparse_metric)(hessian, gradients, random)
     transform, moved, marginal = None, fit, np.zeros((0, 0))
     if len(top):
-        # One Newton step from each draw finds its conditional mode, without the draw's noise.
-        modes = x[:, rest] + scale * given.colour(given.whiten_gradient(gradients))
-        moved = _moved(fit, transform := _transform(x, modes, scales, sites, unit))
-        calibrated = scales.calibrated(moved, sites)
-        if not np.allclose(calibrated.slope, scales.slope, rtol=0.1):
-            moved = _moved(fit, transform := _transform(x, modes, calibrated, sites, unit))
-        transform = _limited(transform, moved.positions, states_at).padded()
+        outer = fit_location_scale(states_at, fit, ConditionalFit(scales, unit, given), sites)
+        moved = fit.moved(outer := outer.padded())
+        skew = fit_skew(moved, *[part[: outer.scales] for part in outer[:3]], len(scales.slope))
+        transform, moved = Composed(outer, skew), moved.moved(skew)
         own = moved.positions[:, top], moved.gradients[:, top]
         marginal = fit_metric(*own, unit_metric(scales.spread), 1.0, has_mixed)[1]
     moved = moved._replace(metric=_joined(given, unit, rest, marginal, top), step=size**-0.25)
     return Coordinates(transform, _corrected(moved, has_mixed))
-
-
-def _transform(
-    x: np.ndarray, modes: np.ndarray, scales: Scales, sites: np.ndarray, unit: np.ndarray
-) -> LocationScale:
-    theta, centre, count = scales.standardised(x), modes.mean(0), len(scales.slope)
-    rest = np.setdiff1d(np.arange(len(sites)), scales.columns)
-    offsets = (modes - centre) / unit
-    found = fit_locations(offsets, scales.at(x)[:, rest], sites[rest], theta, count)
-    location, shift = (np.zeros((len(rows), x.shape[1])) for rows in found[:2])
-    location[:, rest], shift[:, rest] = found.location * unit, found.shift * unit
-    location[0, rest] += centre
-    is_centred = np.bincount(rest, found.is_centred, x.shape[1])
-    limits = np.outer([-math.inf, math.inf], np.ones(theta.shape[1]))
-    fields = *scales[:3], location, shift, np.r_[scales.slope, scales.bend], is_centred, limits
-    return LocationScale(*map(torch.from_numpy, fields))
-
-
-def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> LocationScale:
-    """Hold the transform still from where it stops being right, beyond the draws of a scale.
-
-    A funnel goes on as it began. Anything else is safer in the model's own coordinates, as a wrong
-    transform would shut the chain out of a tail.
-    """
-    limits, rows = transform.limits.clone(), z[np.linspace(0, len(z) - 1, _POINTS).astype(int)]
-    for index, side in product(range(len(transform.log_scale) // 2), (0, 1)):
-        column = int(transform.columns[index])
-        mean, spread = float(transform.mean[index]), float(transform.spread[index])
-        sign, edge = 2 * side - 1, ((min, max)[side](z[:, column]) - mean) / spread
-        for near, beyond in pairwise(_BEYOND):
-            far, held, heights = torch.from_numpy(rows).clone(), limits.clone(), []
-            far[:, column] = mean + spread * (edge + sign * beyond)
-            held[side, index] = edge + sign * near
-            for candidate in limits, held:
-                x, log_det = transform._replace(limits=candidate).forward(far)
-                heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
-            if not heights[0] > heights[1]:
-                limits = held
-                break
-    return transform._replace(limits=limits)
 
 
 def _corrected(fit: Fit, has_mixed: bool) -> Fit:
@@ -171,13 +114,6 @@ def _states_through(transform: LearnedTransform, states_at: States, rows: np.nda
     gradient = transform.pullback(z, torch.from_numpy(states.gradient)).numpy()
     log_density = states.log_density + log_det.sum(1).numpy()
     return states._replace(log_density=log_density, gradient=gradient)
-
-
-def _moved(fit: Fit, transform: LearnedTransform) -> Fit:
-    z, log_det = transform.inverse(torch.from_numpy(fit.positions))
-    gradients = transform.pullback(z, torch.from_numpy(fit.gradients))
-    log_densities = fit.log_densities + log_det.sum(1).numpy()
-    return Fit(z.numpy(), gradients.numpy(), log_densities, fit.metric, fit.step)
 
 
 def _joined(

@@ -11,8 +11,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from .metric import RANKS, Dense, Diagonal, LowRank, Metric, unit_metric
+from .transform import LearnedTransform
 
 # Added to both covariances, in units of the chain's step. It holds a direction that the chain has
 # not explored to the old scale, and limits how fast a flat one grows.
@@ -99,6 +101,13 @@ class Fit(NamedTuple):
     def _whitened(self) -> tuple[np.ndarray, np.ndarray]:
         x, g = self.positions - self.positions.mean(0), self.gradients - self.gradients.mean(0)
         return self.metric.whiten(x), self.metric.whiten_gradient(g)
+
+    def moved(self, transform: LearnedTransform) -> Fit:
+        """The draws in a transform's coordinates. The metric is still the old one."""
+        z, log_det = transform.inverse(torch.from_numpy(self.positions))
+        gradients = transform.pullback(z, torch.from_numpy(self.gradients))
+        log_densities = self.log_densities + log_det.sum(1).numpy()
+        return Fit(z.numpy(), gradients.numpy(), log_densities, self.metric, self.step)
 
     def restricted(self, columns: np.ndarray) -> Fit:
         """The fit to some of the coordinates."""

@@ -21,27 +21,31 @@ class Locations(NamedTuple):
 
 
 def fit_locations(
-    modes: np.ndarray, scale: np.ndarray, sites: np.ndarray, theta: np.ndarray, scales: int
+    modes: np.ndarray,
+    scale: np.ndarray,
+    weight: np.ndarray,
+    sites: np.ndarray,
+    theta: np.ndarray,
+    scales: int,
 ) -> Locations:
-    """Fit modes ≈ a(θ) + scaleᵖ c(θ) in each column, in units of the scale.
+    """Fit modes ≈ a(θ) + scale · w · c(θ) in each column, in units of the scale.
 
     The first ``scales`` columns of θ set scales. Only c depends on those, since at the neck of a
-    funnel the elements gather at a location that does not. A site's elements share their p.
+    funnel the elements gather at a location that does not. For all the elements of a site, w is
+    either the ``weight`` or, if they are centred, the scale.
     """
     width = 1 + theta.shape[1]
     if (count := math.ceil(modes.shape[1] * 4 * width**2 / _MOST_CELLS)) > 1:
-        chunks = [np.array_split(columns, count, -1) for columns in (modes, scale, sites)]
-        parts = [fit_locations(m, s, i, theta, scales) for m, s, i in zip(*chunks, strict=True)]
+        chunks = [np.array_split(columns, count, -1) for columns in (modes, scale, weight, sites)]
+        parts = [
+            fit_locations(m, s, w, i, theta, scales) for m, s, w, i in zip(*chunks, strict=True)
+        ]
         return Locations(*[np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)])
     features = np.c_[np.ones(len(theta)), theta]
     in_a = np.r_[0, 1 + scales : width]
     (plain, plain_cost), (centred, centred_cost) = (
-        _sparse_regression(
-            modes / scale,
-            (features[:, in_a], 1 / scale),
-            (np.c_[features, np.sqrt(1 + theta[:, :scales] ** 2) - 1], scale**power),
-        )
-        for power in (0, 1)
+        _sparse_regression(modes / scale, (features[:, in_a], 1 / scale), (features, w))
+        for w in (weight, scale)
     )
     is_centred = np.bincount(sites, centred_cost - plain_cost)[sites] < 0
     found, location = np.where(is_centred, centred, plain), np.zeros((width, modes.shape[1]))

@@ -7,6 +7,7 @@ each of some draws, where it has far less noise than the draws' spread, and regr
 from __future__ import annotations
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,10 @@ from .hessian import STEP, Gradients
 from .pivots import find_locations
 
 _MOST_SCALES = 8
+_PROBED_APART, _FEW = 3, 4  # sites, each of more elements than that
+_LEEWAY = 1.05  # on a line's squared error, within which a curve is preferred
+_POWERS = np.array([1, 2])  # of a hyperparameter in a precision, if it is a variance or a scale
+_KNEES, _REACH = 64, 8.0  # the log ratios of precisions that are tried, and how far past the draws
 _POINTS, _PROBES = 96, 3
 _SIGNIFICANCE = 4.0  # in standard errors, for a site of one element
 _MOST_GAIN = 0.1  # by which calibration may steepen a slope
@@ -23,21 +28,35 @@ _LEAST_EFFECT = 0.03  # the sum of the squared slopes of the log scales
 
 
 class Scales(NamedTuple):
-    """The fields of a ``LocationScale`` that have these names."""
+    """The hyperparameters and the scales that they set, with fields as in ``LocationScale``."""
 
     columns: np.ndarray
     mean: np.ndarray
     spread: np.ndarray
-    slope: np.ndarray
-    bend: np.ndarray
+    slope: np.ndarray  #: of the log scales by each t that sets them, on average over the draws
+    line: np.ndarray  #: the part of that which is the same everywhere
+    log_ratio: np.ndarray
+    gain: np.ndarray
+
+    @property
+    def log_scale(self) -> np.ndarray:
+        """With the constant that makes each scale 1 at the mean."""
+        return np.vstack([-self.gain * np.logaddexp(0, self.log_ratio[0]), self.line])
+
+    @property
+    def others(self) -> np.ndarray:
+        """The columns that are not hyperparameters."""
+        return np.setdiff1d(np.arange(len(self.gain)), self.columns)
 
     def standardised(self, positions: np.ndarray) -> np.ndarray:
         return (positions[:, self.columns] - self.mean) / self.spread
 
-    def at(self, positions: np.ndarray) -> np.ndarray:
-        """The scale of each coordinate of each position."""
-        t = self.standardised(positions)[:, : len(self.slope)]
-        return np.exp(t @ self.slope + (np.sqrt(1 + t**2) - 1) @ self.bend)
+    def at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scale of each coordinate of each position, and its weight if it is non-centred."""
+        terms = np.c_[np.ones(len(positions)), self.standardised(positions)[:, : len(self.slope)]]
+        u = terms @ self.log_ratio
+        softplus = np.logaddexp(0, u)
+        return np.exp(terms @ self.log_scale + self.gain * softplus), np.exp((u - softplus) / 2)
 
     def calibrated(self, moved: Fit, sites: np.ndarray) -> Scales:
         """The scales, multiplied site by site so that the hyperparameters move most freely.
@@ -55,7 +74,9 @@ class Scales(NamedTuple):
             excess, noise = (x[: len(groups), 0] for x in _least_squares(score[:, None], features))
             excess *= np.nan_to_num(1 - 2 * noise / excess**2).clip(0)
             factor -= excess.clip(-_MOST_GAIN / np.abs(groups * slope).max(1), 1) @ groups
-        return self._replace(slope=self.slope * factors, bend=self.bend * factors)
+        # No scale shrinks faster than its prior's, so a curve is never steepened.
+        gain = self.gain * np.where(self.log_ratio[1:], factors, 1).min(0, initial=1)
+        return self._replace(slope=self.slope * factors, line=self.line * factors, gain=gain)
 
 
 def find_scales(
@@ -65,27 +86,63 @@ def find_scales(
     count, size = fit.positions.shape
     rows = np.unique(np.linspace(0, count - 1, _POINTS).astype(int))
     x, g = fit.positions[rows], fit.gradients[rows]
-    steps = STEP * fit.metric.colour(random.normal(size=(_PROBES, size)))
+    mean, spread, sizes = fit.positions.mean(0), fit.positions.std(0), np.bincount(sites)
 
-    def log_scales(held: list[int]) -> np.ndarray:
-        steps[:, held] = 0
-        squares = sum(np.square(gradients_at(x + step) - g) for step in steps)
-        found = np.nan_to_num(-np.log(squares) / 4, False, 0, 0, 0)
-        found[:, held] = 0
+    def log_scales(steps: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """From each coordinate's response to the steps of its own group."""
+        squares = np.zeros_like(x)
+        for group, step in product(np.unique(groups), STEP * steps):
+            own = groups == group
+            squares += own * np.square(gradients_at(x + own * step) - g)
+        found = np.nan_to_num(-np.log(squares) / 4, False, 0, 0, 0) * (steps[0] != 0)
         return found - found.mean(0)
 
-    mean, spread = fit.positions.mean(0), fit.positions.std(0)
-    slope = bend = np.zeros((0, size))
-    if columns := _selected(x, log_scales([]), np.bincount(sites)[sites]):
-        t = (x[:, columns] - mean[columns]) / spread[columns]
-        found, noise = _least_squares(log_scales(columns), np.c_[t, np.sqrt(1 + t**2)])
-        slope, bend = np.split(_pooled(found, noise, sites), 2)
+    slope = np.zeros((0, size))
+    logs = log_scales(fit.metric.colour(random.normal(size=(_PROBES, size))), 0 * sites)
+    if columns := _selected(x, logs, sizes[sites]):
+        # The largest sites are now probed apart, so that none shows another's curvature.
+        ranks = np.argsort(np.argsort(-sizes, kind="stable")).clip(max=_PROBED_APART)
+        steps = random.choice([-1.0, 1.0], (_PROBES, size)) / fit.gradients.std(0)
+        steps[:, columns] = 0
+        logs = log_scales(steps, np.where(sizes > _FEW, ranks, _PROBED_APART)[sites])
+        slope = _pooled(*_least_squares(logs, ((x - mean) / spread)[:, columns]), sites)
         slope[:, columns] = 0
         is_kept = np.square(slope).sum(1) > _LEAST_EFFECT
-        columns, slope, bend = np.array(columns)[is_kept].tolist(), slope[is_kept], bend[is_kept]
+        columns, slope = np.array(columns)[is_kept].tolist(), slope[is_kept]
         columns += find_locations(gradients_at, fit, columns, slope, random)
-        slope[:, columns] = bend[:, columns] = 0
-    return Scales(np.array(columns, int), mean[columns], spread[columns], slope, bend)
+        slope[:, columns] = 0
+    scales = columns[: len(slope)]
+    curves = _curves(logs, ((x - mean) / spread)[:, scales], spread[scales], slope, sites)
+    return Scales(np.array(columns, int), mean[columns], spread[columns], slope, *curves)
+
+
+def _curves(
+    logs: np.ndarray, t: np.ndarray, spread: np.ndarray, slope: np.ndarray, sites: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ``line``, ``log_ratio`` and ``gain`` that have the given slopes over the draws.
+
+    A prior's scale has no effect while the data rule an element, and its full effect once the prior
+    does. So the slope tells where that change lies, even if the draws have not reached it. Each
+    element curves with one scale, and only if that fits its site as well as a line does.
+    """
+    line, log_ratio, gain = slope.copy(), np.zeros((1 + len(slope), len(sites))), 0.0 * sites
+    t, effects = t - (middle := t.mean(0)), np.abs(slope) * spread[:, None]
+    residuals, regression = logs - t @ slope, np.linalg.pinv(t)
+    for scale, sign in product(range(len(slope)), (-1, 1)):
+        own = np.flatnonzero((effects.argmax(0) == scale) & (sign * slope[scale] < 0))
+        site, rest = sites[own], residuals[:, own] + np.outer(t[:, scale], slope[scale, own])
+        least = _LEEWAY * np.bincount(site, residuals[:, own].var(0))[site]
+        for rate in sign * _POWERS * spread[scale]:
+            u = rate * (t[:, [scale]] + middle[scale])
+            knees = np.linspace(-u.max() - _REACH, -u.min() + _REACH, _KNEES)
+            slopes = regression[scale] @ np.logaddexp(0, u + knees) / 2
+            knee = np.interp(np.abs(slope[scale, own]), np.abs(slopes), knees)
+            errors = np.bincount(site, (rest + np.logaddexp(0, u + knee) / 2).var(0))[site]
+            is_better, least = errors < least, np.minimum(errors, least)
+            better = own[is_better]
+            log_ratio[0, better], log_ratio[1 + scale, better] = knee[is_better], rate
+            line[scale, better], gain[better] = 0, -0.5
+    return line, log_ratio, gain
 
 
 def _selected(x: np.ndarray, log_scales: np.ndarray, site_sizes: np.ndarray) -> list[int]:

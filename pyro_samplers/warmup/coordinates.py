@@ -35,8 +35,6 @@ from .windows import SlowWindows, estimate_of, mixing_time, window_fit
 
 #: What NumPy and SciPy raise for a curvature that is not finite or is singular.
 _USELESS_CURVATURE = ValueError, RuntimeError
-import os
-E=lambda k,d: float(os.environ.get(k,d))
 
 
 def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: float) -> ChainState:
@@ -91,16 +89,12 @@ class CoordinateWindows(NamedTuple):
         old, done = estimate_of(chain), self._replace(window=0, made=self.made + 1)
         fit = window_fit(self._plainly(chain), trace.states, old.metric, True)
         in_draws = mixing_time(chain, fit)
-        own = fit
-        if E("POOL", 0) and self.made >= E("POOL",0) - 1:
-            pooled = [np.concatenate([a[::int(E("THIN",1))], b]) for a, b in zip(old[:3], fit[:3])]
-            fit = type(fit)(*pooled, *fit[3:])
         chain = chain.noting(fit=fit, autocorrelation_time=chain.thinning * in_draws)
-        if self.current is None or not np.ptp(own.positions, axis=0).all():
+        if self.current is None or not np.ptp(fit.positions, axis=0).all():
             return done, chain.noting(fit=old)
         work, has_mixed = effective_draw_work(chain), in_draws < constants.MEASURABLE_TIME
         top = [i for x in parts_of(self.current, LocationScale) for i in x.columns.tolist()]
-        growth = own.positions[:, top].std(0) / old.positions[:, top].std(0)
+        growth = fit.positions[:, top].std(0) / old.positions[:, top].std(0)
         has_spread = growth.max(initial=0) > constants.STEADY_GROWTH
         # Later coordinates come of better draws, and a chain that saw less had it easier.
         if has_spread or work < constants.STEADY_GROWTH * self.best_work:

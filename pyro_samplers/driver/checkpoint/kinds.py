@@ -6,6 +6,7 @@ from ...geometry.local_scales import LocalScales
 from ...geometry.location_scale import LocationScale
 from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
 from ...geometry.rotation import Rotation
+from ...geometry.skew import Skew
 from ...geometry.transform import Composed, Transform
 from ...target.minibatch import Plate
 from ...transitions.compose import Composition, RandomScan, Repeated
@@ -53,6 +54,7 @@ KINDS: dict[str, type] = {
     "location-scale transform": LocationScale,
     "local scales": LocalScales,
     "rotation": Rotation,
+    "Yeo-Johnson transform": Skew,
     "composed transform": Composed,
     "plate": Plate,
     "composition": Composition,
