@@ -21,6 +21,7 @@ States = Callable[[np.ndarray], Any]
 _POINTS = 16  # at which a tail is tried
 _BEYOND = 0.0, 0.5, 1.2, 3.0  # how far past the draws that is, in standard deviations
 _NECK_SPREADS, _NECK_DEPTH = 6.0, 3.0  # of a neck: in standard deviations, and at most in the log
+_NEWTON_STEPS = 4  # to the modes in a neck, where the metric fits less well
 _TOLERATED_NOISE = 1.2  # that a neck may add to the hyperparameters' gradients, as a factor
 
 
@@ -51,7 +52,9 @@ def fit_location_scale(
         scales = calibrated
         moved = fit.moved(transform := _through(x, modes, scales, sites, unit))
     if len(necks := _necks(transform, moved.positions)):
-        modes = np.r_[modes, given.modes(necks, states_at(necks).gradient)]
+        for _ in range(_NEWTON_STEPS):
+            necks[:, scales.others] = given.modes(necks, states_at(necks).gradient)
+        modes = np.r_[modes, necks[:, scales.others]]
         deeper = fit.moved(other := _through(np.r_[x, necks], modes, scales, sites, unit))
         before, after = (f.gradients[:, scales.columns].std(0) for f in (moved, deeper))
         if (after < _TOLERATED_NOISE * before).all():
