@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 import torch
 
+from .eigenbasis import find_eigenbasis
 from .fit import Fit, fit_diagonal, fit_metric
 from .hessian import Gradients, Hessian
 from .local_scales import find_local_scales
@@ -51,17 +52,19 @@ def learn_coordinates(
     A site's local scales, or its elements' coupling, are taken out before the hyperparameters.
     A site of up to ``most_dense`` elements may be rotated by a dense matrix.
     """
-    probes = _gradients(states_at), fit, sites, random
+    probes, weights = (_gradients(states_at), fit, sites, random), list[int]()
     outer: LearnedTransform | None = find_local_scales(*probes)
     if outer is None:
         scales = find_scales(*probes)
-        outer = find_rotation(*probes, most_dense) if len(scales.columns) else None
-        if outer is None:
+        is_small = len(scales.columns) and len(sites) <= MAX_DENSE_SIZE
+        if is_small and (basis := find_eigenbasis(probes[0], fit, scales, sites)):
+            outer, sites, weights = basis
+        elif not len(scales.columns) or not (outer := find_rotation(*probes, most_dense)):
             return _given_scales(states_at, fit, scales, sites, has_mixed, random)
     states_at, fit = partial(_states_through, outer, states_at), fit.moved(outer)
     rough = unit_metric(1 / fit.gradients.std(0))
     fit = fit._replace(metric=fit_metric(fit.positions, fit.gradients, rough, 1.0, True))
-    scales = find_scales(_gradients(states_at), fit, sites, random)
+    scales = find_scales(_gradients(states_at), fit, sites, random, weights)
     inner, fit = _given_scales(states_at, fit, scales, sites, has_mixed, random)
     return Coordinates(Composed(outer, inner) if inner else outer, fit)
 

@@ -7,6 +7,7 @@ each of some draws, where it has far less noise than the draws' spread, and regr
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from .pivots import find_locations
 
 _MOST_SCALES = 8
 _PROBED_APART, _FEW = 3, 4  # sites, each of more elements than that
+_LEAST_SLOPE = 0.04  # of an element that curves; one that a scale leaves free must never do so
 _LEEWAY = 1.05  # on a line's squared error, within which a curve is preferred
 _POWERS = np.array([1, 2])  # of a hyperparameter in a precision, if it is a variance or a scale
 _KNEES, _REACH = 64, 8.0  # the log ratios of precisions that are tried, and how far past the draws
@@ -80,9 +82,16 @@ class Scales(NamedTuple):
 
 
 def find_scales(
-    gradients_at: Gradients, fit: Fit, sites: np.ndarray, random: np.random.Generator
+    gradients_at: Gradients,
+    fit: Fit,
+    sites: np.ndarray,
+    random: np.random.Generator,
+    known: Sequence[int] = (),
 ) -> Scales:
-    """``sites`` has a number for each coordinate, which those of one site share."""
+    """``sites`` has a number for each coordinate, which those of one site share.
+
+    The columns that set scales are chosen from the draws, unless they are ``known``.
+    """
     count, size = fit.positions.shape
     rows = np.unique(np.linspace(0, count - 1, _POINTS).astype(int))
     x, g = fit.positions[rows], fit.gradients[rows]
@@ -97,9 +106,11 @@ def find_scales(
         found = np.nan_to_num(-np.log(squares) / 4, False, 0, 0, 0) * (steps[0] != 0)
         return found - found.mean(0)
 
-    slope = np.zeros((0, size))
-    logs = log_scales(fit.metric.colour(random.normal(size=(_PROBES, size))), 0 * sites)
-    if columns := _selected(x, logs, sizes[sites]):
+    slope, logs, columns = np.zeros((0, size)), np.zeros_like(x), list(known[:_MOST_SCALES])
+    if not columns:
+        logs = log_scales(fit.metric.colour(random.normal(size=(_PROBES, size))), 0 * sites)
+        columns = _selected(x, logs, sizes[sites])
+    if columns:
         # The largest sites are now probed apart, so that none shows another's curvature.
         ranks = np.argsort(np.argsort(-sizes, kind="stable")).clip(max=_PROBED_APART)
         steps = random.choice([-1.0, 1.0], (_PROBES, size)) / fit.gradients.std(0)
@@ -129,7 +140,8 @@ def _curves(
     t, effects = t - (middle := t.mean(0)), np.abs(slope) * spread[:, None]
     residuals, regression = logs - t @ slope, np.linalg.pinv(t)
     for scale, sign in product(range(len(slope)), (-1, 1)):
-        own = np.flatnonzero((effects.argmax(0) == scale) & (sign * slope[scale] < 0))
+        is_felt = -sign * slope[scale] > _LEAST_SLOPE * spread[scale]
+        own = np.flatnonzero((effects.argmax(0) == scale) & is_felt)
         site, rest = sites[own], residuals[:, own] + np.outer(t[:, scale], slope[scale, own])
         least = _LEEWAY * np.bincount(site, residuals[:, own].var(0))[site]
         for rate in sign * _POWERS * spread[scale]:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..chains.state import ChainState
 from ..compiler import TORCH_WORK, Native
-from ..geometry import Dense, LocationScale, LowRank, Sparse
+from ..geometry import Dense, LowRank, Sparse
+from ..geometry.eigenbasis import Linear
 from ..geometry.local_scales import LocalScales
 from ..geometry.rotation import Rotation
 from ..geometry.transform import Composed
@@ -27,7 +28,7 @@ def step_work(chain: ChainState) -> float:
     transition, size = chain.transition, len(chain.state.position)
     density: Any = next(parts_of(transition, Native), None)
     work = (density.work if density else TORCH_WORK) + _PER_COORDINATE * size
-    learned = next(parts_of(transition, Composed | LocalScales | LocationScale | Rotation), ())
+    learned = next(parts_of(transition, Composed | Linear | LocalScales | Rotation), ())
     work += _PER_ELEMENT * sum(x.numel() for x in parts_of(learned, Tensor))
     match next(parts_of(transition, Dense | LowRank | Sparse), None):
         case Dense():

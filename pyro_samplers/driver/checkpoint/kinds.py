@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...geometry.eigenbasis import Linear
 from ...geometry.local_scales import LocalScales
 from ...geometry.location_scale import LocationScale
 from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
@@ -54,6 +55,7 @@ KINDS: dict[str, type] = {
     "location-scale transform": LocationScale,
     "local scales": LocalScales,
     "rotation": Rotation,
+    "linear transform": Linear,
     "Yeo-Johnson transform": Skew,
     "composed transform": Composed,
     "plate": Plate,
