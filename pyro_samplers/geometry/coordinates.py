@@ -89,7 +89,8 @@ def _given_scales(
     if len(top):
         outer = fit_location_scale(states_at, fit, ConditionalFit(scales, unit, given), sites)
         moved = fit.moved(outer := outer.padded())
-        skew = fit_skew(moved, *[part[: outer.scales] for part in outer[:3]], len(scales.slope))
+        columns, mean, spread = (part[: outer.scales] for part in outer[:3])
+        skew = fit_skew(moved, columns, mean, spread, len(scales.slope))
         transform, moved = Composed(outer, skew), moved.moved(skew)
         own = moved.positions[:, top], moved.gradients[:, top]
         marginal = fit_metric(*own, unit_metric(scales.spread), 1.0, has_mixed)[1]

@@ -103,7 +103,7 @@ def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> Loca
 
     limits = transform.limits.clone()
     for index, side in product(range(transform.scales), (0, 1)):
-        column, mean, spread = (part[index].item() for part in transform[:3])
+        column, mean, spread = (part.tolist()[index] for part in transform[:3])
         sign, edge = 2 * side - 1, ((min, max)[side](z[:, column]) - mean) / spread
         for near, beyond in pairwise(_BEYOND):
             far, held = _some(z)[::2], limits.clone()

@@ -15,9 +15,9 @@ from ..transitions.reparameterised import Interweaving, ScaleMove
 _SUSPECT_REACH = 5.0
 _SUSPECT_POWER = 4.0  # at the farthest draw the density falls as distance^-power
 # How far the log density may fall from one distance to the next: far out, as a Student-t's does
-# with 4 degrees of freedom. The logarithm of a scale that may be near zero passes the first two.
+# with 4 degrees of freedom. The logarithm of a scale that may be near zero passes the first.
 # It must fail, as a stretch would take it to where many a model's arithmetic breaks down.
-_DISTANCES, _HEAVY_FALLS = (0.0, 8.0, 16.0, 48.0, 192.0), (9.0, 3.3, 5.4, 6.9)
+_DISTANCES, _HEAVY_FALLS = (8.0, 16.0, 48.0, 192.0), (3.3, 5.4, 6.9)
 _MOST_PROBED = 128
 
 

@@ -8,10 +8,12 @@ import scipy
 import torch
 
 from pyro_samplers.geometry import LocationScale, Sparse, as_torch
+from pyro_samplers.geometry.eigenbasis import Linear
 from pyro_samplers.geometry.fit import Fit
 from pyro_samplers.geometry.local_scales import LocalScales
 from pyro_samplers.geometry.metric import unit_metric
 from pyro_samplers.geometry.rotation import find_rotation
+from pyro_samplers.geometry.skew import Skew, fit_skew
 from pyro_samplers.geometry.transform import Composed
 
 SIZE = 16
@@ -23,10 +25,12 @@ def noise(*shape):
 
 def location_scale(limit=math.inf):
     columns = torch.tensor([7, 2, 10])
-    rows = [noise(count, SIZE).index_fill(1, columns, 0) / 3 for count in (4, 6, 4)]
+    rows = [noise(count, SIZE).index_fill(1, columns, 0) / 3 for count in (4, 4, 3, 3, 1)]
     limits = torch.tensor([[-limit] * 3, [limit] * 3], dtype=torch.float64)
     is_centred = (noise(SIZE) > 0).double()
-    return LocationScale(columns, noise(3), noise(3).exp(), *rows, is_centred, limits)
+    return LocationScale(
+        columns, noise(3), noise(3).exp(), *rows[:4], rows[4][0], is_centred, limits
+    )
 
 
 def local_scales(q=0.5):
@@ -35,17 +39,29 @@ def local_scales(q=0.5):
     return LocalScales(6, 1, shared, power, cap, q, noise(5), noise(5), noise(5))
 
 
-def informed(design):
+def informed(design, most_dense=SIZE):
     """The rotation for coefficients with a standard normal prior and this design."""
-    precision = np.eye(SIZE) + design.T @ design
-    x = np.random.default_rng(0).multivariate_normal(np.zeros(SIZE), np.linalg.inv(precision), 50)
-    fit = Fit(x, -x @ precision, np.zeros(50), unit_metric(np.ones(SIZE)), 1.0)
-    sites, random = np.zeros(SIZE, int), np.random.default_rng(1)
-    return find_rotation(lambda x: -x @ precision, fit, sites, random)
+    size = design.shape[1]
+    precision = np.eye(size) + design.T @ design
+    x = np.random.default_rng(0).multivariate_normal(np.zeros(size), np.linalg.inv(precision), 50)
+    fit = Fit(x, -x @ precision, np.zeros(50), unit_metric(np.ones(size)), 1.0)
+    sites, random = np.zeros(size, int), np.random.default_rng(1)
+    return find_rotation(lambda x: -x @ precision, fit, sites, random, most_dense)
 
 
 def rotation():
     return informed(10 * noise(3, SIZE).numpy())
+
+
+def skew():
+    power = torch.tensor([0.5, 1.0, 1.4], dtype=torch.float64)
+    return Skew(torch.tensor([7, 2, 10]), noise(3), noise(3).exp(), power)
+
+
+def linear():
+    basis = noise(SIZE, SIZE)
+    basis /= basis.det().abs() ** (1 / SIZE)
+    return Linear(basis, basis.inverse())
 
 
 TRANSFORMS = {
@@ -55,6 +71,8 @@ TRANSFORMS = {
     "non-centred local scales": local_scales,
     "centred local scales": lambda: local_scales(0.0),
     "rotation": rotation,
+    "skew": skew,
+    "linear": linear,
     "composed": lambda: Composed(local_scales(), location_scale()),
 }
 
@@ -78,11 +96,21 @@ def test_padding_changes_nothing():
     torch.testing.assert_close(transform.padded().forward(z), transform.forward(z))
 
 
-def test_a_rotation_leaves_only_the_first_coordinates_informed():
-    design = 10 * noise(3, SIZE)
-    axes = informed(design.numpy()).forward(torch.eye(SIZE, dtype=torch.float64))[0]
-    assert (design @ axes[3:].T).abs().max() < 1e-6
-    assert informed(10 * np.eye(SIZE)[:3]) is None  # the elements themselves will do
+@pytest.mark.parametrize("size, most_dense", [(SIZE, SIZE), (100, 0)], ids=["whole", "low rank"])
+def test_a_rotation_leaves_only_three_coordinates_informed(size, most_dense):
+    design = 10 * noise(3, size)
+    axes = informed(design.numpy(), most_dense).forward(torch.eye(size, dtype=torch.float64))[0]
+    torch.testing.assert_close(axes @ axes.T, torch.eye(size, dtype=torch.float64))
+    assert ((design @ axes.T).abs().amax(0) > 1e-6).sum() == 3
+    assert informed(10 * np.eye(size)[:3], most_dense) is None  # the elements themselves will do
+
+
+def test_the_skew_of_a_log_scale_is_found_and_a_normal_is_left_alone():
+    normal, scale = noise(2, 300).numpy()
+    x, gradients = np.c_[normal, np.log(np.abs(scale))], np.c_[-normal, 1 - scale**2]
+    fit = Fit(x, gradients, np.zeros(300), unit_metric(np.ones(2)), 1.0)
+    found = fit_skew(fit, torch.arange(2), *map(torch.from_numpy, (x.mean(0), x.std(0))), 2)
+    assert found.power.tolist() == [1.0, 1.5]
 
 
 def test_a_sparse_metric_is_its_dense_factor_in_numpy_and_in_torch():

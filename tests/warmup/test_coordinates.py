@@ -145,6 +145,61 @@ def test_a_random_walk_in_either_form(kernel_class, is_centred):
     assert evaluations_per_draw(mcmc) < 150
 
 
+def check_weak_scale(model, y, design, fixed, most_evaluations):
+    """For lone chains, where y has the covariance ``fixed`` + scale² design designᵀ."""
+    grid = np.linspace(-14, 2, 500)
+    values, axes = scipy.linalg.eigh(design @ design.T, fixed)
+    spreads = np.sqrt(1 + np.exp(2 * grid[:, None]) * values.clip(0))
+    logs = scipy.stats.norm.logpdf(y @ axes, scale=spreads).sum(1) + grid - np.exp(2 * grid) / 2
+    weights = scipy.special.softmax(logs)
+    neck = np.searchsorted(weights.cumsum(), 0.03)
+    draws = []
+    for seed in range(4):
+        pyro.set_rng_seed(seed)
+        mcmc = run(Langevin(model), draws=2000, warmup=1000)
+        assert evaluations_per_draw(mcmc) < most_evaluations
+        draws.append(draws_of(mcmc, "scale").log())
+    draws = torch.cat(draws)
+    assert_moments(draws, weights @ grid, math.sqrt(weights @ grid**2 - (weights @ grid) ** 2))
+    assert_probability(draws < grid[neck : neck + 2].mean(), weights[: neck + 1].sum())
+
+
+def test_centred_seasons_that_may_not_drift():
+    """Eleven directions stay free while the scale goes to zero."""
+    size, random = 144, np.random.default_rng(3)
+    y = np.tile(random.normal(size=12) - 0.2, 12) + 0.5 * random.normal(size=size)
+    y -= y.mean()
+    sums = np.tril(np.ones((size, size))) - np.tril(np.ones((size, size)), -12)
+    sums[:11] = np.eye(size)[:11]
+
+    def model():
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        seasons = flat("seasons", size)
+        pyro.factor("start", dist.Normal(0.0, 2.0).log_prob(seasons[:11]).sum())
+        pyro.factor(
+            "drift", dist.Normal(0.0, scale).log_prob(seasons.unfold(0, 12, 1).sum(1)).sum()
+        )
+        pyro.sample("y", dist.Normal(seasons, 0.5).to_event(1), obs=torch.tensor(y))
+
+    start, drift = np.split(np.linalg.inv(sums), [11], 1)
+    check_weak_scale(model, y, drift, 4 * start @ start.T + 0.25 * np.eye(size), 60)
+
+
+def test_centred_effects_that_the_data_fix_only_beside_an_intercept():
+    groups, random = np.arange(600) % 4, np.random.default_rng(4)
+    y = 2 + 0.06 * random.normal(size=4)[groups] + random.normal(size=600)
+
+    def model():
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        intercept, effects = pyro.sample("intercept", dist.Normal(0.0, 5.0)), flat("effects", 4)
+        pyro.factor("prior", dist.Normal(0.0, scale).log_prob(effects).sum())
+        pyro.sample(
+            "y", dist.Normal(intercept + effects[groups], 1.0).to_event(1), obs=torch.tensor(y)
+        )
+
+    check_weak_scale(model, y, np.eye(4)[groups], 25 + np.eye(600), 60)
+
+
 @each_form
 def test_a_horseshoe_in_either_form(is_centred):
     y = torch.tensor([0.1, -0.5, 1.0, 2.5, -3.5, 8.0, 30.0] + [0.3] * 13)
