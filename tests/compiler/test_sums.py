@@ -177,3 +177,18 @@ def test_the_gradient_of_logsumexp_with_impossible_terms(terms):
     native = compile_function(function, (x,))
     x[0, 0], x[1], x[2, 1] = -math.inf, -math.inf, math.nan
     assert_same(native(x), function(x))
+
+
+@pytest.mark.parametrize("rows", [20, 200])
+@pytest.mark.parametrize("link", [lambda x, b: b * x, lambda x, b: b * (x * b.log()).tanh()])
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda logits, y: y * logits - F.softplus(logits),
+        lambda logits, y: -F.binary_cross_entropy_with_logits(logits, y, reduction="none"),
+    ],
+)
+def test_huge_logits_that_are_products_cancel_exactly(rows, link, term):
+    x = normals(rows)
+    native = compile_function(lambda b: term(link(x, b), (x > 0).double()).sum(), (x[0].exp(),))
+    assert [float(native(b)) for b in 1e20 * normals(5).exp()] == [0.0] * 5

@@ -17,7 +17,6 @@ from ..runtime import symbols
 from .memory import data_behind
 from .nodes import (
     ONE,
-    ZERO,
     Node,
     Operand,
     apply,
@@ -214,13 +213,8 @@ def sigmoid(x: Node) -> Node:
 
 
 def softplus(x: Node) -> Node:
-    return softplus_tail(x, plus=maximum(x, 0.0))
-
-
-def softplus_tail(x: Node, plus: Node = ZERO) -> Node:
-    """The value of plus + log(1 + exp(-|x|))."""
-    small = exp(-abs(x), nonpositive=True)
-    return apply("known", plus + log1p_of_fraction(small), detail=Logarithm(plus, small))
+    rest, small = maximum(x, 0.0), exp(-abs(x), nonpositive=True)
+    return apply("known", rest + log1p_of_fraction(small), detail=Logarithm(rest, small))
 
 
 def log_add_exp(x: Node, y: Node) -> Node:

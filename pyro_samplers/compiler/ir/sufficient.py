@@ -106,6 +106,8 @@ def _quadratic_columns(nodes: Sequence[Node]) -> list[Node]:
 
 def _terms(node: Node) -> tuple[int, ...]:
     """The places of the operands in which a node is linear."""
+    if node.op == "fence":
+        return (0,)
     if node.op == "reduce":
         return (0,) if node.detail == "add" else ()
     places = {"add": (0, 1), "sub": (0, 1), "mul": (0, 1), "div": (0,), "select": (1, 2)}

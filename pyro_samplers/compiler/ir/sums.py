@@ -48,8 +48,8 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
         left, right = (total(arg, rows, splits - 1) for arg in part.args)
         # Terms of one value may cancel in each row, as a logit does with its softplus. Apart, their
         # totals could be so large as to hide all else.
-        common = _varying_under(part.args[0]) & _varying_under(part.args[1])
-        if not common or common.isdisjoint(_varying_under(left, right)):
+        common = _in_common(part.args[0], part.args[1], rows)
+        if not common or common.isdisjoint(_under(left, right)):
             return scale * (left + right if part.op == "add" else left - right)
     if part.op == "select" and not part.args[0].domain and splits:
         branches = (total(arg, rows, splits - 1) for arg in part.args[1:])
@@ -61,15 +61,33 @@ def total(node: Node, rows: int, splits: int = _MAX_SPLITS) -> Node:
     return scale * _plain_total(part, rows)
 
 
-def _varying_under(*nodes: Node) -> set[Node]:
-    """The values, other than data, that are computed for each row on the way to the nodes."""
+def _in_common(left: Node, right: Node, rows: int) -> set[Node]:
+    """The values that two terms are both computed from, other than a mere weight on both."""
+    first, second = (set(_factors(factor(term)[1], rows)[1]) for term in (left, right))
+    weights = first & second
+    if not weights or first == second:
+        return _under(left) & _under(right)
+    ours, theirs = _under(*first - weights), _under(*second - weights)
+    return ours & theirs | weights & (ours | theirs)
+
+
+def _under(*nodes: Node) -> set[Node]:
+    """The values that are read or computed for each row on the way to the nodes."""
     seen, pending = set(nodes), list(nodes)
     for node in pending:
         is_followed = node.domain or node.op in ("add", "sub", "mul", "reduce", "select")
         new = set(node.args) - seen if is_followed and node.op not in ("load", "gather") else ()
         seen.update(new)
         pending += new
-    return {node for node in seen if node.domain and node.op != "column"}
+    return {node for node in seen if node.domain}
+
+
+def _unfused(node: Node) -> Node:
+    """A sum whose terms are rounded before they are added, so that equal ones cancel exactly."""
+    if not node.domain or node.op not in ("add", "sub"):
+        return node
+    terms = (apply("fence", x) if x.op == "mul" and x.domain else _unfused(x) for x in node.args)
+    return apply(node.op, *terms)
 
 
 def _plain_total(node: Node, rows: int) -> Node:
@@ -78,7 +96,7 @@ def _plain_total(node: Node, rows: int) -> Node:
         return scale * rows
     with np.errstate(all="ignore"):
         folded = _fold(part, rows)
-    return scale * (folded or shared("reduce", (part,), "add"))
+    return scale * (folded or shared("reduce", (_unfused(part),), "add"))
 
 
 def add_all(nodes: Iterable[Node]) -> Node:

@@ -22,7 +22,6 @@ from ..ir.elementary import (
     sigmoid,
     sin,
     softplus,
-    softplus_tail,
     special,
     sqrt,
     tanh,
@@ -227,9 +226,7 @@ def binary_cross_entropy_with_logits(
 ) -> Array:
     def loss(x: Node, y: Node, weight: Node, pos_weight: Node) -> Node:
         boost = 1.0 if pos_weight.detail == 1.0 else (pos_weight - 1.0) * y + 1.0
-        # Torch's (1 - y) x + softplus(-x), with the two large terms cancelled in the slope.
-        slope = (1.0 - y) - where(x < 0.0, boost, 0.0)
-        return weight * (slope * x + boost * softplus_tail(x))
+        return weight * ((1.0 - y) * x + boost * softplus(-x))
 
     weights = [1.0 if value is None else value for value in (weight, pos_weight)]
     return reduce_loss(elementwise(loss, logits, target, *weights), reduction)
