@@ -12,13 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.distributions import InverseGamma, MaskedMixture
+from pyro.distributions import MaskedMixture
 from torch import Tensor
 from torch.distributions import (
-    Beta,
-    Dirichlet,
     Distribution,
-    Gamma,
     Independent,
     MixtureSameFamily,
     TransformedDistribution,
@@ -35,8 +32,6 @@ Guard = Callable[[str, Tensor, Any], bool]
 #: Labels of conditions on the site's value end with this; the others name a parameter.
 VALUE = "value"
 _COMPONENT = "components."
-_ROUNDING_PER_CONCENTRATION = 2.0**-44  # a few terms of a log a, each good to 2⁻⁵³, for a < 1e30
-_HARMLESS = 2.0**27  # a concentration whose rounding is under 1e-5
 
 
 def guard_everything(label: str, tensor: Tensor, constraint: Any) -> bool:
@@ -65,22 +60,10 @@ def log_terms(site: Site, guard: Guard | None, stand_in: Tensor | None = None) -
         terms = site.core.log_prob(value, *site.msg["args"], **site.msg["kwargs"])
     else:
         terms = _guarded_log_prob(site.core, value, guard, "", site.is_latent)
-    if site.is_latent and (concentration := _total_concentration(site.core)) is not None:
-        # Deep in a funnel's neck, rounding would raise false peaks that hold a chain for good.
-        terms = terms - _ROUNDING_PER_CONCENTRATION * (concentration - _HARMLESS).relu()
     if site.expanded:
         batch_shape = site.shape[: len(site.fn.batch_shape) + site.folded_dims]
         terms = terms.expand(np.broadcast_shapes(terms.shape, batch_shape))
     return terms
-
-
-def _total_concentration(fn: Any) -> Tensor | None:
-    """The concentration a, if ``log_prob`` is a small difference of terms of size a log a."""
-    if isinstance(fn, Beta):
-        fn = fn._dirichlet
-    if isinstance(fn, Dirichlet):
-        return fn.concentration.sum(-1)
-    return fn.concentration if isinstance(fn, Gamma | InverseGamma) else None
 
 
 def scorable(site: Site) -> Any:

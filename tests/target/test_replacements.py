@@ -107,3 +107,118 @@ def test_a_separated_binomial_row_does_not_swallow_the_others(family):
     native = compile_function(total, (torch.ones(200),))
     huge, large = (torch.ones(200).index_fill(0, torch.tensor(3), x) for x in (1e30, 100.0))
     torch.testing.assert_close(native(huge), total(large))
+
+
+def test_huge_binomial_logits_that_are_products_cancel_exactly():
+    x = normals(200)
+
+    def total(slope):
+        with isolated():
+            return dist.Binomial(3, logits=slope * x).log_prob(3.0 * (x > 0)).sum()
+
+    native = compile_function(total, (torch.tensor(1.0),))
+    assert float(native(torch.tensor(1.234e20))) == pytest.approx(0.0, abs=1e-9)
+
+
+@pytest.fixture
+def float64():
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(previous)
+
+
+def one(huge):
+    return torch.ones_like(huge)
+
+
+#: Each family as a function of a huge number, some values, and the scores that it tends to.
+LIMITS = {
+    "zero-inflated": (
+        lambda huge: dist.ZeroInflatedPoisson(2 * one(huge), gate_logits=-huge),
+        [0.0, 3.0],
+        lambda huge, y: dist.Poisson(2.0).log_prob(y),
+    ),
+    "multivariate t": (
+        lambda huge: dist.MultivariateStudentT(huge, torch.zeros(2), torch.eye(2)),
+        [[0.3, 2.0]],
+        lambda huge, y: dist.Normal(0.0, 1.0).log_prob(y).sum(-1),
+    ),
+    "F": (
+        lambda huge: dist.FisherSnedecor(2 * one(huge), huge),
+        [0.3, 2.0],
+        lambda huge, y: -y,
+    ),
+    "skew logistic": (
+        lambda huge: dist.SkewLogistic(one(huge), 1 / huge, 1 / huge),
+        [-50.0, 0.3],
+        lambda huge, y: y - 1,
+    ),
+    "shifted categories": (
+        lambda huge: dist.Categorical(logits=huge.expand(3)),
+        [0, 2],
+        lambda huge, y: torch.full((2,), -math.log(3)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_huge_parameters_reach_the_limit(name, float64):
+    family, values, limit = LIMITS[name]
+    y = torch.tensor(values)
+
+    def score(huge):
+        with isolated():
+            return family(huge).log_prob(y)
+
+    native = compile_function(score, (torch.tensor(2.0),))
+    for huge in torch.tensor([3e17, 1e100]):
+        for found in score(huge), native(huge):
+            torch.testing.assert_close(found, limit(huge, y), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["zero-inflated", "skew logistic"])
+def test_rewritten_scores_are_pyros_at_usual_parameters(name, float64):
+    family, values, _ = LIMITS[name]
+    assert_scores_as_torch(lambda x: family(x).log_prob(torch.tensor(values)), torch.tensor(0.7))
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda a: dist.Gamma(a, 2 * a),
+        lambda a: dist.InverseGamma(a, a / 2),
+        lambda a: dist.Beta(a, a),
+        lambda a: dist.VonMises(0.5, a),
+    ],
+)
+def test_rounding_raises_no_peak_where_a_huge_concentration_fits_exactly(family, float64):
+    def score(concentration):
+        with isolated():
+            return family(concentration).log_prob(torch.tensor(0.5))
+
+    concentrations = torch.logspace(6, 30, 200)
+    at_most = score(concentrations[0]) + (concentrations / concentrations[0]).log() / 2 + 1e-4
+    native = compile_function(score, (torch.ones(200),))
+    assert (score(concentrations) < at_most).all() and (native(concentrations) < at_most).all()
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda a, y: dist.Gamma(a, a / y).log_prob(y),
+        lambda a, y: dist.InverseGamma(a, a * y).log_prob(y),
+        lambda a, y: dist.Beta(a * y, a - a * y).log_prob(y),
+        lambda a, y: dist.Dirichlet(a * (rows := torch.stack([y, 1 - y], -1))).log_prob(rows),
+    ],
+)
+def test_a_huge_concentration_does_not_magnify_the_rounding_of_float32_data(family):
+    y = torch.linspace(0.05, 0.45, 100, dtype=torch.float32)
+
+    def score(concentration):
+        with isolated():
+            return family(concentration, y)
+
+    moderate, huge = torch.tensor([1e4, 1e12], dtype=torch.float32)
+    native = compile_function(score, (moderate,))
+    assert (native(huge) < native(moderate) + math.log(1e8) / 2 + 0.01).all()

@@ -7,7 +7,7 @@ counts as one of 1e-7. And n + 1 is n for a large total count.
 import copy
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
@@ -22,21 +22,40 @@ from pyro.distributions import (
     GammaPoisson,
     GaussianHMM,
     InverseGamma,
+    MultivariateStudentT,
+    SkewLogistic,
+    ZeroInflatedDistribution,
 )
 from pyro.ops.special import log_binomial
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, NegativeBinomial, Normal, StudentT
+from torch.distributions import (
+    Bernoulli,
+    Categorical,
+    Dirichlet,
+    FisherSnedecor,
+    Gamma,
+    NegativeBinomial,
+    Normal,
+    StudentT,
+    VonMises,
+)
 from torch.distributions.utils import clamp_probs, probs_to_logits
 from torch.nn.functional import logsigmoid
 
 from . import kalman
 from .incomplete_gamma import with_shape_gradient
 
+LogProb = Callable[[Any, Tensor], Tensor]
+
 _DERIVED_LOGITS = vars(Bernoulli)["logits"], vars(Categorical)["logits"]
 _STIRLING_FROM = 2.0**24
-_NORMAL_FROM = 2.0**30  # degrees of freedom, past which rounding outweighs the difference
+_MOST_DEGREES = 2.0**30  # of freedom, past which rounding outweighs the gap to the limit
+_ROUNDING_PER_CONCENTRATION = 2.0**-44  # a few terms of a log a, each good to 2⁻⁵³, for a < 1e30
+_HARMLESS = 2.0**27  # a concentration whose rounding is under 1e-5
+_MOST_EXCESS = 1e-5  # of a sum over 1 that rounding explains
 _torch_bernoulli, _torch_expand_categorical = Bernoulli.log_prob, Categorical.expand
-_torch_student, _pyro_beta_binomial = StudentT.log_prob, BetaBinomial.log_prob
+_pyro_beta_binomial, _pyro_zero_inflated = BetaBinomial.log_prob, ZeroInflatedDistribution.log_prob
+_torch_new_categorical, _torch_dirichlet = Categorical.__init__, Dirichlet.log_prob
 _torch_normal, _MANY_ROWS = Normal.log_prob, 2**15
 
 
@@ -61,7 +80,18 @@ def _binomial(fn: torch.distributions.Binomial, value: Tensor) -> Tensor:
 def _inverse_gamma(fn: InverseGamma, value: Tensor) -> Tensor:
     """Pyro goes through the square of the value, which a vague prior makes overflow."""
     shape, rate = fn.concentration, fn.rate
-    return shape * rate.log() - shape.lgamma() - (shape + 1) * value.log() - rate / value
+    return shape * rate.log() - shape.lgamma() - torch.xlogy(shape + 1, value) - rate / value
+
+
+@wraps(Dirichlet.log_prob)
+def _dirichlet(fn: Dirichlet, value: Tensor) -> Tensor:
+    """The score of the value scaled to a sum of 1, which it may miss by float32's rounding.
+
+    Any excess would make the density rise with the concentration for ever. Beta's goes through it.
+    """
+    excess = value.detach().sum(-1, dtype=torch.float64) - 1
+    rounding = torch.where(excess.abs() < _MOST_EXCESS, excess, 0.0).to(value.dtype)
+    return _torch_dirichlet(fn, value) - fn.concentration.sum(-1) * rounding
 
 
 def _log_multisets(size: Tensor, count: Tensor) -> Tensor:
@@ -108,11 +138,48 @@ def _dirichlet_multinomial(fn: DirichletMultinomial, value: Tensor) -> Tensor:
     return terms.to(torch.result_type(fn.concentration, value))
 
 
-@wraps(StudentT.log_prob)
-def _student(fn: StudentT, value: Tensor) -> Tensor:
-    fn = copy.copy(fn)
-    vars(fn)["df"] = fn.df.clamp(max=_NORMAL_FROM)
-    return _torch_student(fn, value)
+def _with_few_degrees(log_prob: LogProb, *names: str) -> LogProb:
+    """A score whose degrees of freedom stop short of where its lgammas cancel."""
+
+    @wraps(log_prob)
+    def limited(fn: Any, value: Tensor) -> Tensor:
+        fn = copy.copy(fn)
+        vars(fn).update({name: getattr(fn, name).clamp(max=_MOST_DEGREES) for name in names})
+        return log_prob(fn, value)
+
+    return limited
+
+
+def _rounded_down(log_prob: LogProb) -> LogProb:
+    """A score that is a small difference of terms of size a log a, less a bound on its rounding.
+
+    Where the concentration a is huge, rounding would raise false peaks that hold a chain for good.
+    """
+
+    @wraps(log_prob)
+    def lowered(fn: Any, value: Tensor) -> Tensor:
+        concentration = fn.concentration.sum(-1) if fn.event_shape else fn.concentration
+        bound = _ROUNDING_PER_CONCENTRATION * (concentration - _HARMLESS).relu()
+        return log_prob(fn, value) - bound
+
+    return lowered
+
+
+@wraps(ZeroInflatedDistribution.log_prob)
+def _zero_inflated(fn: ZeroInflatedDistribution, value: Tensor) -> Tensor:
+    """Pyro adds the gate's logits and takes them away, so that huge ones swallow the base."""
+    if "gate" in vars(fn):
+        return _pyro_zero_inflated(fn, value)
+    gate, base = torch.broadcast_tensors(fn.gate_logits, fn.base_dist.log_prob(value))
+    either = torch.stack([gate, base], -1).logsumexp(-1)
+    return torch.where(value == 0, either, base) + logsigmoid(-gate)
+
+
+@wraps(SkewLogistic.log_prob)
+def _skew_logistic(fn: SkewLogistic, value: Tensor) -> Tensor:
+    """Pyro's asymmetry + 1 rounds the slope of the left tail away."""
+    z = (value - fn.loc) / fn.scale
+    return fn.asymmetry * logsigmoid(z) + logsigmoid(-z) + fn.asymmetry.log() - fn.scale.log()
 
 
 @wraps(Bernoulli.log_prob)  # or it would pass for a user's own
@@ -132,6 +199,16 @@ def _normal(fn: Normal, value: Tensor) -> Tensor:
         fn = copy.copy(fn)
         vars(fn)["scale"] = fn.scale[tuple(slice(None if x else 1) for x in fn.scale.stride())]
     return _torch_normal(fn, value)
+
+
+@wraps(Categorical.__init__)
+def _new_categorical(
+    fn: Categorical, probs: Any = None, logits: Any = None, validate_args: Any = None
+) -> None:
+    """Torch's logsumexp of huge equal logits is their own value, which makes each one certain."""
+    if isinstance(logits, Tensor) and logits.dim():
+        logits = logits - logits.detach().amax(-1, keepdim=True)
+    _torch_new_categorical(fn, probs, logits, validate_args)
 
 
 def _expand_categorical(fn: Categorical, batch_shape: Any, _instance: Any = None) -> Categorical:
@@ -181,17 +258,24 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
     *[(*where, with_shape_gradient(getattr(*where))) for where in _INCOMPLETE_GAMMAS],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
-    (InverseGamma, "log_prob", _inverse_gamma),
+    *[(kind, "log_prob", _rounded_down(kind.log_prob)) for kind in (Gamma, VonMises)],
+    (Dirichlet, "log_prob", _rounded_down(_dirichlet)),
+    (InverseGamma, "log_prob", _rounded_down(_inverse_gamma)),
     (NegativeBinomial, "log_prob", _negative_binomial),
     (GammaPoisson, "log_prob", _gamma_poisson),
     (BetaBinomial, "log_prob", _beta_binomial),
     (DirichletMultinomial, "log_prob", _dirichlet_multinomial),
-    (StudentT, "log_prob", _student),
+    (StudentT, "log_prob", _with_few_degrees(StudentT.log_prob, "df")),
+    (MultivariateStudentT, "log_prob", _with_few_degrees(MultivariateStudentT.log_prob, "df")),
+    (FisherSnedecor, "log_prob", _with_few_degrees(FisherSnedecor.log_prob, "df1", "df2")),
+    (ZeroInflatedDistribution, "log_prob", _zero_inflated),
+    (SkewLogistic, "log_prob", _skew_logistic),
     (Binomial, "log_prob", _binomial),
     (torch.distributions.Binomial, "log_prob", _binomial),
     (Bernoulli, "log_prob", _bernoulli),
     (Normal, "log_prob", _normal),
     (Categorical, "log_prob", _categorical),
+    (Categorical, "__init__", _new_categorical),
     (Categorical, "expand", _expand_categorical),
 ]
 
