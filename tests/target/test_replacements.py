@@ -222,3 +222,45 @@ def test_a_huge_concentration_does_not_magnify_the_rounding_of_float32_data(fami
     moderate, huge = torch.tensor([1e4, 1e12], dtype=torch.float32)
     native = compile_function(score, (moderate,))
     assert (native(huge) < native(moderate) + math.log(1e8) / 2 + 0.01).all()
+
+
+def test_rounding_raises_no_peak_where_a_huge_concentration_holds_correlations_at_zero(float64):
+    concentrations = torch.logspace(6, 30, 200)
+    with isolated():
+        scores = dist.LKJCholesky(3, concentrations).log_prob(torch.eye(3))
+    assert (scores < scores[0] + 1.5 * (concentrations / 1e6).log() + 1e-4).all()
+
+
+@pytest.mark.parametrize("batch", [(), (7,), (2, 1)])
+def test_low_rank_normal(batch, float64):
+    def score(factor):
+        fn = dist.LowRankMultivariateNormal(normals(4), factor, normals(4, seed=1).exp())
+        return fn.expand([2, 7]).log_prob(normals(7, 4, seed=2))
+
+    assert_scores_as_torch(score, normals(*batch, 4, 2))
+
+
+def test_a_vanishing_unique_variance_raises_no_peak(float64):
+    factor, y = normals(4, 1), normals(50, 4, seed=1)
+
+    def score(variances):
+        with isolated():
+            return dist.LowRankMultivariateNormal(torch.zeros(4), factor, variances).log_prob(y)
+
+    variances = torch.tensor([1e-18, 1.0, 1.0, 1.0])
+    dense = dist.MultivariateNormal(torch.zeros(4), factor @ factor.T + variances.diag())
+    for found in score(variances), compile_function(score, (torch.ones(4),))(variances):
+        torch.testing.assert_close(found, dense.log_prob(y))
+
+
+@pytest.mark.parametrize("family", [dist.Binomial, torch.distributions.Binomial])
+def test_a_continuous_total_count_has_its_gradient(family, float64):
+    def score(n):
+        with isolated():
+            return family(n, logits=torch.tensor(0.3), validate_args=False).log_prob(3 * one(n))
+
+    assert torch.autograd.gradcheck(score, torch.tensor(7.5, requires_grad=True))
+    with isolated():
+        n = torch.tensor(1e20, requires_grad=True)
+        found = family(n, logits=(2 / n).log()).log_prob(torch.tensor(3.0))
+    torch.testing.assert_close(found, dist.Poisson(2.0).log_prob(torch.tensor(3.0)))

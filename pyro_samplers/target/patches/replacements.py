@@ -34,6 +34,8 @@ from torch.distributions import (
     Dirichlet,
     FisherSnedecor,
     Gamma,
+    LKJCholesky,
+    LowRankMultivariateNormal,
     NegativeBinomial,
     Normal,
     StudentT,
@@ -65,6 +67,8 @@ def _logits(probs: Tensor, is_binary: bool = False) -> Tensor:
 
 def _log_binomial(n: Tensor, k: Any, tol: float = 0.0) -> Tensor:
     dtype = torch.promote_types(torch.result_type(n, 1.0), torch.result_type(n, k))
+    if n.requires_grad and torch.is_tensor(k):  # Pyro's has no gradient
+        return _log_multisets(n.double() - k + 1, k).to(dtype)
     return log_binomial(n.double(), k.double() if torch.is_tensor(k) else k, tol).to(dtype)
 
 
@@ -158,7 +162,7 @@ def _rounded_down(log_prob: LogProb) -> LogProb:
 
     @wraps(log_prob)
     def lowered(fn: Any, value: Tensor) -> Tensor:
-        concentration = fn.concentration.sum(-1) if fn.event_shape else fn.concentration
+        concentration = fn.concentration.sum(-1) if isinstance(fn, Dirichlet) else fn.concentration
         bound = _ROUNDING_PER_CONCENTRATION * (concentration - _HARMLESS).relu()
         return log_prob(fn, value) - bound
 
@@ -173,6 +177,22 @@ def _zero_inflated(fn: ZeroInflatedDistribution, value: Tensor) -> Tensor:
     gate, base = torch.broadcast_tensors(fn.gate_logits, fn.base_dist.log_prob(value))
     either = torch.stack([gate, base], -1).logsumexp(-1)
     return torch.where(value == 0, either, base) + logsigmoid(-gate)
+
+
+@wraps(LowRankMultivariateNormal.log_prob)
+def _low_rank_normal(fn: LowRankMultivariateNormal, value: Tensor) -> Tensor:
+    """Torch's distance is a difference, which is rounding alone where a variance is tiny.
+
+    Here it is the least sum of squares over the factors' scores, so any error lowers the density.
+    """
+    factor, variances = fn._unbroadcasted_cov_factor, fn._unbroadcasted_cov_diag
+    root, offset = fn._capacitance_tril, value - fn.loc
+    weights = torch.cholesky_solve(factor.mT / variances.unsqueeze(-2), root)
+    scores = (weights * offset.unsqueeze(-2)).sum(-1)
+    residuals = offset - (factor * scores.unsqueeze(-2)).sum(-1)
+    distance = (residuals.square() / variances).sum(-1) + scores.square().sum(-1)
+    log_determinant = 2 * root.diagonal(dim1=-2, dim2=-1).log().sum(-1) + variances.log().sum(-1)
+    return -0.5 * (fn.event_shape[0] * math.log(math.tau) + log_determinant + distance)
 
 
 @wraps(SkewLogistic.log_prob)
@@ -258,7 +278,7 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     *[(import_module(module), name, function) for module, name, function in _BY_MODULE],
     *[(*where, with_shape_gradient(getattr(*where))) for where in _INCOMPLETE_GAMMAS],
     (GaussianHMM, "log_prob", kalman.floored_log_prob),
-    *[(kind, "log_prob", _rounded_down(kind.log_prob)) for kind in (Gamma, VonMises)],
+    *[(kind, "log_prob", _rounded_down(kind.log_prob)) for kind in (Gamma, LKJCholesky, VonMises)],
     (Dirichlet, "log_prob", _rounded_down(_dirichlet)),
     (InverseGamma, "log_prob", _rounded_down(_inverse_gamma)),
     (NegativeBinomial, "log_prob", _negative_binomial),
@@ -269,6 +289,7 @@ _REPLACEMENTS: list[tuple[Any, str, Any]] = [
     (MultivariateStudentT, "log_prob", _with_few_degrees(MultivariateStudentT.log_prob, "df")),
     (FisherSnedecor, "log_prob", _with_few_degrees(FisherSnedecor.log_prob, "df1", "df2")),
     (ZeroInflatedDistribution, "log_prob", _zero_inflated),
+    (LowRankMultivariateNormal, "log_prob", _low_rank_normal),
     (SkewLogistic, "log_prob", _skew_logistic),
     (Binomial, "log_prob", _binomial),
     (torch.distributions.Binomial, "log_prob", _binomial),
