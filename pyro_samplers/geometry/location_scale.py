@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _SMALL_SIZE = 256  # up to which idle hyperparameters cost next to nothing
+_LARGE_SIZE = 1024  # beyond which they cost more than compiling does
 _MOST_LOG_RATIO = 600.0  # so that its exponential is finite
 
 
@@ -67,6 +68,8 @@ class LocationScale(NamedTuple):
 
     def padded(self) -> LocationScale:
         """The same with idle θ added, so that one compiled program serves similar transforms."""
+        if len(self.gain) > _LARGE_SIZE:
+            return self
         count, least = len(self.mean), 8 if len(self.gain) <= _SMALL_SIZE else 4
         width = 1 << (max(count, 2 * self.scales, least) - 1).bit_length()
         more, more_scales = (0, width - count), (0, 0, 0, width // 2 - self.scales)
