@@ -36,6 +36,7 @@ from .slowness import Stopwatch
 from .verification import spaced, verify
 
 _PROBE_STEPS = (1e-4, 1e-6, 1e-2, 1e-8, 1e-3, 1e-1)
+_SHARES_OF_START = (0.25, 0.05)
 _MOST_SITES_PROBED = 30
 _DOUBLE_PRECISION = torch.finfo(torch.float64).eps
 _TOLERATED_ROUNDING = 0.1  # in nats
@@ -115,6 +116,11 @@ class CompiledModel:
             for position in self.examples:  # a user's start may lie just on a step, as of floor
                 state = self.density_and_gradient(position)
                 if state.log_density.isfinite() and not (fault := self.gradient_fault(state)):
+                    return ""
+            # Far in a tail, a probability near 1 moves in steps of its rounding, as in a probit.
+            for share in _SHARES_OF_START if fault else ():
+                nearer = self.density_and_gradient(example.where(is_discrete, share * example))
+                if nearer.log_density > state.log_density and not self.gradient_fault(nearer):
                     return ""
         except RuntimeError as error:
             return f"The gradient is missing: {str(error).rstrip('.')}."

@@ -121,6 +121,16 @@ def test_a_start_on_a_step_is_no_missing_gradient():
     assert_probability(draws_of(mcmc, "x") > 0, 0.75)
 
 
+def test_a_start_where_probabilities_round_is_no_missing_gradient():
+    def model():
+        x = pyro.sample("x", dist.Normal(0.0, 1.0))
+        with pyro.plate("rows", 2):
+            pyro.sample("y", dist.Bernoulli(dist.Normal(0.0, 1.0).cdf(x)), obs=T([0.0, 1.0]))
+
+    mcmc = run(Langevin(model), initial_params={"x": T(8.0)})
+    assert_probability(draws_of(mcmc, "x") > 0, 0.5)
+
+
 def nothing():
     pyro.sample("y", dist.Normal(0.0, 1.0), obs=T(0.5))
 
