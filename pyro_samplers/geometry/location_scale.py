@@ -36,17 +36,17 @@ class LocationScale(NamedTuple):
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Find x, and each coordinate's term of log |det ∂x/∂z|."""
-        location, shift, weight, log_scale, _ = self._terms(self._standardised(z))
+        location, shift, weight, log_scale, _ = self._terms(self.standardised(z))
         return location + log_scale.exp() * (weight * shift + z), log_scale
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Find z, and each coordinate's term of log |det ∂x/∂z|."""
-        location, shift, weight, log_scale, _ = self._terms(self._standardised(x))
+        location, shift, weight, log_scale, _ = self._terms(self.standardised(x))
         return (x - location) / log_scale.exp() - weight * shift, log_scale
 
     def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
         """Turn the gradient of log p at x into that of log p + log |det ∂x/∂z| at z."""
-        t = self._standardised(z)
+        t = self.standardised(z)
         _, shift, weight, log_scale, share = self._terms(t)
         scaled, offset = gradient * log_scale.exp(), weight * shift
         by_scale = scaled * ((1 + self.is_centred) * offset + z) + 1
@@ -84,7 +84,8 @@ class LocationScale(NamedTuple):
             limits=pad(self.limits, more),
         )
 
-    def _standardised(self, point: Tensor) -> Tensor:
+    def standardised(self, point: Tensor) -> Tensor:
+        """Find t, within its limits."""
         t = (point[..., self.columns] - self.mean) / self.spread
         return t.maximum(self.limits[0]).minimum(self.limits[1])
 

@@ -19,7 +19,7 @@ from .scales import Scales
 #: A function from rows of positions to states that have a ``log_density`` and a ``gradient``.
 States = Callable[[np.ndarray], Any]
 _POINTS = 16  # at which a tail is tried
-_BEYOND = 0.0, 0.5, 1.2, 3.0  # how far past the draws that is, in standard deviations
+_BEYOND = np.array([0.0, 0.5, 1.2, 3.0])  # how far past the draws that is, in standard deviations
 _NECK_SPREADS, _NECK_DEPTH = 6.0, 3.0  # of a neck: in standard deviations, and at most in the log
 _NEWTON_STEPS = 4  # to the modes in a neck, where the metric fits less well
 _TOLERATED_NOISE = 1.2  # that a neck may add to the hyperparameters' gradients, as a factor
@@ -97,21 +97,22 @@ def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> Loca
     transform would shut the chain out of a tail.
     """
 
-    def height(limits: torch.Tensor, points: torch.Tensor) -> float:
-        x, log_det = transform._replace(limits=limits).forward(points)
-        return np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy())
-
-    limits = transform.limits.clone()
-    for index, side in product(range(transform.scales), (0, 1)):
+    def is_right(index: int, side: int, limit: float, t: float) -> bool:
+        """Whether the density at t is higher if the transform goes on past the limit."""
         column, mean, spread = (part.tolist()[index] for part in transform[:3])
-        sign, edge = 2 * side - 1, ((min, max)[side](z[:, column]) - mean) / spread
-        for near, beyond in pairwise(_BEYOND):
-            far, held = _some(z)[::2], limits.clone()
-            far[:, column] = mean + spread * (edge + sign * beyond)
-            held[side, index] = edge + sign * near
-            if not height(limits, far) > height(held, far):
-                limits = held
-                break
+        far, held, heights = _some(z)[::2], limits.clone(), []
+        far[:, column], held[side, index] = mean + spread * t, limit
+        for candidate in limits, held:
+            x, log_det = transform._replace(limits=candidate).forward(far)
+            heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
+        return heights[0] > heights[1]
+
+    limits, t = transform.limits.clone(), transform.standardised(torch.from_numpy(z)).numpy()
+    for index, side in product(range(transform.scales), (0, 1)):
+        stops = (min, max)[side](t[:, index]) + (2 * side - 1) * _BEYOND
+        if not is_right(index, side, *stops[-2:]):
+            wrong = (a for a, b in pairwise(stops[:-1]) if not is_right(index, side, a, b))
+            limits[side, index] = next(wrong, stops[-2])
     return transform._replace(limits=limits)
 
 
