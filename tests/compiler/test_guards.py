@@ -245,6 +245,8 @@ def test_errors_end_the_loop_and_come_through():
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
 def test_ctrl_c_comes_through_when_it_arrives_in_native_code():
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("Python raises KeyboardInterrupt only on the main thread")
     x, started = normals(6), threading.Event()
     slow = compile_function(lambda x: repeat(torch.tensor(10**6), torch.sin, x), (x,))
     callback = WholeFunction(lambda x: started.set() or x, (x,), "")
