@@ -16,7 +16,9 @@ from ..compiler import reporting_to
 from ..kernels.chain import sample, warmup
 from ..kernels.sampler import Sampler
 from ..target import Layout
+from ..warmup.sharing import is_at, may_borrow, may_lend
 from .interrupts import CtrlC
+from .lending import REPLAY, Lending
 
 CHUNK_SECONDS = 0.1
 # So short a chunk is mostly Python, and threads would only fight over the GIL. Chains therefore go
@@ -37,21 +39,27 @@ class Chunk(NamedTuple):
 
 
 Chunks = Generator[Chunk | None, None, None]  #: None now and then while nothing has finished
+_Job = tuple[int, ChainState, float]  # with the chain's number and its seconds for a draw
 
 
 def on_threads(
-    sampler: Sampler, chains: Mapping[int, ChainState], draws: int, threads: int
+    sampler: Sampler, chains: Mapping[int, ChainState], first: ChainState, draws: int, threads: int
 ) -> Chunks:
-    """Bring each chain to ``draws``. On the torch back end they take turns on this thread."""
+    """Bring each chain to ``draws``. On the torch back end they take turns on this thread.
+
+    ``first`` is the run's first chain as it was before warm-up.
+    """
     compiled, layout = sampler.plan.compiled, sampler.plan.target.drawn
-    runners = {number: Runner(compiled) for number in chains}
+    runners = {number: Runner(compiled) for number in (*chains, REPLAY)}
+    lending = Lending(chains, first)
 
     def advance(number: int, chain: ChainState, seconds_per_draw: float) -> Chunk:
         start, runner, chain = time.perf_counter(), runners[number], chain.noting(values=())
         made = chain.warmup.draws_made
         while chain.warmup.schedule:
             chain, seconds = warmup(chain, runner), time.perf_counter() - start
-            if chain.warmup.schedule and (seconds > CHUNK_SECONDS or not compiled.native):
+            is_due = seconds > CHUNK_SECONDS or is_at(chain, may_borrow, may_lend)
+            if chain.warmup.schedule and (is_due or not compiled.native):
                 return Chunk(number, chain, layout, np.empty((0, layout.size)))
             is_timed = chain.warmup.draws_made > made and chain.thinning <= 4
             seconds_per_draw = seconds / (chain.warmup.draws_made - made) if is_timed else np.inf
@@ -68,18 +76,19 @@ def on_threads(
         with reporting_to(lambda stage: runners[number].stream.interrupt_if_stopped()):
             return advance(number, *job)
 
-    def following(chunk: Chunk) -> list[tuple[int, ChainState, float]]:
-        is_done = chunk.chain.history.length == draws
-        return [] if is_done else [(chunk.number, chunk.chain, chunk.seconds_per_draw)]
+    def jobs(number: int, chain: ChainState, seconds_per_draw: float = np.inf) -> list[_Job]:
+        ready = lending.released(number, chain) if chain.history.length < draws else {}
+        return [(n, each, seconds_per_draw) for n, each in ready.items()]
 
-    waiting = deque(
-        (n, chain, np.inf) for n, chain in chains.items() if chain.history.length < draws
-    )
+    def following(chunk: Chunk) -> list[_Job]:
+        return jobs(chunk.number, chunk.chain, chunk.seconds_per_draw)
+
+    waiting = deque(job for number, chain in chains.items() for job in jobs(number, chain))
     if not compiled.native:  # torch holds the GIL, and Pyro's handlers are global
         while waiting:
             chunk = advance(*waiting.popleft())
             waiting += following(chunk)
-            yield chunk
+            yield None if chunk.number == REPLAY else chunk
         return
     ctrl_c, pending, is_parallel = CtrlC(), set[Future[Chunk]](), False
     with ctrl_c.noted(), ThreadPoolExecutor(min(threads, len(chains))) as pool:
@@ -94,6 +103,7 @@ def on_threads(
                     waiting += [job for chunk in chunks for job in following(chunk)]
                     while waiting and (is_parallel or not pending):
                         pending.add(pool.submit(advance_until_stopped, *waiting.popleft()))
+                chunks = [chunk for chunk in chunks if chunk.number != REPLAY]
                 yield from chunks
                 if errors:
                     raise errors[0]

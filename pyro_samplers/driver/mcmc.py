@@ -236,9 +236,8 @@ class MCMC(pyro.infer.MCMC):
         elif chains.is_vectorised:
             chunks = as_a_batch(chains, draws)
         else:
-            chunks = on_threads(
-                chains.sampler, dict(enumerate(chains.states)), draws, self.num_threads
-            )
+            states = dict(enumerate(chains.states))
+            chunks = on_threads(chains.sampler, states, chains.initial[0], draws, self.num_threads)
         is_quiet = self.sampler.disable_progbar
         with one_blas_thread(max(self.num_threads // len(chains.states), 1)), closing(chunks):
             for chunk in filter(None, chunks) if is_quiet else with_bar(chunks, chains, draws):

@@ -112,8 +112,9 @@ class _Job:
         spans = sampler.plan.target.drawn.spans
         columns = np.r_[tuple(spans[name] for name in chains.layout.shapes)]
         blocks, result = [], _Result()
+        chunks = on_threads(sampler, {self.chain: state}, chains.initial[0], self.draws, threads=1)
         try:
-            with closing(on_threads(sampler, {self.chain: state}, self.draws, threads=1)) as chunks:
+            with closing(chunks):
                 for chunk in filter(None, chunks):
                     blocks.append(chunk.values[:, columns])
                     state = chunk.chain

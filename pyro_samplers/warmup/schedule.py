@@ -22,6 +22,7 @@ from .coordinates import learn_again, start_learning
 from .cost import effective_draw_cost
 from .explorer import drop_walks, start_exploring
 from .multistart import multistart
+from .sharing import may_borrow, may_lend
 from .tails import with_stretches
 from .thinning import FinalWindows, choose_thinning
 from .windows import InitialWindows, SlowWindows, estimate_of
@@ -72,7 +73,9 @@ def default_schedule(
     weight = constants.UNSEEN_COST * (1 if uses_gradient else 1 + len(chain.state.position) / 4)
     return (
         *exploration(config, chain.state, own, weight),
+        may_borrow,
         partial(start_learning, own=own, weight=weight),
+        may_lend,
         *tune,
         *[partial(learn_again, density=config.explored, own=own, tune=tune)] * uses_gradient,
         *choice,
