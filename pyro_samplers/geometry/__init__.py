@@ -14,13 +14,14 @@ from .metric import (
     identity_like,
     unit_metric,
 )
-from .transform import LearnedTransform, Transform
+from .transform import Image, LearnedTransform, Transform
 
 __all__ = [
     "Coordinates",
     "Dense",
     "Diagonal",
     "Fit",
+    "Image",
     "LearnedTransform",
     "LocationScale",
     "LowRank",

@@ -113,10 +113,10 @@ def _gradients(states_at: States) -> Gradients:
 
 
 def _states_through(transform: LearnedTransform, states_at: States, rows: np.ndarray) -> Any:
-    x, log_det = transform.forward(z := torch.from_numpy(rows))
+    x, log_det, pullback = transform.forward(torch.from_numpy(rows))
     states = states_at(x.numpy())
-    gradient = transform.pullback(z, torch.from_numpy(states.gradient)).numpy()
-    log_density = states.log_density + log_det.sum(1).numpy()
+    gradient = pullback(torch.from_numpy(states.gradient)).numpy()
+    log_density = states.log_density + log_det.numpy()
     return states._replace(log_density=log_density, gradient=gradient)
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from .fit import Fit
 from .hessian import Gradients, Hessian
 from .scales import Scales
+from .transform import Image
 
 _POINTS, _MOST_SCALARS = 2, 12
 _NUDGE = 0.1  # in standard deviations
@@ -30,13 +31,13 @@ class Linear(NamedTuple):
     basis: Tensor  #: V
     dual: Tensor  #: its inverse
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return z @ self.basis, torch.zeros_like(z)
+    def forward(self, z: Tensor) -> Image:
+        return Image(z @ self.basis, z.new_zeros(z.shape[:-1]), self._pullback)
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return x @ self.dual, torch.zeros_like(x)
+    def inverse(self, x: Tensor) -> Image:
+        return Image(x @ self.dual, x.new_zeros(x.shape[:-1]), self._pullback)
 
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
+    def _pullback(self, gradient: Tensor) -> Tensor:
         return gradient @ self.basis.T
 
 

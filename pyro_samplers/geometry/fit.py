@@ -104,9 +104,9 @@ class Fit(NamedTuple):
 
     def moved(self, transform: LearnedTransform) -> Fit:
         """The draws in a transform's coordinates. The metric is still the old one."""
-        z, log_det = transform.inverse(torch.from_numpy(self.positions))
-        gradients = transform.pullback(z, torch.from_numpy(self.gradients))
-        log_densities = self.log_densities + log_det.sum(1).numpy()
+        z, log_det, pullback = transform.inverse(torch.from_numpy(self.positions))
+        gradients = pullback(torch.from_numpy(self.gradients))
+        log_densities = self.log_densities + log_det.numpy()
         return Fit(z.numpy(), gradients.numpy(), log_densities, self.metric, self.step)
 
     def restricted(self, columns: np.ndarray) -> Fit:

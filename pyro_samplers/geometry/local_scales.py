@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .fit import Fit
 from .hessian import STEP, Gradients
-from .transform import site_of, with_site
+from .transform import Image, site_of, with_site
 
 _POINTS, _PASSES, _PROBES = 48, 3, 4
 _MOST_SITES, _MOST_SCALARS = 6, 32  # that are tried
@@ -43,18 +43,18 @@ class LocalScales(NamedTuple):
     knee: Tensor
     c: Tensor
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        _, log_scale, mode = self.terms(z)
-        x = mode + log_scale.exp() * self._site(z, self.child)
-        return with_site(z, self.child, x), with_site(torch.zeros_like(z), self.child, log_scale)
+    def forward(self, z: Tensor) -> Image:
+        _, log_scale, mode = terms = self.terms(z)
+        x = with_site(z, self.child, mode + log_scale.exp() * self._site(z, self.child))
+        return Image(x, log_scale.sum(-1), partial(self._pullback, terms, z))
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        _, log_scale, mode = self.terms(x)
-        z = (self._site(x, self.child) - mode) / log_scale.exp()
-        return with_site(x, self.child, z), with_site(torch.zeros_like(x), self.child, log_scale)
+    def inverse(self, x: Tensor) -> Image:
+        _, log_scale, mode = terms = self.terms(x)
+        z = with_site(x, self.child, (self._site(x, self.child) - mode) / log_scale.exp())
+        return Image(z, log_scale.sum(-1), partial(self._pullback, terms, z))
 
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
-        u, log_scale, mode = self.terms(z)
+    def _pullback(self, terms: tuple[Tensor, ...], z: Tensor, gradient: Tensor) -> Tensor:
+        u, log_scale, mode = terms
         own, share = self._site(gradient, self.child), (u - self.knee).sigmoid()
         scaled = own * log_scale.exp()
         by_u = own * mode * (self.q - share) - (scaled * self._site(z, self.child) + 1) * share / 2

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .transform import Image
+
 _SMALL_SIZE = 256  # up to which idle hyperparameters cost next to nothing
 _LARGE_SIZE = 1024  # beyond which they cost more than compiling does
 _MOST_LOG_RATIO = 600.0  # so that its exponential is finite
+
+
+class _Terms(NamedTuple):
+    """The parts of a ``LocationScale`` at one value of its hyperparameters."""
+
+    t: Tensor
+    location: Tensor  # a
+    offset: Tensor  # w c
+    weight: Tensor  # w
+    log_scale: Tensor
+    scale: Tensor  # σ
+    share: Tensor  # sigmoid(u)
 
 
 class LocationScale(NamedTuple):
@@ -34,32 +49,15 @@ class LocationScale(NamedTuple):
     is_centred: Tensor  #: 1 or 0
     limits: Tensor  #: a row of the least t and one of the greatest, beyond which nothing changes
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Find x, and each coordinate's term of log |det ∂x/∂z|."""
-        location, shift, weight, log_scale, _ = self._terms(self.standardised(z))
-        return location + log_scale.exp() * (weight * shift + z), log_scale
+    def forward(self, z: Tensor) -> Image:
+        at = self._terms(z)
+        x = at.location + at.scale * (at.offset + z)
+        return Image(x, at.log_scale.sum(-1), partial(self._pullback, at, z))
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Find z, and each coordinate's term of log |det ∂x/∂z|."""
-        location, shift, weight, log_scale, _ = self._terms(self.standardised(x))
-        return (x - location) / log_scale.exp() - weight * shift, log_scale
-
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
-        """Turn the gradient of log p at x into that of log p + log |det ∂x/∂z| at z."""
-        t = self.standardised(z)
-        _, shift, weight, log_scale, share = self._terms(t)
-        scaled, offset = gradient * log_scale.exp(), weight * shift
-        by_scale = scaled * ((1 + self.is_centred) * offset + z) + 1
-        by_u = by_scale * self.gain * share
-        by_u = by_u + scaled * offset * (1 - self.is_centred) * (1 - share) / 2
-        through_scale = by_scale @ self.log_scale[1:].T + by_u @ self.log_ratio[1:].T
-        by_t = (
-            gradient @ self.location[1:].T
-            + (weight * scaled) @ self.shift[1:].T
-            + pad(through_scale, (0, len(self.mean) - self.scales))
-        )
-        is_within = (t > self.limits[0]) & (t < self.limits[1])
-        return scaled.index_add(-1, self.columns, by_t * is_within / self.spread)
+    def inverse(self, x: Tensor) -> Image:
+        at = self._terms(x)
+        z = (x - at.location) / at.scale - at.offset
+        return Image(z, at.log_scale.sum(-1), partial(self._pullback, at, z))
 
     @property
     def scales(self) -> int:
@@ -89,8 +87,8 @@ class LocationScale(NamedTuple):
         t = (point[..., self.columns] - self.mean) / self.spread
         return t.maximum(self.limits[0]).minimum(self.limits[1])
 
-    def _terms(self, t: Tensor) -> tuple[Tensor, ...]:
-        """Find a, c, w, log σ and sigmoid(u)."""
+    def _terms(self, point: Tensor) -> _Terms:
+        t = self.standardised(point)
         a, c, s, u = (
             rows[0] + t[..., : len(rows) - 1] @ rows[1:]
             for rows in (self.location, self.shift, self.log_scale, self.log_ratio)
@@ -98,5 +96,20 @@ class LocationScale(NamedTuple):
         root = (u.clamp(max=_MOST_LOG_RATIO) / 2).exp()
         total = 1 + root**2
         log_scale, root_share = s + self.gain * total.log(), root / total.sqrt()
-        weight = torch.where(self.is_centred > 0, log_scale.exp(), root_share)
-        return a, c, weight, log_scale, root_share**2
+        scale = log_scale.exp()
+        weight = torch.where(self.is_centred > 0, scale, root_share)
+        return _Terms(t, a, weight * c, weight, log_scale, scale, root_share**2)
+
+    def _pullback(self, at: _Terms, z: Tensor, gradient: Tensor) -> Tensor:
+        scaled = gradient * at.scale
+        by_scale = scaled * ((1 + self.is_centred) * at.offset + z) + 1
+        by_u = by_scale * self.gain * at.share
+        by_u = by_u + scaled * at.offset * (1 - self.is_centred) * (1 - at.share) / 2
+        through_scale = by_scale @ self.log_scale[1:].T + by_u @ self.log_ratio[1:].T
+        by_t = (
+            gradient @ self.location[1:].T
+            + (at.weight * scaled) @ self.shift[1:].T
+            + pad(through_scale, (0, len(self.mean) - self.scales))
+        )
+        is_within = (at.t > self.limits[0]) & (at.t < self.limits[1])
+        return scaled.index_add(-1, self.columns, by_t * is_within / self.spread)

@@ -103,8 +103,8 @@ def _limited(transform: LocationScale, z: np.ndarray, states_at: States) -> Loca
         far, held, heights = _some(z)[::2], limits.clone(), []
         far[:, column], held[side, index] = mean + spread * t, limit
         for candidate in limits, held:
-            x, log_det = transform._replace(limits=candidate).forward(far)
-            heights.append(np.median(states_at(x.numpy()).log_density + log_det.sum(1).numpy()))
+            x, log_det, _ = transform._replace(limits=candidate).forward(far)
+            heights.append(np.median(states_at(x.numpy()).log_density + log_det.numpy()))
         return heights[0] > heights[1]
 
     limits, t = transform.limits.clone(), transform.standardised(torch.from_numpy(z)).numpy()

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .fit import Fit
 from .hessian import Gradients, Hessian, lanczos
-from .transform import Composed, LearnedTransform, site_of, with_site
+from .transform import Composed, Image, LearnedTransform, site_of, with_site
 
 _LEAST_SIZE, _LEAST_COUPLING = 16, 0.3  # of a site
 _MOST_SITES = 6
@@ -31,16 +31,18 @@ class Rotation(NamedTuple):
     start: int  #: the first coordinate of the site
     factors: tuple[Tensor, ...]  #: of F
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, z: Tensor) -> Image:
+        return Image(self._turned(z), z.new_zeros(z.shape[:-1]), self._turned_back)
+
+    def inverse(self, x: Tensor) -> Image:
+        return Image(self._turned_back(x), x.new_zeros(x.shape[:-1]), self._turned_back)
+
+    def _turned(self, z: Tensor) -> Tensor:
         site = site_of(z, self.start, len(self.factors[0]))
-        rotated = site - reduce(torch.matmul, self.factors, site)
-        return with_site(z, self.start, rotated), torch.zeros_like(z)
+        return with_site(z, self.start, site - reduce(torch.matmul, self.factors, site))
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return Rotation(self.start, tuple(f.T for f in reversed(self.factors))).forward(x)
-
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
-        return self.inverse(gradient)[0]
+    def _turned_back(self, x: Tensor) -> Tensor:
+        return Rotation(self.start, tuple(f.T for f in reversed(self.factors)))._turned(x)
 
 
 def find_rotation(

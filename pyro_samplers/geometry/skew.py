@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .fit import Fit
+from .transform import Image
 
 # At either end an exponential tail, as of the logarithm of a scale that may be 0, becomes normal.
 _POWERS = np.linspace(0.5, 1.5, 9)
@@ -25,34 +26,34 @@ class Skew(NamedTuple):
     spread: Tensor
     power: Tensor  #: λ, which leaves a column as it is if 1
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, z: Tensor) -> Image:
         t, power = self._standardised(z)
         log_size = (power * t.abs()).log1p() / power
-        return self._moved(z, t, log_size.expm1(), (1 - power) * log_size)
+        return self._image(z, t, log_size.expm1(), power, log_size)
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor) -> Image:
         t, power = self._standardised(x)
         log_size = t.abs().log1p()
-        return self._moved(x, t, (power * log_size).expm1() / power, (1 - power) * log_size)
-
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
-        t, power = self._standardised(z)
-        log_slope = (1 - power) * ((power * t.abs()).log1p() / power)
-        by_log_det = (1 - self.power) / (1 + power * t.abs()) / self.spread
-        change = gradient[..., self.columns] * log_slope.expm1() + by_log_det
-        return gradient.index_add(-1, self.columns, change)
+        return self._image(x, t, (power * log_size).expm1() / power, power, log_size)
 
     def _standardised(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The columns, and the power on the side where each lies."""
         t = (point[..., self.columns] - self.mean) / self.spread
         return t, torch.where(t < 0, 2 - self.power, self.power)
 
-    def _moved(
-        self, point: Tensor, t: Tensor, size: Tensor, log_det: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        change = (size.copysign(t) - t) * self.spread
-        terms = torch.zeros_like(point).index_add(-1, self.columns, log_det)
-        return point.index_add(-1, self.columns, change), terms
+    def _image(
+        self, point: Tensor, t: Tensor, size: Tensor, power: Tensor, log_size: Tensor
+    ) -> Image:
+        """Give each t the new ``size``. ``log_size`` is log(1 + |x|), for a standardised x."""
+        log_slope = (1 - power) * log_size
+
+        def pullback(gradient: Tensor) -> Tensor:
+            by_log_det = (1 - self.power) * (-power * log_size).exp() / self.spread
+            change = gradient[..., self.columns] * log_slope.expm1() + by_log_det
+            return gradient.index_add(-1, self.columns, change)
+
+        moved = point.index_add(-1, self.columns, (size.copysign(t) - t) * self.spread)
+        return Image(moved, log_slope.sum(-1), pullback)
 
 
 def fit_skew(fit: Fit, columns: Tensor, mean: Tensor, spread: Tensor, count: int) -> Skew:
@@ -63,9 +64,8 @@ def fit_skew(fit: Fit, columns: Tensor, mean: Tensor, spread: Tensor, count: int
     tried = np.repeat(np.arange(count), len(_POWERS))
     x, g = (torch.from_numpy(rows[:, columns.numpy()[tried]]) for rows in fit[:2])
     places, powers = map(torch.from_numpy, (np.arange(len(tried)), np.tile(_POWERS, count)))
-    trial = Skew(places, mean[tried], spread[tried], powers)
-    white = trial.inverse(x)[0]
-    z, slope = (rows.numpy() - rows.numpy().mean(0) for rows in (white, trial.pullback(white, g)))
+    white, _, pullback = Skew(places, mean[tried], spread[tried], powers).inverse(x)
+    z, slope = (rows.numpy() - rows.numpy().mean(0) for rows in (white, pullback(g)))
     correlations = (z * slope).mean(0) / z.std(0) / slope.std(0)
     power = _POWERS[correlations.reshape(count, len(_POWERS)).argmin(1)]
     power = np.pad(power, (0, len(columns) - count), constant_values=1)

@@ -20,17 +20,24 @@ class Transform(NamedTuple):
     inverse: Callable[[Tensor], tuple[Tensor, Tensor]]  #: from x to z and ``log_det``
 
 
+class Image(NamedTuple):
+    """The result of a ``LearnedTransform`` in either direction."""
+
+    point: Tensor
+    log_det: Tensor  #: log |det ∂x/∂z|
+    #: Turns the gradient of log p at x into that of log p + ``log_det`` at z. As in
+    #: ``torch.func.vjp``, it holds what was computed on the way.
+    pullback: Callable[[Tensor], Tensor]
+
+
 class LearnedTransform(Protocol):
-    """A ``Transform`` that is a tuple of tensors, acts on the last axis, and carries gradients."""
+    """A bijection that is a tuple of tensors, acts on the last axis, and carries gradients."""
 
-    def forward(self, z: Tensor, /) -> tuple[Tensor, Tensor]:
-        """Find x and ``log_det``."""
+    def forward(self, z: Tensor, /) -> Image:
+        """Find x."""
 
-    def inverse(self, x: Tensor, /) -> tuple[Tensor, Tensor]:
-        """Find z and ``log_det``."""
-
-    def pullback(self, z: Tensor, gradient: Tensor, /) -> Tensor:
-        """Turn the gradient of log p at x into that of log p + log |det ∂x/∂z| at z."""
+    def inverse(self, x: Tensor, /) -> Image:
+        """Find z."""
 
 
 class Composed(NamedTuple):
@@ -39,18 +46,19 @@ class Composed(NamedTuple):
     outer: LearnedTransform
     inner: LearnedTransform
 
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        y, first = self.inner.forward(z)
-        x, second = self.outer.forward(y)
-        return x, first + second
+    def forward(self, z: Tensor) -> Image:
+        inner = self.inner.forward(z)
+        outer = self.outer.forward(inner.point)
+        return _through_both(outer.point, outer, inner)
 
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        y, second = self.outer.inverse(x)
-        z, first = self.inner.inverse(y)
-        return z, first + second
+    def inverse(self, x: Tensor) -> Image:
+        outer = self.outer.inverse(x)
+        inner = self.inner.inverse(outer.point)
+        return _through_both(inner.point, outer, inner)
 
-    def pullback(self, z: Tensor, gradient: Tensor) -> Tensor:
-        return self.inner.pullback(z, self.outer.pullback(self.inner.forward(z)[0], gradient))
+
+def _through_both(point: Tensor, outer: Image, inner: Image) -> Image:
+    return Image(point, outer.log_det + inner.log_det, lambda g: inner.pullback(outer.pullback(g)))
 
 
 def site_of(point: Tensor, start: int, size: int) -> Tensor:

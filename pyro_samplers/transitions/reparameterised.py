@@ -26,23 +26,21 @@ class TransformedDensity(NamedTuple):
     """The density p(T(z)) |det ∂T/∂z| of the coordinates z of a transform T.
 
     A state's ``values`` end with x = T(z), log p(x) and its gradient, so that going back costs no
-    evaluation. The state has a gradient of its own only if the transform has a ``pullback``.
+    evaluation. The state has a gradient of its own only if the transform is learned.
     """
 
     density: Density
     transform: Transform | LearnedTransform
 
     def __call__(self, z: Tensor) -> State:
-        x, log_det = self.transform.forward(z)
-        return _pulled_back(self.transform, self.density(x), z, log_det)
+        x, *change = self.transform.forward(z)
+        return _pulled_back(self.density(x), z, *change)
 
 
-def _pulled_back(
-    transform: Transform | LearnedTransform, state: State, z: Tensor, log_det: Tensor
-) -> State:
+def _pulled_back(state: State, z: Tensor, log_det: Any, pullback: Any = None) -> State:
     log_density, gradient = state.log_density + log_det.sum(), state.gradient[:0]
-    if not isinstance(transform, Transform) and len(state.gradient):
-        gradient = transform.pullback(z, state.gradient).nan_to_num(0.0, 0.0, 0.0)
+    if pullback and len(state.gradient):
+        gradient = pullback(state.gradient).nan_to_num(0.0, 0.0, 0.0)
     return state._replace(
         position=z,
         log_density=torch.where(log_density < math.inf, log_density, -math.inf),
@@ -69,7 +67,7 @@ class Reparameterised(NamedTuple):
     inner: Transition
 
     def step(self, state: State) -> tuple[Reparameterised, State, Stats]:
-        start = _pulled_back(self.transform, state, *self.transform.inverse(state.position))
+        start = _pulled_back(state, *self.transform.inverse(state.position))
         inner, end, stats = self.inner.step(start)
         sizes = [len(state.values), len(state.position), 1, len(state.gradient)]
         values, x, log_density, gradient = end.values.split(sizes)

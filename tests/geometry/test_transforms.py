@@ -81,19 +81,21 @@ TRANSFORMS = {
 def test_inverse_determinant_and_pullback_agree_with_autograd(make):
     transform, rows = make(), noise(4, SIZE)
     for z, gradient in zip(rows, noise(4, SIZE), strict=True):
-        x, log_det = transform.forward(z.requires_grad_())
-        torch.testing.assert_close(transform.inverse(x), (z, log_det))
+        x, log_det, pullback = transform.forward(z.requires_grad_())
+        back = transform.inverse(x)
+        torch.testing.assert_close(back[:2], (z, log_det))
         jacobian = torch.autograd.functional.jacobian(lambda z: transform.forward(z)[0], z)
-        torch.testing.assert_close(log_det.sum(), jacobian.slogdet()[1])
-        (expected,) = torch.autograd.grad(gradient @ x + log_det.sum(), z)
-        torch.testing.assert_close(transform.pullback(z, gradient), expected)
-    one_by_one = torch.stack([transform.pullback(z, z) for z in rows])
-    torch.testing.assert_close(transform.pullback(rows, rows), one_by_one)
+        torch.testing.assert_close(log_det, jacobian.slogdet()[1])
+        (expected,) = torch.autograd.grad(gradient @ x + log_det, z)
+        torch.testing.assert_close(pullback(gradient), expected)
+        torch.testing.assert_close(back.pullback(gradient), expected)
+    one_by_one = torch.stack([transform.forward(z).pullback(z) for z in rows])
+    torch.testing.assert_close(transform.forward(rows).pullback(rows), one_by_one)
 
 
 def test_padding_changes_nothing():
     transform, z = location_scale(1.0), noise(5, SIZE)
-    torch.testing.assert_close(transform.padded().forward(z), transform.forward(z))
+    torch.testing.assert_close(transform.padded().forward(z)[:2], transform.forward(z)[:2])
 
 
 @pytest.mark.parametrize("size, most_dense", [(SIZE, SIZE), (100, 0)], ids=["whole", "low rank"])
@@ -115,7 +117,9 @@ def test_the_skew_of_a_log_scale_is_found_and_a_normal_is_left_alone():
 
 def test_a_sparse_metric_is_its_dense_factor_in_numpy_and_in_torch():
     random = np.random.default_rng(0)
-    lower = scipy.sparse.random_array((SIZE, SIZE), density=0.3, rng=random) + 2 * np.eye(SIZE)
+    lower = scipy.sparse.random_array((SIZE, SIZE), density=0.3, random_state=random) + 2 * np.eye(
+        SIZE
+    )
     metric = Sparse.of_cholesky(np.tril(lower), random.permutation(SIZE))._replace(
         directions=np.linalg.qr(random.normal(size=(SIZE, 2)))[0].T,
         stretch=np.array([3.0, 0.2]),

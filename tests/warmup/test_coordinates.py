@@ -76,12 +76,12 @@ def test_a_funnel_on_the_torch_back_end():
 def test_a_transform_with_a_wrong_determinant_is_caught(monkeypatch):
     class Faulty(LocationScale):
         def forward(self, z):
-            x, log_det = super().forward(z)
-            return x, 0.97 * log_det
+            image = super().forward(z)
+            return image._replace(log_det=0.97 * image.log_det)
 
         def inverse(self, x):
-            z, log_det = super().inverse(x)
-            return z, 0.97 * log_det
+            image = super().inverse(x)
+            return image._replace(log_det=0.97 * image.log_det)
 
     padded = LocationScale.padded
     monkeypatch.setattr(LocationScale, "padded", lambda self: Faulty(*padded(self)))
