@@ -18,6 +18,7 @@ class Warmup(NamedTuple):
     steps: int = 0  #: the ``warmup_steps`` of the run, which scale the windows
     schedule: tuple[Any, ...] = ()  #: the stages still to come, from ``pyro_samplers.warmup``
     draws_made: int = 0
+    evaluations: float = 0.0  #: that those draws took
     explorer: Any = None  #: what moves the chain until its own transition has a mass matrix
     fit: Fit | None = None  #: the latest estimate of the mass matrix, with its draws
     coordinates: Coordinates | None = None  #: learned ones, if they beat the model's own

@@ -62,6 +62,7 @@ def run_window(runner: Runner, chain: ChainState, count: int) -> tuple[ChainStat
     shown = values[:: values.size // CELLS_SHOWN_PER_WINDOW + 1].copy()
     chain = chain.noting(
         draws_made=chain.warmup.draws_made + count,
+        evaluations=chain.warmup.evaluations + trace.stats.evaluations.sum(),
         transition_cost=trace.stats.evaluations.mean() / chain.thinning,
         last_positions=spaced(trace.states.position),
         last_values=spaced(shown, VALUES_KEPT),

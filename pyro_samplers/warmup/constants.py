@@ -6,6 +6,7 @@ RESTART_DRAWS_PER_STEP = 2  # the same, from another start
 INITIAL_TRAJECTORY_LENGTH, LEAST_INITIAL_STEPS = 1.5, 3
 INITIAL_ACCEPTANCE, INITIAL_WALK_ACCEPTANCE = 0.8, 0.3
 WALKS_PER_DIMENSION = 2  # for each draw, if there is no gradient
+LEAST_CROSSINGS = 5  # by the log density, of the range between its quartiles
 STEADY_LOG_GROWTH = -1.5, 0.8  # of any scale from one window to the next
 
 # The search for modes. Its rounds of optimisation:

@@ -82,8 +82,9 @@ def window_thinning(chain: ChainState, time: float, most: int) -> int:
 def spare_thinning(chain: ChainState) -> int:
     """The transitions for a draw that would add little to the fixed cost of a run."""
     fixed = constants.WORK_OF_WINDOWS + constants.WORK_TO_COMPILE * bool(chain.warmup.coordinates)
-    work = max(chain.warmup.transition_cost, 1) * step_work(chain) * chain.warmup.steps
-    return int(constants.SPARE_SHARE * fixed / work)
+    evaluations = fixed / step_work(chain) + chain.warmup.evaluations
+    per_thinning = max(chain.warmup.transition_cost, 1) * chain.warmup.steps
+    return int(constants.SPARE_SHARE * evaluations / per_thinning)
 
 
 def cheap_thinning(chain: ChainState) -> int:

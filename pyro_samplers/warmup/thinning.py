@@ -37,17 +37,20 @@ class FinalWindows(NamedTuple):
     def update(self, chain: ChainState, trace: Trace) -> tuple[FinalWindows, ChainState]:
         most = self.most_thinning
         if not self.is_pilot:
-            most = min(most, affordable_thinning(chain, self.uses_gradient))
+            most = min(most, affordable := affordable_thinning(chain, self.uses_gradient))
             in_draws = slowest_site_time(
                 trace.states.position, chain.history.sites, self.is_discrete
             )
             time = chain.thinning * in_draws
             measurable = MEASURABLE_TIME * min(max(self.length / FULL_WINDOW, 0.5), 1)
-            if in_draws <= measurable or chain.thinning >= most:
+            needed = math.ceil(1.5 * time / measurable)
+            # Such a chain gets all the thinning it can afford, whatever another window would show.
+            is_too_slow = self.uses_gradient and needed >= affordable
+            if in_draws <= measurable or chain.thinning >= most or is_too_slow:
                 count = draws_to_learn_from(len(chain.state.position))
                 draws = State._make(spaced(field, count) for field in trace.states)
                 return self._replace(window=0, time=time), chain.noting(draws=draws)
-            chain = chain._replace(thinning=min(math.ceil(1.5 * time / measurable), most))
+            chain = chain._replace(thinning=min(needed, most))
         chain = chain._replace(transition=hooks.tuned(chain.transition, trace))
         return self._replace(window=self.length, most_thinning=most, is_pilot=False), chain
 

@@ -42,7 +42,7 @@ class InitialWindows(NamedTuple):
         )
         growth = np.log(fit.metric.scale / self.metric.scale)
         least, most = constants.STEADY_LOG_GROWTH
-        is_level = _is_level(fit, len(chain.state.position))
+        is_level = _is_level(fit, len(chain.state.position)) or _recurs(fit, self.fit)
         chain = chain if is_level else _after_newton_step(chain, fit)
         done = self._replace(budget=self.budget - self.length, window=0, fit=fit)
         if done.budget < self.length or (is_level and least < growth.min() <= growth.max() < most):
@@ -185,6 +185,14 @@ def _share_moved(fit: Fit) -> float:
 def _is_level(fit: Fit, size: int) -> bool:
     """At rest, a Gaussian's log density has variance d/2. Discrete coordinates count towards d."""
     return np.ptp(fit.log_densities) < 6 + 6 * math.sqrt(size / 2) and not _drifts(fit, size)
+
+
+def _recurs(fit: Fit, previous: Fit | None) -> bool:
+    """Whether the log density keeps coming back. In a funnel it ranges widely, even at rest."""
+    x, (low, high) = fit.log_densities, np.quantile(fit.log_densities, [0.25, 0.75])
+    crossings = np.count_nonzero(np.diff((x > high)[(x < low) | (x > high)]))
+    is_as_before = previous is not None and low < np.median(previous.log_densities) < high
+    return is_as_before and crossings >= constants.LEAST_CROSSINGS
 
 
 def _drifts(fit: Fit, size: int) -> bool:
