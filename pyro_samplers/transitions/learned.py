@@ -18,6 +18,9 @@ from .moves import CrankNicolsonMove, WalkMove
 from .nuts import NoUTurn
 from .reparameterised import Interweaving, Reparameterised, TransformedDensity
 from .resampling import Interleaved, Resampling
+from .state import map_parts, scalar
+
+_LONG_STEPS_ACCEPTED = 0.2
 
 
 def takes_coordinates(part: Any, size: int) -> bool:
@@ -41,11 +44,16 @@ def in_coordinates(part: Any, coordinates: Coordinates, fit: Fit, position: Tens
         density = TransformedDensity(part.density, transform)
         return Reparameterised(transform, part._replace(density=density))
     if isinstance(part, Interweaving) and isinstance(part.walks, Composition):
-        # The walks now only have to lead out of a neck, so one at a time will do.
-        walks = part.walks.parts
+        # The walks now only have to lead out of a neck, so one at a time will do. Their steps are
+        # too long for the bulk, as short ones would take hundreds of moves to leave a deep neck.
+        walks = map_parts(part.walks.parts, WalkMove, _with_long_steps)
         part = part._replace(walks=RandomScan.of(walks, [1.0] * len(walks), position))
     part = tuple.__new__(type(part), [in_coordinates(x, coordinates, fit, position) for x in part])
     return part.fitted(fit) if isinstance(part, hooks.Fittable) else part
+
+
+def _with_long_steps(walk: WalkMove) -> WalkMove:
+    return walk._replace(epsilon=walk.epsilon._replace(target=scalar(_LONG_STEPS_ACCEPTED)))
 
 
 def _is_free(part: Any, size: int) -> bool:

@@ -66,6 +66,7 @@ class SlowWindows(NamedTuple):
     lengths: tuple[int, ...] = ()  #: by default, two that follow the steps and the dimension
     #: If given, the windows end once ``is_wasteful`` holds with this weight.
     weight: float = 0.0
+    most_evaluations: float = math.inf  #: of the whole warm-up, after which no window begins
     window: int = 0
     made: int = 0
     thinning: int = 1
@@ -98,6 +99,7 @@ class SlowWindows(NamedTuple):
         if (
             extra >= constants.EXTRA_SLOW_WINDOWS
             or is_wasteful(chain, self.weight)
+            or chain.warmup.evaluations > self.most_evaluations
             or (is_steady and (extra >= 0 or fit.noise() < constants.NEGLIGIBLE_NOISE))
         ):
             return done, chain

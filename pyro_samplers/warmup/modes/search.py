@@ -101,7 +101,7 @@ def find_modes(
             goes on with others that are spread like them while it finds new peaks.
         is_thorough: Whether to fit many modes well enough to jump between them, or a few roughly.
         known: What an earlier search from this chain found.
-        budget: The evaluations after which no further peak is fitted.
+        budget: The evaluations after which no further peak is fitted. One fit may take a quarter.
     """
     optimiser = Optimiser.of(runner, chain)
     leader, *others = modes = _search(optimiser, chain, starts, is_thorough, known, budget)
@@ -124,6 +124,11 @@ def _search(
 ) -> list[Basin]:
     most_modes, most_in_vain, log_widening = constants.THOROUGH if is_thorough else constants.QUICK
     size, in_vain = chain.warmup.explorer.size, 0
+
+    def basin_from(position: np.ndarray) -> Basin:
+        fitted = fitted_from(optimiser.runner, chain, position, is_thorough, budget / 4)
+        return _basin_of(optimiser, fitted)
+
     peaks = _peaks_from(optimiser, chain, starts, is_thorough)
     own = Basin(chain, peaks.rows([0]))
     modes = list(known) or [own]
@@ -141,12 +146,11 @@ def _search(
         if not len(peaks.positions):
             break
         if is_thorough and modes[0] is own:  # whose fit may span several modes
-            modes = [heaviest := _basin_from(optimiser, chain, _best_draw(chain), is_thorough)]
+            modes = [heaviest := basin_from(_best_draw(chain))]
             peaks = peaks.plus(own.peak.rows(~optimiser.is_on(own.peak, heaviest.peak)))
         top = peaks.rows([peaks.log_densities.argmax()])
-        new = _basin_from(optimiser, chain, top.positions[0], is_thorough)
-        draws = new.chain.warmup.draws_made - chain.warmup.draws_made
-        budget -= draws * new.chain.warmup.transition_cost
+        new = basin_from(top.positions[0])
+        budget -= new.chain.warmup.evaluations - chain.warmup.evaluations
         peaks = peaks.rows(~optimiser.is_on(peaks, new.peak))
         # A chain may leave a peak by chance, so one that led to none higher gets a few more tries.
         if new.height > top.log_densities[0] + constants.VALLEY_DEPTH or in_vain >= _RETRIES:
@@ -167,13 +171,18 @@ def _search(
 
 
 def fitted_from(
-    runner: Runner, chain: ChainState, position: np.ndarray, is_thorough: bool
+    runner: Runner,
+    chain: ChainState,
+    position: np.ndarray,
+    is_thorough: bool,
+    budget: float = math.inf,
 ) -> ChainState:
     """A copy of an exploring chain, moved to a position of finite density and fitted there."""
     explorer, steps = chain.warmup.explorer, chain.warmup.steps
     chain = explorer.moved_to(chain, explorer.density(chain.state.position.new_tensor(position)))
     length = max(steps // 20, min(steps, 24 + 3 * min(explorer.size, 40)), 12)
-    slow = [SlowWindows((length, 2 * length))] * is_thorough
+    most = chain.warmup.evaluations + budget
+    slow = [SlowWindows((length, 2 * length), most_evaluations=most)] * is_thorough
     initial = InitialWindows(constants.RESTART_DRAWS_PER_STEP * steps)
     return run_stages(runner, chain, initial, *slow)
 
@@ -199,12 +208,6 @@ def _peaks_from(
     first = starts[: constants.STARTS if optimiser.has_gradient else constants.STARTS // 2]
     peaks = optimiser.maximise(np.vstack([best, first]))
     return with_more_rounds(optimiser, peaks, starts, chain.warmup.steps)
-
-
-def _basin_from(
-    optimiser: Optimiser, chain: ChainState, position: np.ndarray, is_thorough: bool
-) -> Basin:
-    return _basin_of(optimiser, fitted_from(optimiser.runner, chain, position, is_thorough))
 
 
 def _basin_of(optimiser: Optimiser, chain: ChainState) -> Basin:
