@@ -27,6 +27,7 @@ from .cost import (
     draws_to_learn_from,
     effective_draw_cost,
     effective_draw_work,
+    is_over_budget,
     is_wasteful,
     window_thinning,
 )
@@ -59,7 +60,11 @@ def learn_again(
     """Learn from the final windows and ``tune`` anew, if they met what the earlier ones missed."""
     draws, old, work = chain.warmup.draws, estimate_of(chain), effective_draw_work(chain)
     is_worse = effective_draw_cost(chain) > constants.BROKEN_PROMISE * chain.warmup.promised_cost
-    if not draws or not (is_worse and is_wasteful(chain, constants.UNSEEN_COST)):
+    if (
+        not draws
+        or is_over_budget(chain)
+        or not (is_worse and is_wasteful(chain, constants.UNSEEN_COST))
+    ):
         return chain
     chain = start_exploring(runner, chain, density)
     plain = chain.warmup.explorer.new_mover(chain, old.metric)._replace(max_steps=scalar(MAX_STEPS))
@@ -106,7 +111,7 @@ class CoordinateWindows(NamedTuple):
         is_quick |= not is_wasteful(chain, constants.UNSEEN_COST, is_compiled=True)
         is_stalled = self.made > 1 and work > self.best_work / constants.STEADY_GROWTH
         is_over = (is_quick or is_stalled) and not has_spread
-        if is_over or done.made == constants.MOST_COORDINATE_WINDOWS:
+        if is_over or is_over_budget(chain) or done.made == constants.MOST_COORDINATE_WINDOWS:
             return done, chain
         done = done._replace(most_dense=max(self.most_dense, affordable_rotation(chain)))
         return done._next_window(chain, has_mixed)

@@ -87,19 +87,20 @@ def spare_thinning(chain: ChainState) -> int:
     return int(constants.SPARE_SHARE * evaluations / per_thinning)
 
 
-def cheap_thinning(chain: ChainState) -> int:
-    """The most transitions for a draw that is not dear."""
-    return int(constants.WORK_PER_DRAW / step_work(chain) / max(chain.warmup.transition_cost, 1))
-
-
-def affordable_thinning(chain: ChainState, uses_gradient: bool) -> int:
+def affordable_thinning(chain: ChainState, uses_gradient: bool, needed: float = math.inf) -> int:
     """The most transitions for a draw, so that a chain that mixes badly ends, and warns.
 
-    However dear they are, a draw may have as many evaluations as NUTS commonly gives one.
+    However dear they are, a draw may have those ``needed``, up to the evaluations that NUTS
+    commonly gives one.
     """
+    cost = max(chain.warmup.transition_cost, 1)
     least = constants.LEAST_EVALUATIONS if uses_gradient else constants.LEAST_WALK_EVALUATIONS
-    evaluations = max(constants.WORK_PER_DRAW / step_work(chain), least)
+    evaluations = max(constants.WORK_PER_DRAW / step_work(chain), min(least, needed * cost))
     evaluations = min(evaluations, constants.MOST_EVALUATIONS)
-    return min(
-        math.ceil(evaluations / max(chain.warmup.transition_cost, 1)), constants.MAX_THINNING
-    )
+    return min(math.ceil(evaluations / cost), constants.MAX_THINNING)
+
+
+def is_over_budget(chain: ChainState, uses_gradient: bool = True) -> bool:
+    """Whether warm-up has cost more than as many draws may. Then no stage repeats a window."""
+    per_step = affordable_thinning(chain, uses_gradient) * max(chain.warmup.transition_cost, 1)
+    return chain.warmup.evaluations > per_step * chain.warmup.steps

@@ -14,7 +14,7 @@ from ..chains.verification import spaced
 from ..transitions import State, hooks
 from ..transitions.state import parts_of
 from .constants import DEAR_TIME, FULL_WINDOW, MEASURABLE_TIME
-from .cost import affordable_thinning, cheap_thinning, draws_to_learn_from, spare_thinning
+from .cost import affordable_thinning, draws_to_learn_from, is_over_budget, spare_thinning
 from .mixing import slowest_site_time
 
 
@@ -46,7 +46,8 @@ class FinalWindows(NamedTuple):
             needed = math.ceil(1.5 * time / measurable)
             # Such a chain gets all the thinning it can afford, whatever another window would show.
             is_too_slow = self.uses_gradient and needed >= affordable
-            if in_draws <= measurable or chain.thinning >= most or is_too_slow:
+            is_last = chain.thinning >= most or is_over_budget(chain, self.uses_gradient)
+            if in_draws <= measurable or is_last or is_too_slow:
                 count = draws_to_learn_from(len(chain.state.position))
                 draws = State._make(spaced(field, count) for field in trace.states)
                 return self._replace(window=0, time=time), chain.noting(draws=draws)
@@ -69,6 +70,7 @@ def choose_thinning(runner: Runner, chain: ChainState, uses_gradient: bool) -> C
     margin = min(max(time / 2, 1.0), 1.5) * (1 if uses_gradient else 1.8)
     ample = round(3 * time - 2) + bool(chain.warmup.coordinates)  # which err most in the tails
     thinning = max(math.ceil(time * margin - 0.25), min(ample, spare_thinning(chain)))
-    if uses_gradient:
-        thinning = min(thinning, max(math.ceil(time / DEAR_TIME), cheap_thinning(chain)))
-    return chain._replace(thinning=min(thinning, affordable_thinning(chain, uses_gradient)))
+    most = affordable_thinning(
+        chain, uses_gradient, time / DEAR_TIME if uses_gradient else math.inf
+    )
+    return chain._replace(thinning=min(thinning, most))

@@ -13,7 +13,7 @@ from ..geometry import Dense, Fit, Metric, fit_metric, unit_metric
 from ..transitions import scalar
 from ..transitions.ghmc import MAX_STEPS
 from . import constants
-from .cost import is_wasteful, window_thinning
+from .cost import is_over_budget, is_wasteful, window_thinning
 from .explorer import Explorer
 from .mixing import slowest_site_time
 
@@ -99,6 +99,7 @@ class SlowWindows(NamedTuple):
         if (
             extra >= constants.EXTRA_SLOW_WINDOWS
             or is_wasteful(chain, self.weight)
+            or is_over_budget(chain, has_gradient)
             or chain.warmup.evaluations > self.most_evaluations
             or (is_steady and (extra >= 0 or fit.noise() < constants.NEGLIGIBLE_NOISE))
         ):
@@ -194,7 +195,7 @@ def _recurs(fit: Fit, previous: Fit | None) -> bool:
     x, (low, high) = fit.log_densities, np.quantile(fit.log_densities, [0.25, 0.75])
     crossings = np.count_nonzero(np.diff((x > high)[(x < low) | (x > high)]))
     is_as_before = previous is not None and low < np.median(previous.log_densities) < high
-    return is_as_before and crossings >= constants.LEAST_CROSSINGS
+    return bool(is_as_before and crossings >= constants.LEAST_CROSSINGS)
 
 
 def _drifts(fit: Fit, size: int) -> bool:

@@ -109,7 +109,7 @@ if sys.argv[2] == "warm-up":
     chunks.CHUNK_SECONDS = 0.0  # a write after each window
     die_in(chain, "finish", 1)
 else:
-    chunks.CHUNK_SECONDS = 100.0  # a write after each chain
+    chunks.CHUNK_SECONDS, chunks.is_at = 100.0, lambda *args: False  # a write after each chain
     die_in(os, "fsync", 3, lambda descriptor: os.ftruncate(descriptor, 3000))
 seeded(Langevin(mean_and_rate), Y, draws=200, checkpoint=sys.argv[1], checkpoint_every=1e-9)
 """
