@@ -63,6 +63,8 @@ def test_density_and_gradient_are_the_unrolled_loops(model, length):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_torch_makes_the_passes_of_a_long_scan_all_at_once(model, monkeypatch):
+    if model is models.indexing and torch.__version__ < "2.7":
+        pytest.skip("this torch cannot index by a batched scalar, so the scan is a loop")
     y, found = torch.randn(LONG_LOOP + 7), []
     evaluator, target = in_torch(model, scan, y)
     position, original = target.draw_start(), scans._all_at_once

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pyro
@@ -14,7 +15,7 @@ from scipy.signal import lfilter
 from pyro_samplers import SIR, Langevin, MetropolisHastings, PlainLangevin, SamplingWarning
 from pyro_samplers.geometry import LowRank, fit_metric, unit_metric
 from pyro_samplers.transitions import Stats
-from pyro_samplers.warmup import schedule
+from pyro_samplers.warmup import constants, schedule, windows
 from pyro_samplers.warmup.mixing import worst_autocorrelation_time
 from tests.checks import assert_mean, assert_moments, assert_probability
 from tests.running import draws_of, each_exact_kernel, run, standard_normal
@@ -182,6 +183,32 @@ def test_dear_draws_are_thinned_less(monkeypatch):
     monkeypatch.setattr("pyro_samplers.warmup.constants.WORK_PER_DRAW", 1)
     dear, time = thinning()
     assert time / 2 < dear < time < cheap
+
+
+@pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
+def test_no_window_is_repeated_once_the_budget_is_spent(monkeypatch):
+    def slow_windows():
+        made.clear()
+        run(Langevin(ridge), draws=10, warmup=40)
+        return len(made)
+
+    made, update = [], windows.SlowWindows.update
+    monkeypatch.setattr(windows.SlowWindows, "update", lambda *x: made.append(x) or update(*x))
+    monkeypatch.setattr(constants, "STEADY_GROWTH", 0.0)  # so no fit is ever good enough
+    assert slow_windows() == 2 + constants.EXTRA_SLOW_WINDOWS
+    monkeypatch.setattr(constants, "WORK_PER_DRAW", 1)
+    monkeypatch.setattr(constants, "LEAST_EVALUATIONS", 1)
+    assert slow_windows() == 1
+
+
+def test_a_log_density_that_ranges_widely_is_at_rest_only_if_it_keeps_coming_back():
+    waves, climb = 100 * np.sin(np.arange(40.0)), np.linspace(-100, 100, 40)
+    at_rest, climbing, lower = (
+        SimpleNamespace(log_densities=x) for x in (waves, climb, waves - 300)
+    )
+    assert windows._recurs(at_rest, at_rest)
+    assert not windows._recurs(climbing, at_rest)
+    assert not windows._recurs(at_rest, lower)
 
 
 def test_tuned_plain_langevin_keeps_standard_deviations_within_five_percent():
