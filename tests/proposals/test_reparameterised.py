@@ -123,9 +123,11 @@ def test_it_reaches_the_neck():
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
 def test_without_the_volume_it_is_biased(monkeypatch):
     right = reparameterised._pulled_back
-    monkeypatch.setattr(
-        reparameterised, "_pulled_back", lambda t, x, z, log_det: right(t, x, z, 0.9 * log_det)
-    )
+
+    def wrong(state, z, log_det, *pullback):
+        return right(state, z, 0.9 * log_det, *pullback)
+
+    monkeypatch.setattr(reparameterised, "_pulled_back", wrong)
     with pytest.raises(Biased):
         assert_reaches_the_neck()
 
