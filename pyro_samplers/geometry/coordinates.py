@@ -7,6 +7,7 @@ little noise in any dimension, and does not need a chain that has mixed.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,6 +34,11 @@ class Coordinates(NamedTuple):
     transform: LearnedTransform | None
     fit: Fit
 
+    def behind(self, outer: LearnedTransform) -> Coordinates:
+        """The whole change, if these were learned in the coordinates of ``outer``."""
+        inner = self.transform
+        return self._replace(transform=Composed(outer, inner) if inner else outer)
+
     def refitted(self, fit: Fit, has_mixed: bool) -> Coordinates:
         """The same coordinates, with the metric corrected by other draws."""
         moved = fit.moved(self.transform) if self.transform else fit
@@ -46,12 +52,17 @@ def learn_coordinates(
     has_mixed: bool,
     random: np.random.Generator,
     most_dense: int,
+    known: Sequence[LearnedTransform] = (),
 ) -> Coordinates:
     """``sites`` has a number for each coordinate, which those of one site share.
 
-    A site's local scales, or its elements' coupling, are taken out before the hyperparameters.
-    A site of up to ``most_dense`` elements may be rotated by a dense matrix.
+    The ``known`` transforms come first. Then a site's local scales, or its elements' coupling, are
+    taken out before the hyperparameters. A site of up to ``most_dense`` elements may be rotated by
+    a dense matrix.
     """
+    if known:
+        rest = sites, has_mixed, random, most_dense, known[1:]
+        return learn_coordinates(*_behind(known[0], states_at, fit), *rest).behind(known[0])
     probes, weights = (_gradients(states_at), fit, sites, random), list[int]()
     outer: LearnedTransform | None = find_local_scales(*probes)
     if outer is None:
@@ -61,12 +72,17 @@ def learn_coordinates(
             outer, sites, weights = basis
         elif not len(scales.columns) or not (outer := find_rotation(*probes, most_dense)):
             return _given_scales(states_at, fit, scales, sites, has_mixed, random)
-    states_at, fit = partial(_states_through, outer, states_at), fit.moved(outer)
-    rough = unit_metric(1 / fit.gradients.std(0))
-    fit = fit._replace(metric=fit_metric(fit.positions, fit.gradients, rough, 1.0, True))
+    states_at, fit = _behind(outer, states_at, fit)
     scales = find_scales(_gradients(states_at), fit, sites, random, weights)
-    inner, fit = _given_scales(states_at, fit, scales, sites, has_mixed, random)
-    return Coordinates(Composed(outer, inner) if inner else outer, fit)
+    return _given_scales(states_at, fit, scales, sites, has_mixed, random).behind(outer)
+
+
+def _behind(outer: LearnedTransform, states_at: States, fit: Fit) -> tuple[States, Fit]:
+    """The posterior and a fit to it, in a transform's coordinates."""
+    fit = fit.moved(outer)
+    rough = unit_metric(1 / fit.gradients.std(0))
+    metric = fit_metric(fit.positions, fit.gradients, rough, 1.0, True)
+    return partial(_states_through, outer, states_at), fit._replace(metric=metric)
 
 
 def _given_scales(

@@ -75,6 +75,10 @@ class Target(ABC):
         """Whether any latent is less precise than a position."""
         return set(self.unconstrained.dtypes.values()) != {torch.float64}
 
+    def positive_ordered_columns(self) -> list[Tensor]:
+        """The coordinates of each site of positive ordered vectors, with a row for each vector."""
+        return []
+
     def as_given(self, sites: dict[str, Tensor]) -> dict[str, Tensor]:
         """The sites' values, with discrete ones in the dtypes that the model is given."""
         return sites | {name: sites[name].to(kind.dtype) for name, kind in self.discrete.items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyro
 import torch
+from pyro.distributions.constraints import positive_ordered_vector
 from pyro.infer.autoguide.initialization import init_to_uniform
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from ..options import listed
 from .base import PLACEHOLDER, START_RADIUS, Evaluation, Target
 from .constraints.bijections import Between, Bijection, Circle
 from .constraints.power_laws import Piles
+from .constraints.supports import declared_support, elementary
 from .density import total
 from .discrete.enumeration import SumsOut, enumeration_of
 from .errors import FAILED_EVALUATION, ModelError
@@ -113,6 +115,16 @@ class ModelTarget(Target):
         """Each latent's bijection as it was first seen, if its density was finite there."""
         with isolated():
             return {n: self._latents[n].bijection(site) for n, site in self._prototypes.items()}
+
+    def positive_ordered_columns(self) -> list[Tensor]:
+        layout = self.unconstrained
+        return [
+            torch.arange(layout.size)[layout.spans[name]].reshape(-1, site.shape[-1])
+            for name, site in self._prototypes.items()
+            if elementary(declared_support(site.fn)) is positive_ordered_vector
+            and site.shape.numel()
+            and site.shape[-1] > 1
+        ]
 
     def visit(self, on_latent: Callable[[Latent, Site], None], inner: Any = None) -> None:
         """Run the model up to its last latent. ``on_latent`` must set each one's value."""

@@ -13,7 +13,8 @@ from ..chains.evaluation import exploring
 from ..chains.history import Trace
 from ..chains.runner import Runner
 from ..chains.state import ChainState
-from ..geometry import Coordinates, LocationScale, learn_coordinates
+from ..geometry import Coordinates, LearnedTransform, LocationScale, learn_coordinates
+from ..geometry.log_gaps import LogGaps
 from ..geometry.scales import find_scales
 from ..transitions import Density, GeneralisedHMC, Transition, scalar
 from ..transitions.ghmc import MAX_STEPS
@@ -50,7 +51,7 @@ def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: f
     # The slower a chain, the more of the hard parts a short window has missed.
     unseen = min(1 + chain.warmup.autocorrelation_time / 10, constants.UNSEEN_COST)
     mover = Interweaving(plain, walks) if walks else plain
-    windows = CoordinateWindows(plain, unseen * effective_draw_work(chain), mover)
+    windows = CoordinateWindows(plain, unseen * effective_draw_work(chain), mover, _known(runner))
     return chain.noting(schedule=(windows, *chain.warmup.schedule))
 
 
@@ -70,7 +71,8 @@ def learn_again(
     plain = chain.warmup.explorer.new_mover(chain, old.metric)._replace(max_steps=scalar(MAX_STEPS))
     fit = window_fit(chain._replace(transition=plain), draws, old.metric, has_mixed=True)
     plain, walks = plain.fitted(fit), walks_of(own, density)
-    windows = CoordinateWindows(plain, work, Interweaving(plain, walks) if walks else plain)
+    mover = Interweaving(plain, walks) if walks else plain
+    windows = CoordinateWindows(plain, work, mover, _known(runner))
     return chain.noting(fit=fit, schedule=(windows, *tune, *chain.warmup.schedule))
 
 
@@ -80,6 +82,7 @@ class CoordinateWindows(NamedTuple):
     plain: GeneralisedHMC  #: that moves in the model's own coordinates
     plain_work: float  #: for an effective draw
     mover: Transition  #: to put into each window's coordinates
+    known: tuple[LearnedTransform, ...]  #: from the supports
     window: int = 0
     made: int = 0
     current: Coordinates | None = None
@@ -130,9 +133,10 @@ class CoordinateWindows(NamedTuple):
         self, chain: ChainState, has_mixed: bool
     ) -> tuple[CoordinateWindows, ChainState]:
         fit, position, states_at = estimate_of(chain), chain.state.position, _states_at(chain)
+        random = _random(chain)
         try:
             found = learn_coordinates(
-                states_at, fit, _sites(chain), has_mixed, _random(chain), self.most_dense
+                states_at, fit, _sites(chain), has_mixed, random, self.most_dense, self.known
             )
             transition = in_coordinates(self.mover, found, fit, position)
         except _USELESS_CURVATURE:
@@ -161,6 +165,10 @@ def _is_funnel(chain: ChainState) -> bool:
             found = find_scales(lambda x: states_at(x).gradient, fit, _sites(chain), _random(chain))
             return np.abs(found.slope).max(initial=0) > constants.FUNNEL_SLOPE
     return False
+
+
+def _known(runner: Runner) -> tuple[LearnedTransform, ...]:
+    return tuple(map(LogGaps, runner.compiled.target.positive_ordered_columns()))
 
 
 def _states_at(chain: ChainState) -> Callable[[np.ndarray], Any]:

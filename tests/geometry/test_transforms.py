@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import scipy
 import torch
+from pyro.distributions.constraints import positive_ordered_vector
+from torch.distributions import biject_to
 
 from pyro_samplers.geometry import LocationScale, Sparse, as_torch
 from pyro_samplers.geometry.eigenbasis import Linear
 from pyro_samplers.geometry.fit import Fit
 from pyro_samplers.geometry.local_scales import LocalScales
+from pyro_samplers.geometry.log_gaps import LogGaps
 from pyro_samplers.geometry.metric import unit_metric
 from pyro_samplers.geometry.rotation import find_rotation
 from pyro_samplers.geometry.skew import Skew, fit_skew
@@ -73,6 +76,7 @@ TRANSFORMS = {
     "rotation": rotation,
     "skew": skew,
     "linear": linear,
+    "log gaps": lambda: LogGaps(torch.arange(3, 11).reshape(2, 4)),
     "composed": lambda: Composed(local_scales(), location_scale()),
 }
 
@@ -91,6 +95,12 @@ def test_inverse_determinant_and_pullback_agree_with_autograd(make):
         torch.testing.assert_close(back.pullback(gradient), expected)
     one_by_one = torch.stack([transform.forward(z).pullback(z) for z in rows])
     torch.testing.assert_close(transform.forward(rows).pullback(rows), one_by_one)
+
+
+def test_log_gaps_are_those_of_the_vector_that_pyro_makes():
+    z = noise(5, 4)
+    y = biject_to(positive_ordered_vector)(LogGaps(torch.arange(4)[None]).forward(z).point)
+    torch.testing.assert_close(y, z.exp().cumsum(-1))
 
 
 def test_padding_changes_nothing():

@@ -100,6 +100,22 @@ def test_an_ordered_vector_under_a_latent_scale():
     assert_probability(v > 4.11, 0.02)
 
 
+@pytest.mark.parametrize("kernel_class", [Langevin, NUTS])
+def test_ordered_scales_of_which_only_the_least_may_vanish(kernel_class):
+    def model():
+        ordered = dist.ImproperUniform(dist.constraints.positive_ordered_vector, (), (3,))
+        with pyro.plate("series", 2):
+            scales = pyro.sample("scales", ordered)
+            prior = dist.Normal(torch.arange(3.0), 0.05)
+            pyro.factor("prior", prior.log_prob(scales).sum(-1))
+        pyro.factor("drift", dist.Normal(0.0, scales[0, 0]).log_prob(flat("x", 10)).sum())
+
+    mcmc = run(kernel_class(model), draws=2000, warmup=1000)
+    least = draws_of(mcmc, "scales")[..., 0, 0]
+    assert_probability(least < scipy.stats.halfnorm.ppf(0.02, scale=0.05), 0.02)
+    assert evaluations_per_draw(mcmc) < 60
+
+
 @each_form
 @pytest.mark.parametrize("noise", [0.02, 1.5], ids=["strong data", "weak data"])
 def test_group_effects_in_either_form(is_centred, noise):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...geometry.eigenbasis import Linear
 from ...geometry.local_scales import LocalScales
 from ...geometry.location_scale import LocationScale
+from ...geometry.log_gaps import LogGaps
 from ...geometry.metric import Dense, Diagonal, LowRank, Sparse
 from ...geometry.rotation import Rotation
 from ...geometry.skew import Skew
@@ -54,6 +55,7 @@ KINDS: dict[str, type] = {
     "transform": Transform,
     "location-scale transform": LocationScale,
     "local scales": LocalScales,
+    "log gaps": LogGaps,
     "rotation": Rotation,
     "linear transform": Linear,
     "Yeo-Johnson transform": Skew,
