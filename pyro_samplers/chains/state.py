@@ -26,6 +26,7 @@ class Warmup(NamedTuple):
     autocorrelation_time: float = 0.0  #: in transitions, over the last window that measured it
     transition_cost: float = 1.0  #: in evaluations, over the last window
     promised_cost: float = 0.0  #: of an effective draw, when the explorer handed over
+    delivered_cost: float = 0.0  #: the same in the first of the final windows, which is as short
     draws: State | None = None  #: some from the last of the final windows, in NumPy
     last_positions: np.ndarray = np.empty((0, 0))  #: a few from the last window
     last_values: np.ndarray = np.empty((0, 0))  #: the same on the sites' own scale

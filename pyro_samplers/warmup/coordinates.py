@@ -26,7 +26,6 @@ from .adaptation import Stage
 from .cost import (
     affordable_rotation,
     draws_to_learn_from,
-    effective_draw_cost,
     effective_draw_work,
     is_over_budget,
     is_wasteful,
@@ -58,9 +57,12 @@ def start_learning(runner: Runner, chain: ChainState, own: Transition, weight: f
 def learn_again(
     runner: Runner, chain: ChainState, density: Density, own: Transition, tune: tuple[Stage, ...]
 ) -> ChainState:
-    """Learn from the final windows and ``tune`` anew, if they met what the earlier ones missed."""
+    """Learn from the final windows and ``tune`` anew, if they met what the earlier ones missed.
+
+    Slowness that only a long window shows does not count, as any short trial would seem to cure it.
+    """
     draws, old, work = chain.warmup.draws, estimate_of(chain), effective_draw_work(chain)
-    is_worse = effective_draw_cost(chain) > constants.BROKEN_PROMISE * chain.warmup.promised_cost
+    is_worse = chain.warmup.delivered_cost > constants.BROKEN_PROMISE * chain.warmup.promised_cost
     if (
         not draws
         or is_over_budget(chain)

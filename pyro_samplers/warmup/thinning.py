@@ -42,6 +42,8 @@ class FinalWindows(NamedTuple):
                 trace.states.position, chain.history.sites, self.is_discrete
             )
             time = chain.thinning * in_draws
+            if chain.thinning == 1:
+                chain = chain.noting(delivered_cost=time * chain.warmup.transition_cost)
             measurable = MEASURABLE_TIME * min(max(self.length / FULL_WINDOW, 0.5), 1)
             needed = math.ceil(1.5 * time / measurable)
             # Such a chain gets all the thinning it can afford, whatever another window would show.

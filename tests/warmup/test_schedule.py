@@ -301,3 +301,22 @@ def test_no_lone_chain_ends_in_the_neck_of_a_multilevel_model():
 def test_tuned_plain_langevin_shortens_its_step_for_a_stiff_tail():
     mcmc = run(PlainLangevin(lambda: pyro.sample("x", dist.Gamma(0.1, 1.0))), warmup=1000)
     assert_moments(draws_of(mcmc, "x"), 0.1, 0.1**0.5)
+
+
+def test_a_mass_matrix_that_does_not_fit_is_adapted_again(monkeypatch):
+    adopt, spoilt = schedule.adopt_estimate, []
+
+    def adopt_a_poor_one_first(runner, chain, **options):
+        if not spoilt:
+            spoilt.append(unit_metric(np.r_[0.03, np.ones(5)]))
+            fit = chain.warmup.fit._replace(metric=spoilt[0])
+            chain = chain.noting(fit=fit._replace(positions=fit.positions * spoilt[0].scale))
+        return adopt(runner, chain, **options)
+
+    def model():
+        pyro.sample("x", dist.Normal(torch.zeros(6), 1.0).to_event(1))
+
+    monkeypatch.setattr(schedule, "adopt_estimate", adopt_a_poor_one_first)
+    mcmc = run(Langevin(model), warmup=1000)
+    assert_moments(draws_of(mcmc, "x")[..., 0], 0.0, 1.0)
+    assert evaluations_per_draw(mcmc) < 20
