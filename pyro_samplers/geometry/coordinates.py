@@ -61,8 +61,9 @@ def learn_coordinates(
     a dense matrix.
     """
     if known:
-        rest = sites, has_mixed, random, most_dense, known[1:]
-        return learn_coordinates(*_behind(known[0], states_at, fit), *rest).behind(known[0])
+        states_at, fit = _behind(known[0], states_at, fit)
+        inner = learn_coordinates(states_at, fit, sites, has_mixed, random, most_dense, known[1:])
+        return inner.behind(known[0])
     probes, weights = (_gradients(states_at), fit, sites, random), list[int]()
     outer: LearnedTransform | None = find_local_scales(*probes)
     if outer is None:

@@ -56,7 +56,7 @@ LEAST_EVALUATIONS, LEAST_WALK_EVALUATIONS, MOST_EVALUATIONS = 511, 1024, 8192  #
 MEASURABLE_TIME = 3.0  # a short window underestimates a longer autocorrelation time
 FULL_WINDOW = 200  # the draws that can measure it; fewer need a shorter one
 SMALL_SITE = 4  # in elements
-BROKEN_PROMISE = 5.0  # the first one's cost over the earlier windows', at which warm-up adapts again
+BROKEN_PROMISE = 5.0  # the first one's cost over that promised, at which warm-up adapts again
 
 CELLS_SHOWN_PER_WINDOW = 2**17  # of the draws, which only hooks see
 VALUES_KEPT = 128  # of the last window, which show whether float32 can hold the draws
