@@ -1,4 +1,4 @@
-"""Large calls of BLAS in panels, on spare threads."""
+"""Large calls of BLAS and long loops, in panels on spare threads."""
 
 import ctypes
 import sys
@@ -73,23 +73,101 @@ def test_a_factor_in_blocks_fails_where_torch_does(row):
     assert status == torch.linalg.cholesky_ex(x).info == row + 1 and factor[0, 0].isnan()
 
 
-def test_spare_threads_take_panels_at_the_same_time(monkeypatch):
-    """A stand-in for the routine returns only once three threads are in it."""
-    together, seen = threading.Barrier(3, timeout=30), []
+ROWS = 600_003  # which leave a part of a vector over
 
-    @ctypes.CFUNCTYPE(None)
-    def routine():
+
+def with_gradient(function):
+    def both(x):
+        x = x.detach().requires_grad_()
+        value = function(x)
+        return value.detach(), torch.autograd.grad(value, x)[0]
+
+    return both
+
+
+def logistic():
+    x, y = randn(ROWS // 10 + 3, 30), (randn(ROWS // 10 + 3) > 0).double()
+
+    def density(slopes):
+        return dist.Bernoulli(logits=x @ slopes, validate_args=False).log_prob(y).sum()
+
+    return with_gradient(density), randn(30)
+
+
+def by_group(*counts):
+    indices, x = [torch.randint(count, (ROWS,)) for count in counts], randn(ROWS)
+
+    def density(effects):
+        return (x * sum(effects[index] for index in indices)).tanh().sum()
+
+    return with_gradient(density), randn(max(counts))
+
+
+def by_varying_index():
+    def histogram(x):
+        return x.new_zeros(9).index_add(0, (x.clamp(-4, 4) + 4).long(), x.exp())
+
+    return histogram, randn(ROWS)
+
+
+def over_table(columns):
+    weights = randn(ROWS // columns)
+
+    def totals(x):
+        cells = (weights[:, None] * x).tanh()
+        return cells.sum(0), cells.sum(1), cells.amax(0), cells.sum()
+
+    return totals, randn(columns)
+
+
+LOOPS = {
+    "logistic": logistic,
+    "one index": lambda: by_group(100),
+    "two indices": lambda: by_group(100, 37),
+    "varying index": by_varying_index,
+    "extremes": lambda: (lambda x: (x.tanh().max(), x.exp().min()), randn(ROWS)),
+    "product": lambda: (lambda x: (1 + x.tanh() / 1000).prod(), randn(ROWS)),
+    "stores": lambda: (lambda x: torch.cat([x.tanh(), x.exp()]), randn(ROWS)),
+    "reversed": lambda: (lambda x: x.flip(0).tanh(), randn(ROWS)),
+    "kept": lambda: (lambda x: x.tanh() / x.tanh().square().sum(), randn(ROWS)),
+    "whole rows": lambda: over_table(64),
+    "ragged rows": lambda: over_table(61),
+    "running rows": lambda: (lambda x: x.tanh().cumsum(1), randn(ROWS // 64, 64)),
+}
+# Panels would race in these, or need buffers as large as the loop.
+WHOLE_LOOPS = {
+    "running": lambda: (lambda x: x.tanh().cumsum(0), randn(ROWS)),
+    "ragged stores": lambda: (lambda x: (x[:, None] * x[:61]).tanh(), randn(ROWS // 61)),
+    "short": lambda: (torch.tanh, randn(1000)),
+}
+
+
+@pytest.mark.parametrize("case", LOOPS | WHOLE_LOOPS)
+def test_long_loops_agree_with_torch_and_to_the_bit_on_any_threads(case):
+    function, x = (LOOPS | WHOLE_LOOPS)[case]()
+    native = compile_function(function, (x,))
+    assert (threads.SHARE[1:] in native._code.machine._externals) == (case in LOOPS)
+    alone = native(x)
+    torch.testing.assert_close(alone, function(x), rtol=1e-9, atol=1e-9)
+    for count in 1, 3, 100:
+        with spare_threads(count):
+            torch.testing.assert_close(native(x), alone, rtol=0, atol=0)
+
+
+def test_spare_threads_take_panels_at_the_same_time():
+    """The function for a panel returns only once three threads are in it."""
+    together, seen = threading.Barrier(3, timeout=30), {}
+    pointers, integer = [ctypes.c_void_p] * 4, ctypes.c_int64
+
+    @ctypes.CFUNCTYPE(None, *pointers, integer)
+    def function(*arguments):
         together.wait()
-        seen.append(threading.get_ident())
+        seen[arguments] = threading.get_ident()
 
-    address = ctypes.cast(routine, ctypes.c_void_p).value
-    monkeypatch.setitem(symbols.OWN_LIBRARIES, "test", lambda name: address)
-    monkeypatch.setattr(symbols, "blas", lambda name: "@extern.test.meeting")
-    code = threads._panelled.__wrapped__("dgemv")
-    plan = (ctypes.c_int64 * 15)(5, 60, 10, 1)  # six panels
+    share = ctypes.CFUNCTYPE(None, type(function), integer, integer, *pointers)
     with spare_threads(2):
-        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 12)(code.address)(plan, *[None] * 11)
-    assert len(seen) == 6 and len(set(seen)) == 3
+        share(symbols.address(threads.SHARE[1:]))(function, 6, 5, 1, 2, 3, 4)
+    assert set(seen) == {(1, 2, 3, 4, panel) for panel in range(6)} and len(set(seen.values())) == 3
 
 
 @pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")

@@ -23,10 +23,13 @@ from ..ir.memory import LANES
 from ..ir.nodes import Node
 from ..runtime.context import Context
 from ..runtime.stack import ATTRIBUTES
-from .partition import partition
+from ..runtime.threads import SHARE
+from .partition import Part, partition
 
 SCALAR, VECTOR = "double", f"<{LANES} x double>"
 PARAMETERS = "ptr noalias %io, ptr noalias %frame, ptr %context, ptr %link"
+PANELS = LANES  # of a long loop, whose totals then make one vector
+_POINTERS = PARAMETERS.replace(" noalias", "")
 _MAX_BLOCK_LINES = 400  # LLVM orders a block and gives it registers in quadratic time or worse
 
 
@@ -77,34 +80,44 @@ class Assembly:
         self._tables: dict[Node, int] = {}  # their places among the constants
         self._declarations: dict[str, str] = {}
         self._block_start = 0
-        self._steps: list[int] = []  # their first lines
+        self._steps: list[tuple[int, int]] = []  # their first lines and their threads
         self._names = itertools.count()
         self._buffers: dict[Node, str | int | Node] = {interface: "%io"}
 
     def modules(self) -> list[str]:
         """The finished text: a module with ``run``, and one for each part if it is long."""
-        steps = [self.lines[a:b] for a, b in itertools.pairwise([*self._steps, len(self.lines)])]
+        bounds = itertools.pairwise([*self._steps, (len(self.lines), 0)])
+        steps = [Part(self.lines[start:end], threads) for (start, threads), (end, _) in bounds]
         parts = partition(steps, self.reserve)
         if len(parts) == 1:
             return [self._module("run", parts[0])]
         names = [f"part{number}" for number in range(len(parts))]
-        calls = [f"call void @{name}({PARAMETERS})" for name in names]
+        calls = [
+            f"call void {SHARE}(ptr @{name}, i64 {PANELS}, i64 {part.threads}, {_POINTERS})"
+            if part.threads
+            else f"call void @{name}({PARAMETERS})"
+            for name, part in zip(names, parts, strict=True)
+        ]
         declarations = "".join(f"declare void @{name}({PARAMETERS})\n" for name in names)
-        return [declarations + self._module("run", calls), *map(self._module, names, parts)]
+        return [declarations + self._module("run", Part(calls)), *map(self._module, names, parts)]
 
-    def _module(self, name: str, lines: list[str]) -> str:
+    def _module(self, name: str, part: Part) -> str:
         head = (
-            f"define void @{name}({PARAMETERS}) {ATTRIBUTES} {{\n"
+            f"define void @{name}({PARAMETERS}{', i64 %panel' * bool(part.threads)}) "
+            f"{ATTRIBUTES} {{\n"
             f"%rest = getelementptr double, ptr %frame, i64 {self.frame_size}\n"
             "%pool.at = getelementptr ptr, ptr %link, i64 1\n"
             "%pool = load ptr, ptr %pool.at, !invariant.load !{}, !align !{i64 8}, "
             f"!dereferenceable !{{i64 {8 * len(self.constants) + 8}}}"
         )
-        return "\n".join([*self._declarations.values(), head, *lines, "ret void", "}"])
+        return "\n".join([*self._declarations.values(), head, *part.lines, "ret void", "}"])
 
-    def start_step(self) -> None:
-        """Mark a place outside all loops, at which the function may be cut."""
-        self._steps.append(len(self.lines))
+    def start_step(self, threads: int = 0) -> None:
+        """Mark a place outside all loops, at which the function may be cut.
+
+        A step that is worth some more ``threads`` runs once for each ``%panel``.
+        """
+        self._steps.append((len(self.lines), threads))
 
     def name(self) -> str:
         return f"%v{next(self._names)}"
@@ -219,3 +232,11 @@ class Assembly:
         if isinstance(place, str):
             return self.offset(place, offset)
         return self.offset("%frame", place + offset)
+
+    @contextmanager
+    def redirected(self, writes: dict[Node, str]) -> Iterator[None]:
+        """A context in which some writes go to other pointers than their buffers'."""
+        self._buffers |= writes
+        yield
+        for write in writes:
+            del self._buffers[write]

@@ -17,6 +17,7 @@ from . import totals
 from .access import Access, has_long_runs, is_consecutive, store_scalar
 from .columns import Columns
 from .instructions import Scalars, Vectors
+from .loop_panels import OuterLoop, even_cuts
 
 _COSTS = {"div": 4, "sqrt": 6, "gather": 8, "running": 9, "function": 50, "rarely": 50}
 _LONG_BODY = 2000  # with more nodes, one block would take LLVM far longer than several
@@ -46,6 +47,8 @@ class LoopNestEmitter:
         self.to_keep = {node: self.code.reserve(size) for node in self._costly(users, emitted)}
         self.columns = self._columns()
         self.carried: dict[Node, totals.State] = {}
+        passes = self.domain[0] if self.domain[1:] else self.length // LANES
+        self.outer = OuterLoop(scalars, self.nodes, math.prod(self.domain), even_cuts(passes))
 
     def emit(self) -> None:
         code, vectors = self.code, Vectors(self.scalars)
@@ -53,10 +56,10 @@ class LoopNestEmitter:
         by_row = [sink for sink in self.sinks if _totals_a_row(sink)]
         running = [node for node in self.nodes if node.op == "running" and node not in self.kept]
         self.carried = {node: totals.start(vectors, combiner(node)) for node in whole}
-        with ExitStack() as outer:
+        with ExitStack() as loops:
             counters = [
-                outer.enter_context(code.counting(extent, 1, self.carried))
-                for extent in self.domain[:-1]
+                loops.enter_context((code if axis else self.outer).counting(n, 1, self.carried))
+                for axis, n in enumerate(self.domain[:-1])
             ]
             self.carried |= {n: totals.start(vectors, combiner(n)) for n in by_row + running}
             self._row(counters)
@@ -74,7 +77,8 @@ class LoopNestEmitter:
         apart = tail if math.prod(self.domain) >= _WORTH_A_TAIL else 0
         if self.length <= LANES:
             return self._pass([*counters, "0"], masked=tail > 0)
-        with self.code.counting(self.length - apart, LANES, self.carried) as counter:
+        loop = self.code if counters else self.outer
+        with loop.counting(self.length - apart, LANES, self.carried) as counter:
             self._pass([*counters, counter], masked=tail > apart)
         if apart:
             self._pass([*counters, str(self.length - apart)], masked=True)
@@ -207,7 +211,9 @@ class GroupedLoopEmitter(LoopNestEmitter):
         by_group = [n for n in self.nodes if n.op == "scatter" and n in self.invariant]
         self.carried = {node: totals.start(vectors, combiner(node)) for node in reductions}
         table = code.embed(np.append(len(bounds) - 1, bounds))
-        with code.counting(code.let(f"load i64, ptr {table}"), 1, self.carried) as number:
+        cuts = np.searchsorted(bounds, even_cuts(bounds[-1]))
+        outer = OuterLoop(self.scalars, self.nodes, int(bounds[-1]), cuts)
+        with outer.counting(code.let(f"load i64, ptr {table}"), 1, self.carried) as number:
             place = code.offset(table, number)
             start, end = (code.let(f"load i64, ptr {code.offset(place, i)}") for i in (1, 2))
             groups = Access(vectors, [code.let(f"mul i64 {number}, {LANES}")], LANES, masked=False)

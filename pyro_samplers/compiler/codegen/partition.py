@@ -7,25 +7,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 _MAX_PART_LINES = 4000
 _NAME = re.compile(r"%v\d+")
-_DEFINITION = re.compile(r"^(%v\d+) = (fcmp|icmp|and i1|or i1)?", re.MULTILINE)
+_DEFINITION = re.compile(r"^(%v\d+) = (?:(fcmp|icmp|and i1|or i1)|load (ptr))?", re.MULTILINE)
 
 
-def partition(steps: list[list[str]], reserve: Callable[[int], int]) -> list[list[str]]:
-    """The lines of each part, given those of steps that run once each and share only scalars.
+class Part(NamedTuple):
+    """Lines that run once, or once for each ``%panel`` if it is worth starting some threads."""
 
-    A scalar reaches later parts through a place in the frame, which ``reserve`` gives.
+    lines: list[str]
+    threads: int = 0
+
+
+def partition(steps: list[Part], reserve: Callable[[int], int]) -> list[Part]:
+    """Gather steps that share only scalars and pointers into parts. One with threads stays apart.
+
+    A value reaches later parts through a place in the frame, which ``reserve`` gives.
     """
-    if sum(map(len, steps)) <= 2 * _MAX_PART_LINES:
-        return [[line for step in steps for line in step]]
-    parts: list[list[list[str]]] = [[]]
+    lines = [line for step in steps for line in step.lines]
+    if len(lines) <= 2 * _MAX_PART_LINES and not any(step.threads for step in steps):
+        return [Part(lines)]
+    parts: list[list[Part]] = []
     origins: dict[str, tuple[list[str], str]] = {}  # each name's step and type
     places: dict[str, int] = {}
     visible, length, start = set[str](), 0, reserve(0)
-    for step in map(list, steps):
-        if length and length + len(step) > _MAX_PART_LINES:
+    for given, threads in steps:
+        step = list(given)
+        if not parts or threads or parts[-1][0].threads or length + len(step) > _MAX_PART_LINES:
             parts.append([])
             visible, length = set(), 0
         text = "\n".join(step)
@@ -38,8 +48,9 @@ def partition(steps: list[list[str]], reserve: Callable[[int], int]) -> list[lis
                 source += [] if is_stored else [find, f"store {kind} {name}, ptr {name}.at"]
                 step[:0] = find, f"{name} = load {kind}, ptr {name}.at"
             visible.add(name)
-        origins |= {n: (step, "i1" if flag else "double") for n, flag in _DEFINITION.findall(text)}
-        parts[-1].append(step)
+        for name, flag, pointer in _DEFINITION.findall(text):
+            origins[name] = step, "i1" if flag else pointer or "double"
+        parts[-1].append(Part(step, threads))
         length += len(step)
     reserve(len(places))
-    return [[line for step in part for line in step] for part in parts]
+    return [Part([line for x in part for line in x.lines], part[0].threads) for part in parts]

@@ -20,6 +20,13 @@ def start(vectors: Vectors, combine: str) -> State:
     return [vectors.constant(IDENTITIES[combine])] * (2 if combine == "log1p" else 1)
 
 
+def resume(vectors: Vectors, combine: str, lanes: str) -> State:
+    """The state that has taken in some finished totals, one in each lane."""
+    if combine != "log1p":
+        return [lanes]
+    return [vectors.constant(0.0), vectors.compute("div", lanes, vectors.constant(math.log(2)))]
+
+
 def update(vectors: Vectors, combine: str, state: State, value: str) -> State:
     compute, constant = vectors.compute, vectors.constant
     if combine != "log1p":

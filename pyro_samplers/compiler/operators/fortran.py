@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ..ir import memory
 from ..ir.arrays import Array
 from ..ir.nodes import Node
+from ..runtime.blas_panels import in_panels
 from ..runtime.symbols import Symbol, lapack_integer_bytes
-from ..runtime.threads import in_panels
 
 
 class Input(NamedTuple):
