@@ -58,6 +58,8 @@ def find_eigenbasis(
     """
     found, columns = scales.columns[: len(scales.slope)], np.arange(len(sites))
     tried = np.union1d(found, columns[np.bincount(sites)[sites] == 1][:_MOST_SCALARS])
+    if len(tried) == len(columns):  # which leaves no elements to find a basis for
+        return None
     nearest = np.square(scales.standardised(fit.positions)[:, : len(found)]).sum(1).argsort()
     x, unit = fit.positions[nearest[:_POINTS]], 1 / fit.gradients.std(0)
 

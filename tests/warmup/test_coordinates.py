@@ -57,6 +57,17 @@ def test_a_funnel_inside_a_factor(kernel_class):
     assert evaluations_per_draw(mcmc) < 40
 
 
+@each_exact_kernel
+@pytest.mark.parametrize("size", [2, 9])
+def test_a_funnel_whose_sites_are_all_scalars(kernel_class, size):
+    def model():
+        v = pyro.sample("v", dist.Normal(0.0, 3.0))
+        for index in range(size):
+            pyro.sample(f"x{index}", dist.Normal(0.0, (v / 2).exp()))
+
+    check_funnel(draws_of(run(kernel_class(model), warmup=1000), "v"))
+
+
 def test_a_funnel_in_a_potential_under_pyros_driver():
     def potential(params):
         v, x = params["z"][4], params["z"][[0, 1, 2, 3, 5, 6]]
