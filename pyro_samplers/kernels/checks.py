@@ -15,6 +15,7 @@ from ..diagnostics.rounding import rounding_warnings
 from ..target import listed
 from ..transitions import MALA, GeneralisedHMC, Stats, hooks
 from ..transitions.state import parts_of
+from ..transitions.stochastic import GradientEstimate
 from ..transitions.tempering import Ladder
 from .blocks import own_part
 from .coverage import coverage_warnings
@@ -45,6 +46,8 @@ def verify(compiled: CompiledModel, chains: Sequence[ChainState]) -> None:
     if compiled.native and drawn:
         draws = np.concatenate([spaced(x.positions(x.length)) for x in drawn])
         evaluations = sum(float(x.statistics(x.length)[1].evaluations.sum()) for x in drawn)
+        for estimate in parts_of(chains[0].transition, GradientEstimate):
+            evaluations *= estimate.share_of_data  # as the check evaluates the whole data
         compiled.verify(draws, evaluations)
 
 

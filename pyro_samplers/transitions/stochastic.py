@@ -25,6 +25,10 @@ class GradientEstimate(NamedTuple):
     plates: tuple[tuple[str, int, int], ...]  #: each one's name, size and batch size
     anchor: State | None  #: on the whole data
 
+    @property
+    def share_of_data(self) -> float:
+        return math.prod(batch_size / size for _, size, batch_size in self.plates)
+
     def __call__(self, position: Tensor) -> State:
         rows = [torch.randint(size, (n,), device=position.device) for _, size, n in self.plates]
         here, anchor = self.on_rows(position, *rows), self.anchor

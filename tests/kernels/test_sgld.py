@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.minibatch_data import logistic_data
 from benchmarks.minibatch_runs import logistic
 from pyro_samplers import SGLD, Langevin, ModelError, SamplingWarning, to_arviz
+from pyro_samplers.chains import compiled_model
 from pyro_samplers.kernels.sampler import build_sampler
 from tests.checks import Biased, assert_mean, assert_moments
 from tests.running import draws_of, each_driver, run, standard_normal
@@ -41,6 +42,14 @@ def test_known_answer(driver, control_variates):
 def test_known_answer_through_torch():
     mcmc = run(SGLD(normal_mean, backend="torch", thinning=6), points(), draws=300, warmup=20)
     assert_moments(draws_of(mcmc, "mu"), 0.4995, 0.0316)
+
+
+@pytest.mark.filterwarnings("ignore::pyro_samplers.SamplingWarning")
+def test_the_check_of_a_run_counts_a_step_as_its_share_of_the_data(monkeypatch):
+    counted = []
+    monkeypatch.setattr(compiled_model, "verify", lambda *args: counted.append(args[-1]))
+    run(SGLD(normal_mean, thinning=10), points(), draws=100, warmup=20, num_chains=1)
+    assert counted[-1] == pytest.approx(100 * 10 * 100 / 1000)
 
 
 def test_a_batch_that_is_not_scaled_up_is_caught():
