@@ -102,7 +102,7 @@ def trace_of(chain: ChainState, rows: np.ndarray) -> Trace:
 def one_blas_thread(cores: int | None = None) -> Iterator[None]:
     """A context for running chains, in which BLAS starts no threads of its own.
 
-    Native code shares its large products between the ``cores`` of each chain instead. They are at
+    Native code shares its large operations among the ``cores`` of each chain instead. They are at
     most as many as BLAS would have used, so that ``OMP_NUM_THREADS`` and its like still hold.
     """
     with _BLAS_LOCK:  # runs on several threads may leave in any order, so the last one restores

@@ -201,7 +201,7 @@ def test_a_call_back_follows_its_data():
         assert_same(guarded(function, normals(6))[0](-normals(6)), function(-normals(6)))
 
 
-@pytest.mark.skipif(torch.__version__ >= (2, 15), reason="such an apply runs no Python")
+@pytest.mark.skipif(torch.__version__ >= (2, 14), reason="such an apply runs no Python")
 def test_an_apply_that_was_looked_up_earlier_is_called_back():
     apply = InNumPy.apply
     function = with_gradients(lambda x: apply(x, 2.0, TABLE[0])[0])

@@ -28,7 +28,7 @@ from .tape import Call, CatchesFactorisation, Data, NotCompilable, Operation
 
 _WORK_PER_CALL = 50_000  # as elements
 _TORCH_APPLY = vars(torch._C._FunctionBase)["apply"]
-# A hook below ``Function`` also sees an ``apply`` that was looked up long ago. From torch 2.15
+# A hook below ``Function`` also sees an ``apply`` that was looked up long ago. From torch 2.14
 # ``Function`` holds the C method itself, which never calls down.
 _HOOKED: Any = Function if vars(Function)["apply"] is _TORCH_APPLY else _SingleLevelFunction
 _Flat = Callable[..., list[Tensor]]
