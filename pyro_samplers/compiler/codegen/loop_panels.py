@@ -34,20 +34,8 @@ class OuterLoop:
         self, scalars: Scalars, nodes: Sequence[Node], size: int, cuts: np.ndarray
     ) -> None:
         self.code, self.scalars, self.cuts = scalars.code, scalars, cuts
-        work = size * len(nodes)
-        self.threads = min(max(work // _WORK_PER_THREAD, 1), PANELS) - 1
-        #: The writes that several panels would make to one place, with the sizes of their buffers.
-        self.contended = {x: _buffer_size(x) for x in nodes if self.threads and _is_contended(x)}
-        is_possible = (
-            self.threads
-            and HAS_THREADS
-            and len(nodes) <= _MOST_NODES
-            and (np.diff(cuts) > 0).all()
-            and not any(node.depth or _is_sequential(node) for node in nodes)
-            and all(map(combiner, self.contended))
-        )
-        pays = PANELS * _COST_OF_COPY * sum(self.contended.values()) <= work
-        self.threads *= bool(is_possible and pays)
+        self.threads = _threads_worth_starting(nodes, size * len(nodes), cuts)
+        self._nodes = nodes
 
     @contextmanager
     def counting(self, stop: int | str, step: int, carried: dict[Node, list[str]]) -> Iterator[str]:
@@ -58,8 +46,9 @@ class OuterLoop:
                 yield counter
             return
         results = {node: code.reserve(PANELS) for node in carried}
+        sizes = _contended(self._nodes)
         # The last vector of a write may reach past the end of its buffer.
-        padded = {node: size + -size % LANES + LANES for node, size in self.contended.items()}
+        padded = {node: size + -size % LANES + LANES for node, size in sizes.items()}
         copies = {node: code.reserve(PANELS * size) for node, size in padded.items()}
 
         code.start_step(self.threads)
@@ -96,7 +85,7 @@ class OuterLoop:
 
     def _merge(self, write: Node, start: int, size: int) -> None:
         """Combine the panels' buffers into the true one, always in the same order."""
-        with self.code.counting(self.contended[write], LANES, {}) as counter:
+        with self.code.counting(_buffer_size(write), LANES, {}) as counter:
             access = Access(Vectors(self.scalars), [counter], size, masked=False)
             target = access.at(self.code.address(write), (1,))
             for place in range(start, start + PANELS * size, size):
@@ -106,6 +95,22 @@ class OuterLoop:
 
 def even_cuts(passes: int) -> np.ndarray:
     return np.arange(PANELS + 1) * passes // PANELS
+
+
+def _threads_worth_starting(nodes: Sequence[Node], work: int, cuts: np.ndarray) -> int:
+    threads = min(work // _WORK_PER_THREAD, PANELS) - 1
+    if threads < 1 or not HAS_THREADS or len(nodes) > _MOST_NODES or (np.diff(cuts) < 1).any():
+        return 0
+    if any(node.depth or _is_sequential(node) for node in nodes):
+        return 0
+    contended = _contended(nodes)
+    pays = PANELS * _COST_OF_COPY * sum(contended.values()) <= work
+    return threads if pays and all(map(combiner, contended)) else 0
+
+
+def _contended(nodes: Sequence[Node]) -> dict[Node, int]:
+    """The writes that several panels would make to one place, with the sizes of their buffers."""
+    return {node: _buffer_size(node) for node in nodes if _is_contended(node)}
 
 
 def _is_sequential(node: Node) -> bool:
